@@ -1,0 +1,1 @@
+//! The demo and short programs to copy from.

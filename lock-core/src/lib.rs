@@ -1,0 +1,1 @@
+//! Distributed locks with renewal, fencing tokens and a fair queue.

@@ -1,0 +1,1 @@
+//! A Tower layer that runs each request under a distributed lock.
