@@ -1,1 +1,4 @@
 //! The demo and short programs to copy from.
+
+#[cfg(doctest)]
+mod docs;

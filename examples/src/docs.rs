@@ -1,0 +1,12 @@
+//! Compiles the Rust snippets of the README and of each page under `docs/` as doc tests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+}
