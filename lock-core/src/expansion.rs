@@ -1,0 +1,62 @@
+//! What the macros' expansions call. The traits exist to word the compiler's errors.
+
+use std::fmt::Display;
+
+use crate::__private::KeyBuilder;
+use crate::LockError;
+
+/// A value that can fill a placeholder.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of a key, because it does not implement `Display`",
+    label = "a placeholder in this template has the type `{Self}`",
+    note = "name one of its fields, as in `<order.id>`, or implement `Display`",
+    note = "for an `Option`, decide what `None` should lock and pass the value itself"
+)]
+pub trait KeyValue {
+    /// Renders the value into the key.
+    fn add_to(&self, key: KeyBuilder, name: &str, raw: bool) -> KeyBuilder;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> KeyValue for T {
+    fn add_to(&self, key: KeyBuilder, name: &str, raw: bool) -> KeyBuilder {
+        key.value(name, &self, raw)
+    }
+}
+
+/// Fills the placeholder `name`.
+pub fn add_value<T>(key: KeyBuilder, name: &str, value: &T, raw: bool) -> KeyBuilder
+where
+    T: KeyValue + ?Sized,
+{
+    value.add_to(key, name, raw)
+}
+
+/// A return type that can tell the caller why the lock failed.
+#[diagnostic::on_unimplemented(
+    message = "the return type `{Self}` cannot carry a `LockError`",
+    label = "taking the lock can fail, and the caller must be told",
+    note = "return `Result<_, E>` with `E: From<LockError>`",
+    note = "or add `on_error = path` to the attribute, naming a `fn(LockError) -> {Self}`"
+)]
+pub trait CarriesLockError {
+    /// The value to return for `error`.
+    fn carrying(error: LockError) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
+    fn carrying(error: LockError) -> Self {
+        Err(error.into())
+    }
+}
+
+/// The body's value, or the error in the function's own return type.
+pub fn flatten<R: CarriesLockError>(outcome: Result<R, LockError>) -> R {
+    outcome.unwrap_or_else(R::carrying)
+}
+
+/// The body's value, or what `on_error` makes of the error.
+pub fn recover<R>(outcome: Result<R, LockError>, on_error: fn(LockError) -> R) -> R {
+    outcome.unwrap_or_else(on_error)
+}

@@ -1,0 +1,267 @@
+//! Parses what stands between the attribute's parentheses.
+
+use std::time::Duration;
+
+use lock_syntax::{DurationError, limits, parse_duration, parse_wait};
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::quote;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, Lit, LitStr, Result, Token, bracketed, token};
+
+use crate::template::Template;
+
+/// Each option, and an example of it for messages.
+const KNOWN: [(&str, &str); 13] = [
+    ("key", r#"key = "order:<id>""#),
+    ("keys", r#"keys = ["acct:<from>", "acct:<to>"]"#),
+    ("ttl", r#"ttl = "30s""#),
+    ("wait", r#"wait = "5s""#),
+    ("min_hold", r#"min_hold = "1m""#),
+    ("max_hold", r#"max_hold = "5m""#),
+    ("shared", "shared"),
+    ("permits", "permits = 3"),
+    ("lease", "lease = lease"),
+    ("on_lost", r#"on_lost = "continue""#),
+    ("on_error", "on_error = my_function"),
+    ("detach", "detach"),
+    ("locker", "locker = self.locker"),
+];
+
+/// Pairs of options that exclude each other, and the fix.
+const RIVALS: [(&str, &str, &str); 2] = [
+    ("key", "keys", "list every key in `keys`"),
+    (
+        "shared",
+        "permits",
+        "keep `shared` for a read lock or `permits` for a semaphore",
+    ),
+];
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) keys: Vec<Template>,
+    /// Calls of the `LockRequest` methods that have their option's name, with the argument.
+    pub(crate) setters: Vec<(Ident, Option<TokenStream>)>,
+    pub(crate) continue_on_lost: bool,
+    pub(crate) lease: Option<Ident>,
+    pub(crate) on_error: Option<Expr>,
+    pub(crate) detach: bool,
+    pub(crate) locker: Option<Expr>,
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let mut options = Self::default();
+        let mut seen = Vec::new();
+        while !input.is_empty() {
+            let name = input.call(Ident::parse_any).map_err(|error| {
+                let message = "expected the name of an option, as in `key = \"order:<id>\"`";
+                Error::new(error.span(), message)
+            })?;
+            let example = example_of(&name)?;
+            check_against_earlier(&name, &seen)?;
+            options.parse_value(&name, example, input)?;
+            seen.push(name);
+            if !input.is_empty() {
+                input.parse::<Token![,]>()?;
+            }
+        }
+        if options.keys.is_empty() {
+            let message = "the lock needs a key: add one like `key = \"order:<id>\"`";
+            return Err(Error::new(Span::call_site(), message));
+        }
+        Ok(options)
+    }
+}
+
+impl Options {
+    fn parse_value(&mut self, name: &Ident, example: &str, input: ParseStream<'_>) -> Result<()> {
+        let is_flag = name == example;
+        let has_equals = input.parse::<Option<Token![=]>>()?.is_some();
+        if is_flag && has_equals {
+            let message = format!("`{name}` takes no value: write it alone, or leave it out");
+            return Err(Error::new(name.span(), message));
+        }
+        if !is_flag && (!has_equals || input.is_empty() || input.peek(Token![,])) {
+            let message = format!("`{name}` needs a value: write it like `{example}`");
+            return Err(Error::new(name.span(), message));
+        }
+        let mut set = |argument| self.setters.push((name.clone(), argument));
+        match name.to_string().as_str() {
+            "ttl" => set(Some(duration(input, parse_duration, limits::check_ttl)?)),
+            "wait" => set(Some(duration(input, parse_wait, |_| Ok(()))?)),
+            "min_hold" => set(Some(duration(
+                input,
+                parse_duration,
+                limits::check_min_hold,
+            )?)),
+            "max_hold" => set(Some(duration(
+                input,
+                parse_duration,
+                limits::check_max_hold,
+            )?)),
+            "permits" => set(Some(permits(input)?)),
+            "shared" => set(None),
+            "key" => self.keys.push(input.parse()?),
+            "keys" => self.keys = keys(input, example)?,
+            "lease" => self.lease = Some(lease(input)?),
+            "on_lost" => self.continue_on_lost = continue_on_lost(input)?,
+            "on_error" => self.on_error = Some(unquoted(input, example)?),
+            "locker" => self.locker = Some(unquoted(input, example)?),
+            _ => self.detach = true,
+        }
+        Ok(())
+    }
+}
+
+fn example_of(name: &Ident) -> Result<&'static str> {
+    let known = KNOWN.iter().find(|(known, _)| name == known);
+    known.map(|(_, example)| *example).ok_or_else(|| {
+        let names = KNOWN.map(|(known, _)| format!("`{known}`")).join(", ");
+        let message = format!("unknown option `{name}`: the options are {names}");
+        Error::new(name.span(), message)
+    })
+}
+
+fn check_against_earlier(name: &Ident, earlier: &[Ident]) -> Result<()> {
+    if earlier.contains(name) {
+        let fix = match name == "key" {
+            true => "to lock several keys, write `keys = [\"…\", \"…\"]`",
+            false => "remove one",
+        };
+        let message = format!("`{name}` is given twice: {fix}");
+        return Err(Error::new(name.span(), message));
+    }
+    let given = |option| name == option || earlier.iter().any(|seen| seen == option);
+    match RIVALS.iter().find(|(a, b, _)| given(a) && given(b)) {
+        Some((a, b, fix)) => {
+            let message = format!("`{a}` and `{b}` cannot be combined: {fix}");
+            Err(Error::new(name.span(), message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn keys(input: ParseStream<'_>, example: &str) -> Result<Vec<Template>> {
+    if !input.peek(token::Bracket) {
+        return Err(input.error(format!(
+            "`keys` is a list of templates: write it like `{example}`, \
+             or use `Locker::lock_all` for a list known only at run time"
+        )));
+    }
+    let list;
+    let brackets = bracketed!(list in input);
+    let keys = Vec::from_iter(list.parse_terminated(Template::parse, Token![,])?);
+    if keys.is_empty() {
+        let message = format!("`keys` is empty, so nothing is locked: write it like `{example}`");
+        return Err(Error::new(brackets.span.join(), message));
+    }
+    if let Some(extra) = keys.get(limits::KEYS) {
+        let message = format!("a request takes at most {} keys: lock fewer", limits::KEYS);
+        return Err(Error::new(extra.literal.span(), message));
+    }
+    Ok(keys)
+}
+
+fn duration(
+    input: ParseStream<'_>,
+    parse: fn(&str) -> std::result::Result<Duration, DurationError>,
+    check: fn(Duration) -> std::result::Result<(), String>,
+) -> Result<TokenStream> {
+    let expr = input.parse()?;
+    let Some(literal) = as_literal(&expr) else {
+        return Ok(quote!(#expr));
+    };
+    let fail = |message: String| Error::new(literal.span(), message);
+    let text = match literal {
+        Lit::Str(text) => text.value(),
+        Lit::Int(_) | Lit::Float(_) if literal.suffix().is_empty() => {
+            return Err(fail(
+                DurationError::NoUnit(quote!(#literal).to_string()).to_string(),
+            ));
+        }
+        _ => {
+            let message = "a duration is a string like \"30s\", in quotes, or a `Duration`";
+            return Err(fail(message.into()));
+        }
+    };
+    let duration = parse(&text).map_err(|error| fail(error.to_string()))?;
+    check(duration).map_err(fail)?;
+    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    Ok(quote!(::core::time::Duration::new(#seconds, #nanos)))
+}
+
+fn permits(input: ParseStream<'_>) -> Result<TokenStream> {
+    let expr = input.parse()?;
+    if let Some(literal) = as_literal(&expr) {
+        let count = match literal {
+            Lit::Int(count) => count.base10_parse().ok(),
+            _ => None,
+        };
+        count
+            .ok_or_else(|| {
+                "`permits` is a count that fits a `u32`: write it like `permits = 3`".into()
+            })
+            .and_then(limits::check_permits)
+            .map_err(|message| Error::new(literal.span(), message))?;
+    }
+    Ok(quote!(#expr))
+}
+
+fn lease(input: ParseStream<'_>) -> Result<Ident> {
+    input.parse().map_err(|error| {
+        let message = "`lease` names a variable for the body: write it like `lease = lease`, \
+                       or use `ttl` for the length of the lease";
+        Error::new(error.span(), message)
+    })
+}
+
+fn continue_on_lost(input: ParseStream<'_>) -> Result<bool> {
+    let span = input.span();
+    match input.parse().map(|text: LitStr| text.value()).as_deref() {
+        Ok("cancel") => Ok(false),
+        Ok("continue") => Ok(true),
+        _ => Err(Error::new(
+            span,
+            "`on_lost` is \"cancel\" or \"continue\", in quotes",
+        )),
+    }
+}
+
+/// An expression, which users of serde's attributes are apt to put in quotes.
+fn unquoted(input: ParseStream<'_>, example: &str) -> Result<Expr> {
+    let expr = input.parse()?;
+    if let Some(literal) = as_literal(&expr) {
+        let message = format!("expected Rust code without quotes: write it like `{example}`");
+        return Err(Error::new(literal.span(), message));
+    }
+    Ok(expr)
+}
+
+/// Sees through the invisible group that `macro_rules` puts around an `$expr`.
+fn as_literal(expr: &Expr) -> Option<&Lit> {
+    match expr {
+        Expr::Lit(literal) => Some(&literal.lit),
+        Expr::Group(group) => as_literal(&group.expr),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_example_in_a_message_is_accepted() {
+        for (name, example) in KNOWN {
+            let key = if name.starts_with("key") {
+                ""
+            } else {
+                "key = \"k\","
+            };
+            let options: Options = syn::parse_str(&format!("{key} {example},")).expect(example);
+            assert_eq!(options.detach, name == "detach");
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Checks the options against the function.
+
+use proc_macro2::Ident;
+use syn::ext::IdentExt;
+use syn::{Error, FnArg, Lifetime, ReceiverKind, Result, Signature, Type};
+
+use crate::boxed;
+use crate::function::{Body, Function, UNNAMED};
+use crate::options::Options;
+use crate::template::{Piece, Template};
+
+/// Returns the code to lock, and points each placeholder at its parameter.
+pub(crate) fn validate(options: &mut Options, function: &Function) -> Result<Body> {
+    let body = function.async_body().or_else(|| boxed::body(function));
+    let body = body.ok_or_else(|| {
+        let message = "`distributed_lock` needs an async function: write `async fn` \
+                       (and put `distributed_lock` above `tokio::main` or `tokio::test`)";
+        Error::new(function.signature.fn_token.span, message)
+    })?;
+
+    let bindings = function.bindings().into_iter().map(|binding| binding.name);
+    let parameters: Vec<Ident> = bindings
+        .filter(|name| !name.to_string().starts_with(UNNAMED))
+        .chain(body.viewed.iter().cloned())
+        .collect();
+    for template in &mut options.keys {
+        resolve(template, &parameters)?;
+    }
+    if let Some(lease) = &options.lease
+        && find(&parameters, lease).is_some()
+    {
+        let message = format!("`{lease}` is already a parameter: give the lease another name");
+        return Err(Error::new(lease.span(), message));
+    }
+    if options.detach {
+        check_owned(&function.signature)?;
+    }
+    Ok(body)
+}
+
+fn find<'a>(parameters: &'a [Ident], name: &Ident) -> Option<&'a Ident> {
+    parameters.iter().find(|it| it.unraw() == name.unraw())
+}
+
+fn resolve(template: &mut Template, parameters: &[Ident]) -> Result<()> {
+    let span = template.literal.span();
+    for piece in &mut template.pieces {
+        let Piece::Value(placeholder) = piece else {
+            continue;
+        };
+        let Some(parameter) = find(parameters, &placeholder.variable) else {
+            return Err(Error::new(span, unknown(&placeholder.variable, parameters)));
+        };
+        // Under `macro_rules` the literal and the parameter may come from different macros, and
+        // only the parameter's own token can name it.
+        placeholder.variable = parameter.clone();
+        placeholder
+            .variable
+            .set_span(parameter.span().located_at(span));
+    }
+    Ok(())
+}
+
+fn unknown(name: &Ident, parameters: &[Ident]) -> String {
+    let quoted = |name: &Ident| format!("`{}`", name.unraw());
+    let fix = match parameters {
+        [] => "the function has none, so add it or remove the placeholder".to_owned(),
+        [only] => format!("the only one is {}", quoted(only)),
+        _ => {
+            let names: Vec<_> = parameters.iter().map(quoted).collect();
+            format!("use one of {}", names.join(", "))
+        }
+    };
+    format!(
+        "the key names {}, which is not a parameter: {fix}",
+        quoted(name)
+    )
+}
+
+/// Finds plain references. Borrows hidden inside other types are left to rustc.
+fn check_owned(signature: &Signature) -> Result<()> {
+    for input in &signature.inputs {
+        let (ampersand, fix) = match input {
+            FnArg::Receiver(receiver) => {
+                let ampersand = match &receiver.kind {
+                    ReceiverKind::Reference(and, lifetime, _) => borrow(*and, lifetime.as_ref()),
+                    ReceiverKind::Typed(_, ty) => borrow_in(ty),
+                    _ => None,
+                };
+                (ampersand, "take `self` or `self: Arc<Self>`")
+            }
+            FnArg::Typed(argument) => (borrow_in(&argument.ty), "take it by value or in an `Arc`"),
+        };
+        if let Some(ampersand) = ampersand {
+            let message = format!(
+                "with `detach` the body can outlive its caller, so arguments must be owned: {fix}"
+            );
+            return Err(Error::new_spanned(ampersand, message));
+        }
+    }
+    Ok(())
+}
+
+fn borrow_in(ty: &Type) -> Option<syn::token::And> {
+    match ty {
+        Type::Reference(reference) => borrow(reference.and_token, reference.lifetime.as_ref()),
+        Type::Group(group) => borrow_in(&group.elem),
+        _ => None,
+    }
+}
+
+fn borrow(ampersand: syn::token::And, lifetime: Option<&Lifetime>) -> Option<syn::token::And> {
+    let is_static = lifetime.is_some_and(|lifetime| lifetime.ident == "static");
+    (!is_static).then_some(ampersand)
+}
