@@ -1,1 +1,23 @@
 //! Throwaway servers, a fault proxy and the conformance suite.
+//!
+//! This is test code: it panics, with the cause, when something cannot be set up. Whatever needs
+//! a program that is not installed returns `None`, after [`skip`] has reported it.
+
+mod certs;
+mod port;
+mod process;
+mod program;
+mod proxy;
+mod server;
+pub mod servers;
+mod store;
+mod wait;
+
+pub use certs::Certs;
+pub use port::Port;
+pub use process::Process;
+pub use program::{installed, program, program_in, skip};
+pub use proxy::{Direction, Proxy};
+pub use server::{Server, Site, answers};
+pub use store::{Deployment, Exceptions, Route, Store};
+pub use wait::{PATIENCE, block_until, eventually};

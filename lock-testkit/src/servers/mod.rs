@@ -1,0 +1,4 @@
+//! How to start each kind of server, and the stores that run on them.
+
+pub mod local;
+pub mod redis;
