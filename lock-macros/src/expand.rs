@@ -101,14 +101,18 @@ fn capture(Binding { name, cfgs }: &Binding) -> TokenStream {
 }
 
 fn build_request(options: &Options, core: &CorePath) -> TokenStream {
-    let path = core.at(Span::mixed_site());
+    let span = Span::mixed_site();
+    let path = core.at(span);
     let locker = match &options.locker {
         // Deref coercion accepts a reference, an `Arc` or an extractor as well.
         Some(locker) => {
             let borrowed = quote_spanned!(ours_at(locker.span())=> &(#locker));
-            quote!(::core::option::Option::Some::<&#path::Locker>(#borrowed))
+            quote_spanned! {span=>
+                let locker: &#path::Locker = #borrowed;
+                let locker = ::core::option::Option::Some(locker);
+            }
         }
-        None => quote!(::core::option::Option::None),
+        None => quote_spanned!(span=> let locker = ::core::option::Option::None;),
     };
     let keys = options.keys.iter().map(|key| build_key(key, core));
     let setters = options.setters.iter().map(|(name, argument)| {
@@ -117,7 +121,10 @@ fn build_request(options: &Options, core: &CorePath) -> TokenStream {
     });
     let on_lost = options.continue_on_lost;
     let on_lost = on_lost.then(|| quote!(.on_lost(#path::OnLost::Continue)));
-    quote!(#path::__private::request(#locker, [#(#keys),*]) #(#setters)* #on_lost)
+    quote_spanned! {span=>
+        #locker
+        #path::__private::request(locker, [#(#keys),*]) #(#setters)* #on_lost
+    }
 }
 
 /// Each value is borrowed within a statement of its own. As a temporary of the caller's statement

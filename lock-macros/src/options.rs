@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lock_syntax::{DurationError, limits, parse_duration, parse_wait};
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::quote;
+use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, Lit, LitStr, Result, Token, bracketed, token};
@@ -171,7 +171,11 @@ fn duration(
 ) -> Result<TokenStream> {
     let expr = input.parse()?;
     let Some(literal) = as_literal(&expr) else {
-        return Ok(quote!(#expr));
+        // An expression of another type is reported alone, without the method that it was meant for.
+        return Ok(quote_spanned! {Span::mixed_site()=> {
+            let duration: ::core::time::Duration = #expr;
+            duration
+        }});
     };
     let fail = |message: String| Error::new(literal.span(), message);
     let text = match literal {

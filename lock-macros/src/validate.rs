@@ -1,8 +1,9 @@
 //! Checks the options against the function.
 
-use proc_macro2::Ident;
+use proc_macro2::{Ident, Span};
 use syn::ext::IdentExt;
-use syn::{Error, FnArg, Lifetime, ReceiverKind, Result, Signature, Type};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Error, FnArg, Lifetime, Receiver, ReceiverKind, Result, Signature, Type};
 
 use crate::boxed;
 use crate::function::{Body, Function, UNNAMED};
@@ -77,39 +78,55 @@ fn unknown(name: &Ident, parameters: &[Ident]) -> String {
     )
 }
 
-/// Finds plain references. Borrows hidden inside other types are left to rustc.
+/// Finds the borrows that a signature shows. Those hidden in an alias or a bound are left to rustc.
 fn check_owned(signature: &Signature) -> Result<()> {
     for input in &signature.inputs {
-        let (ampersand, fix) = match input {
-            FnArg::Receiver(receiver) => {
-                let ampersand = match &receiver.kind {
-                    ReceiverKind::Reference(and, lifetime, _) => borrow(*and, lifetime.as_ref()),
-                    ReceiverKind::Typed(_, ty) => borrow_in(ty),
-                    _ => None,
-                };
-                (ampersand, "take `self` or `self: Arc<Self>`")
-            }
-            FnArg::Typed(argument) => (borrow_in(&argument.ty), "take it by value or in an `Arc`"),
+        let mut borrow = FirstBorrow(None);
+        borrow.visit_fn_arg_mut(&mut input.clone());
+        let Some(span) = borrow.0 else {
+            continue;
         };
-        if let Some(ampersand) = ampersand {
-            let message = format!(
-                "with `detach` the body can outlive its caller, so arguments must be owned: {fix}"
-            );
-            return Err(Error::new_spanned(ampersand, message));
-        }
+        let fix = match input {
+            FnArg::Receiver(_) => "take `self` or `self: Arc<Self>`",
+            FnArg::Typed(_) => "take it by value or in an `Arc`",
+        };
+        let message = format!(
+            "with `detach` the body can outlive its caller, so arguments must be owned: {fix}"
+        );
+        return Err(Error::new(span, message));
     }
     Ok(())
 }
 
-fn borrow_in(ty: &Type) -> Option<syn::token::And> {
-    match ty {
-        Type::Reference(reference) => borrow(reference.and_token, reference.lifetime.as_ref()),
-        Type::Group(group) => borrow_in(&group.elem),
-        _ => None,
+struct FirstBorrow(Option<Span>);
+
+impl FirstBorrow {
+    fn note(&mut self, span: Span, lifetime: Option<&Lifetime>) {
+        if lifetime.is_none_or(|lifetime| lifetime.ident != "static") {
+            self.0.get_or_insert(span);
+        }
     }
 }
 
-fn borrow(ampersand: syn::token::And, lifetime: Option<&Lifetime>) -> Option<syn::token::And> {
-    let is_static = lifetime.is_some_and(|lifetime| lifetime.ident == "static");
-    (!is_static).then_some(ampersand)
+impl VisitMut for FirstBorrow {
+    fn visit_receiver_mut(&mut self, receiver: &mut Receiver) {
+        if let ReceiverKind::Reference(ampersand, lifetime, _) = &receiver.kind {
+            self.note(ampersand.span, lifetime.as_ref());
+        }
+        visit_mut::visit_receiver_mut(self, receiver);
+    }
+
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            // The `&` in `Fn(&str)` is no borrow of the caller's.
+            Type::FnPtr(_) | Type::ImplTrait(_) | Type::TraitObject(_) => return,
+            Type::Reference(it) => self.note(it.and_token.span, it.lifetime.as_ref()),
+            _ => {}
+        }
+        visit_mut::visit_type_mut(self, ty);
+    }
+
+    fn visit_lifetime_mut(&mut self, lifetime: &mut Lifetime) {
+        self.note(lifetime.ident.span(), Some(lifetime));
+    }
 }
