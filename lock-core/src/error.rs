@@ -1,0 +1,108 @@
+//! The one error type.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Mode;
+
+/// Why a lock was not taken, or not kept.
+///
+/// Match on the variant, not on the text. No variant holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LockError {
+    /// Someone else held the key for the whole wait. The body did not run.
+    #[error(
+        "key {key:?} is held by another owner (waited {waited:.0?}): try again, or raise `wait`"
+    )]
+    #[non_exhaustive]
+    Busy {
+        /// The key that was held.
+        key: String,
+        /// The mode that the caller asked for.
+        mode: Mode,
+        /// The request's `wait`.
+        waited: Duration,
+    },
+
+    /// The store did not answer, so nobody knows whether the key is free.
+    #[error("the lock store {store} is unavailable: {source}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The store's address, without credentials.
+        store: String,
+        /// The last failure.
+        source: Arc<dyn Error + Send + Sync>,
+    },
+
+    /// The lease ended while it was in use. The effects of the body are unknown.
+    #[error("the lease on key {key:?} was lost: {reason}; stop writing and acquire again")]
+    #[non_exhaustive]
+    Lost {
+        /// The key, or the first of several.
+        key: String,
+        /// What ended the lease.
+        reason: String,
+    },
+
+    /// The request contradicts a lease that is held, so waiting would not help.
+    #[error("cannot lock key {key:?}: {reason}")]
+    #[non_exhaustive]
+    Conflict {
+        /// The key that both name.
+        key: String,
+        /// The contradiction, and the fix.
+        reason: String,
+    },
+
+    /// The key is empty or too long, or a value in it is missing.
+    #[error("invalid lock key: {reason}")]
+    #[non_exhaustive]
+    InvalidKey {
+        /// What is wrong. It never quotes the key's values.
+        reason: String,
+    },
+
+    /// Too many callers in this process already wait for the key.
+    #[error("too many callers in this process wait for key {key:?}: shed load, or lower `wait`")]
+    #[non_exhaustive]
+    Overloaded {
+        /// The crowded key.
+        key: String,
+    },
+
+    /// This store cannot do what was asked.
+    #[error("unsupported: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What the store lacks.
+        reason: String,
+    },
+
+    /// A URL, variable or option is wrong, or the store refused the credentials or an operation.
+    #[error("lock configuration: {reason}")]
+    #[non_exhaustive]
+    Config {
+        /// The cause, and the fix.
+        reason: String,
+    },
+
+    /// [`Locker::shutdown`](crate::Locker::shutdown) was called.
+    #[error("the locker is shutting down and takes no new requests")]
+    #[non_exhaustive]
+    ShuttingDown {},
+}
+
+impl LockError {
+    pub(crate) fn config(reason: impl Into<String>) -> Self {
+        Self::Config {
+            reason: reason.into(),
+        }
+    }
+}
+
+/// An [`InvalidKey`](LockError::InvalidKey). HTTP clients see the reason, so it must quote no value.
+pub fn invalid_key(reason: String) -> LockError {
+    LockError::InvalidKey { reason }
+}

@@ -1,0 +1,74 @@
+//! A store's failures, sorted by what the engine should do next.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use crate::LockError;
+
+pub(crate) type StoreResult<T> = Result<T, StoreError>;
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// What a failure says about the operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// It did not apply and never will. Another try may work.
+    NotApplied,
+    /// It may have applied, or may yet. Another try may work.
+    Unknown,
+    /// The URL, the credentials or a permission is wrong. Another try will not work.
+    Refused,
+    /// The store cannot do this at all.
+    Unsupported,
+}
+
+/// A failure. Its cause reaches users through `Display` and `Debug`, so it must hold no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct StoreError {
+    pub(crate) fault: Fault,
+    cause: Arc<dyn Error + Send + Sync>,
+}
+
+impl StoreError {
+    pub(crate) fn new(fault: Fault, cause: impl Into<Cause>) -> Self {
+        Self {
+            fault,
+            cause: cause.into().into(),
+        }
+    }
+
+    pub(crate) fn not_applied(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::NotApplied, cause)
+    }
+
+    pub(crate) fn unknown(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::Unknown, cause)
+    }
+
+    pub(crate) fn refused(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::Refused, cause)
+    }
+
+    pub(crate) fn unsupported(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::Unsupported, cause)
+    }
+
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.fault, Fault::NotApplied | Fault::Unknown)
+    }
+
+    /// The error that a caller sees. `store` is the address without credentials.
+    pub(crate) fn at(self, store: &str) -> LockError {
+        match self.fault {
+            Fault::NotApplied | Fault::Unknown => LockError::Unavailable {
+                store: store.into(),
+                source: self.cause,
+            },
+            Fault::Refused => LockError::config(format!("{store}: {self}")),
+            Fault::Unsupported => LockError::Unsupported {
+                reason: format!("{store}: {self}"),
+            },
+        }
+    }
+}

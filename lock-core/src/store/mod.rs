@@ -1,0 +1,241 @@
+//! What the engine asks of a store, and the parts that stores share.
+//!
+//! A store translates single operations. Waiting, retries, timeouts, renewal and loss belong to the
+//! engine. A store is connected on the driver's current-thread runtime, and may spawn tasks there.
+//! It must never block that thread, and its tasks must end when it is dropped.
+
+// Each store uses a different part of this module, and most stores are optional.
+#![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
+
+mod error;
+mod link;
+mod record;
+mod rules;
+mod tls;
+mod url;
+mod wakeups;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+
+pub(crate) use self::error::{Fault, StoreError, StoreResult};
+pub(crate) use self::link::Link;
+pub(crate) use self::record::{Record, unix_micros};
+pub(crate) use self::rules::Outcome;
+pub(crate) use self::tls::TlsFiles;
+pub(crate) use self::url::{Host, StoreUrl};
+pub(crate) use self::wakeups::Wakeups;
+use crate::{LockInfo, Mode};
+
+/// How long one operation may take.
+pub(crate) const ROUND_TRIP: Duration = Duration::from_secs(2);
+
+/// How long connecting may take.
+pub(crate) const CONNECT: Duration = Duration::from_secs(5);
+
+/// How long a store refuses a late `Enter` of a ticket that has left.
+pub(crate) const TOMBSTONE: Duration = Duration::from_secs(60);
+
+/// Where leases are recorded.
+pub(crate) trait Store: Send + Sync + 'static {
+    /// Applies one operation atomically.
+    ///
+    /// Every operation must be safe to repeat, and to deliver late. The engine drops the future only
+    /// after [`ROUND_TRIP`], so a drop means that the connection is suspect. The first poll may come
+    /// from the caller's thread, inside the context of the driver's runtime.
+    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>>;
+
+    /// Applies [`Op::Renew`] to each ticket, and yields each index once, as soon as its reply is known.
+    ///
+    /// While a renewal is unanswered the engine starts another about every `patience`, and leaves the
+    /// earlier ones running. So a connection that has been silent for that long must not be reused.
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        _patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        let renew = |(index, ticket)| {
+            self.apply(Op::Renew(ticket))
+                .map(move |reply| (index, reply))
+        };
+        let renewals: FuturesUnordered<_> = tickets.into_iter().enumerate().map(renew).collect();
+        renewals.boxed()
+    }
+
+    /// Each holder of each key that starts with `prefix`, in any order.
+    ///
+    /// The engine sets no limit on the whole: fetch bounded pages, each under [`timed`].
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>>;
+
+    /// Refuses, with no round trip, a kind of lock that this store cannot give.
+    fn supports(&self, _mode: Mode, _min_hold: bool) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Looks for what weakens this deployment.
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        async { Ok(Diagnosis::default()) }.boxed()
+    }
+}
+
+/// What a store is given when it connects.
+#[derive(Clone, Debug)]
+pub(crate) struct Context {
+    /// At most 128 bytes with no control characters. It may be empty.
+    pub(crate) namespace: Arc<str>,
+    /// Sixteen hex digits that name this locker. Each of its ticket ids starts with them.
+    pub(crate) client: Arc<str>,
+    pub(crate) wakeups: Arc<Wakeups>,
+}
+
+impl Context {
+    /// `namespace:key`, or the bare key under an empty namespace.
+    pub(crate) fn qualify(&self, key: &str) -> String {
+        match &*self.namespace {
+            "" => key.to_owned(),
+            namespace => [namespace, ":", key].concat(),
+        }
+    }
+
+    /// The inverse of [`qualify`](Self::qualify).
+    pub(crate) fn unqualify<'a>(&self, name: &'a str) -> Option<&'a str> {
+        match &*self.namespace {
+            "" => Some(name),
+            namespace => name.strip_prefix(namespace)?.strip_prefix(':'),
+        }
+    }
+}
+
+/// One request for one key, waiting or granted.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    /// The locker's [`Context::client`] and up to 16 more hex digits. Never used twice.
+    pub(crate) id: Box<str>,
+    /// Any text of 1 to 1,024 bytes, without the namespace.
+    pub(crate) key: Arc<str>,
+    /// Any text of at most 256 bytes.
+    pub(crate) owner: Arc<str>,
+    pub(crate) mode: Mode,
+    pub(crate) ttl: Duration,
+}
+
+impl Ticket {
+    /// How long the ticket keeps its place in the queue without another `Enter`.
+    pub(crate) fn waiting_ttl(&self) -> Duration {
+        self.ttl.min(Duration::from_secs(3))
+    }
+}
+
+/// An operation on one key. `rules.rs` defines each of them exactly.
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    /// Grants the ticket if it is its turn. Otherwise, with `queue`, gives it a place or refreshes its
+    /// place. Without `queue`, a `Blocked` reply leaves nothing behind, and no `Leave` follows it.
+    Enter { ticket: Arc<Ticket>, queue: bool },
+    /// Extends a granted ticket. Never creates one.
+    Renew(Arc<Ticket>),
+    /// Renews, and keeps the key taken until `min_hold` after the grant, whatever the holder does.
+    Bind {
+        ticket: Arc<Ticket>,
+        min_hold: Duration,
+    },
+    /// Removes the ticket, waiting or granted, and wakes whoever is next.
+    Leave {
+        ticket: Arc<Ticket>,
+        /// Whether a bound `min_hold` stays. It does not if the caller never got the lease.
+        keep_min_hold: bool,
+        /// An `Enter` got no reply and may still arrive: refuse it for [`TOMBSTONE`].
+        unanswered: bool,
+    },
+    /// Makes the holders' renewals fail and ends their `min_hold`. With `force`, removes them.
+    Revoke { key: Arc<str>, force: bool },
+}
+
+impl Op {
+    pub(crate) fn key(&self) -> &Arc<str> {
+        match self {
+            Self::Enter { ticket, .. }
+            | Self::Renew(ticket)
+            | Self::Bind { ticket, .. }
+            | Self::Leave { ticket, .. } => &ticket.key,
+            Self::Revoke { key, .. } => key,
+        }
+    }
+
+    /// The reply if the key holds what is not ours to change.
+    pub(crate) fn reply_if_foreign(&self) -> Reply {
+        match self {
+            Self::Enter { .. } => Reply::Blocked {
+                ahead: 1,
+                pushed: false,
+                time_left: None,
+            },
+            _ => Reply::Gone,
+        }
+    }
+}
+
+/// A store's answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reply {
+    /// The ticket is granted. The store keeps it for at least `ttl` from the moment that the engine
+    /// asked, on a repeated operation too. The token is the same for as long as the grant lasts.
+    Held { token: u64, ttl: Duration },
+    /// Not this ticket's turn. The fields only decide when the engine asks again.
+    Blocked {
+        /// About how many tickets must leave first.
+        ahead: usize,
+        /// Whether [`Wakeups`] is sure to hear when they have. If not, the engine polls.
+        pushed: bool,
+        /// When the ticket in the way ends unless it is renewed.
+        time_left: Option<Duration>,
+    },
+    /// The key is in use with this other count of permits. The ticket was not queued.
+    Conflict { permits: u32 },
+    /// The ticket was revoked; or, to `Revoke`, there was a holder.
+    Revoked,
+    /// There is no such ticket (any more); or, to `Revoke`, no holder.
+    Gone,
+}
+
+/// What `lockctl doctor` learns from a store.
+#[derive(Clone, Debug, Default)]
+pub struct Diagnosis {
+    /// The server's name and version.
+    pub server: Option<String>,
+    /// The store's clock minus this host's, in seconds.
+    pub clock_skew: Option<f64>,
+    /// What weakens the deployment.
+    pub warnings: Vec<Warning>,
+}
+
+impl Diagnosis {
+    /// The skew of a clock that has just answered `micros` since the Unix epoch.
+    pub(crate) fn skew_of(micros: u64) -> Option<f64> {
+        let ours = SystemTime::UNIX_EPOCH.elapsed().ok()?;
+        Some(micros as f64 / 1e6 - ours.as_secs_f64())
+    }
+}
+
+/// A weakness of a deployment.
+#[derive(Clone, Debug)]
+pub struct Warning {
+    /// What can go wrong.
+    pub problem: String,
+    /// What to change.
+    pub fix: String,
+}
+
+/// Gives a request [`ROUND_TRIP`] to finish.
+pub(crate) async fn timed<T>(request: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+    let reply = tokio::time::timeout(ROUND_TRIP, request).await;
+    reply.unwrap_or_else(|_| {
+        Err(StoreError::unknown(format!(
+            "no reply within {ROUND_TRIP:?}"
+        )))
+    })
+}

@@ -1,0 +1,76 @@
+//! How a store tells this locker's waiters to ask again.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::Ticket;
+use crate::sync::Mutex;
+
+/// The tickets that this locker is acquiring. A wake-up is only a hint, so a spare one does no harm.
+#[derive(Debug, Default)]
+pub(crate) struct Wakeups(Mutex<HashMap<Box<str>, Waiter>>);
+
+#[derive(Debug)]
+struct Waiter {
+    key: Arc<str>,
+    woken: Arc<Notify>,
+}
+
+impl Wakeups {
+    /// Wakes the ticket, if it is ours and still waits.
+    pub(crate) fn wake(&self, id: &str) {
+        if let Some(waiter) = self.0.lock().get(id) {
+            waiter.woken.notify_one();
+        }
+    }
+
+    /// Wakes each waiter for a key, where the store keeps no queue.
+    pub(crate) fn wake_key(&self, key: &str) {
+        let waiters = self.0.lock();
+        let on_key = waiters.values().filter(|waiter| &*waiter.key == key);
+        on_key.for_each(|waiter| waiter.woken.notify_one());
+    }
+
+    /// Wakes everyone, for when the channel that carries wake-ups has gone down or come back.
+    pub(crate) fn wake_all(&self) {
+        self.0
+            .lock()
+            .values()
+            .for_each(|waiter| waiter.woken.notify_one());
+    }
+
+    /// Listens from now on. A wake-up that comes before the wait is kept.
+    pub(crate) fn listen<'a>(&'a self, ticket: &'a Ticket) -> Listener<'a> {
+        let woken = Arc::new(Notify::new());
+        let waiter = Waiter {
+            key: ticket.key.clone(),
+            woken: woken.clone(),
+        };
+        self.0.lock().insert(ticket.id.clone(), waiter);
+        Listener {
+            wakeups: self,
+            id: &ticket.id,
+            woken,
+        }
+    }
+}
+
+pub(crate) struct Listener<'a> {
+    wakeups: &'a Wakeups,
+    id: &'a str,
+    woken: Arc<Notify>,
+}
+
+impl Listener<'_> {
+    pub(crate) async fn woken(&self) {
+        self.woken.notified().await;
+    }
+}
+
+impl Drop for Listener<'_> {
+    fn drop(&mut self) {
+        self.wakeups.0.lock().remove(self.id);
+    }
+}
