@@ -106,3 +106,8 @@ impl LockError {
 pub fn invalid_key(reason: String) -> LockError {
     LockError::InvalidKey { reason }
 }
+
+/// A [`Config`](LockError::Config) for a layer or an extractor that is in the wrong place.
+pub fn misplaced(reason: String) -> LockError {
+    LockError::Config { reason }
+}

@@ -1,13 +1,87 @@
 //! Distributed locks with renewal, fencing tokens and a fair queue.
+//!
+//! Put the attribute on an async function, and set `LOCK_URL` to the store that all replicas share:
+//!
+//! ```
+//! # #[cfg(feature = "macros")] mod example {
+//! use lock_core::{LockError, distributed_lock};
+//!
+//! #[distributed_lock(key = "order:<id>", ttl = "30s", lease = lease)]
+//! async fn pay(id: u64) -> Result<u64, LockError> {
+//!     // At most one replica is here for this order. If its lease is lost, it is stopped.
+//!     Ok(lease.token())
+//! }
+//! # }
+//! ```
+//!
+//! [`Locker`] is the same without the macro, and the `lock-tower` crate has a layer for routes.
+//!
+//! No lock can stop a paused process or recall a write that was sent. Where that matters, have the
+//! resource check the [fencing token](Lease::token).
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `macros` (default) | `#[distributed_lock]` and `key!` |
+//! | `redis` (default) | Redis and Valkey: one server, Sentinel, Cluster, Redlock |
+//! | `postgres`, `mysql`, `sqlite`, `zookeeper`, `etcd` | that store |
+//! | `memcached` | that store, which is best effort |
+//! | `tls` | TLS for the stores, through rustls |
+//! | `axum` | [`LockError`] as a response and [`Lease`] as an extractor |
+//! | `metrics` | histograms and counters, through the `metrics` crate |
+//! | `full` | all of these |
+//!
+//! `memory:` and `file:` are always there.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod config;
+mod engine;
 mod error;
+mod expansion;
+mod frame;
+mod global;
+mod guard;
 mod info;
+mod key;
+mod lease;
+mod locker;
+mod observe;
+#[cfg(feature = "http")]
+mod problem;
+mod request;
+mod scope;
 mod store;
 mod stores;
 mod sync;
+pub mod testing;
 
+pub use config::LockerBuilder;
 pub use error::LockError;
+pub use global::{global, init};
+pub use guard::Guard;
 pub use info::{LockInfo, Mode};
+pub use key::Key;
+pub use lease::Lease;
+#[cfg(feature = "macros")]
+pub use lock_macros::{distributed_lock, key};
+pub use locker::Locker;
+pub use request::{LockRequest, OnLost};
+
+/// For the macros' expansions, `lock-tower` and `lockctl`. No part of the public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::error::{invalid_key, misplaced};
+    pub use crate::expansion::*;
+    pub use crate::key::{KeyBuilder, Template};
+    pub use crate::locker::{address, diagnose};
+    #[cfg(feature = "http")]
+    pub use crate::problem::problem;
+    pub use crate::request::{request, with_keys, with_locker};
+    pub use crate::scope::{Scope, run, run_detached};
+    pub use crate::store::{Diagnosis, Warning};
+}
 
 /// Settings that make a property test repeatable.
 #[cfg(test)]

@@ -27,7 +27,7 @@ pub(crate) use self::link::Link;
 pub(crate) use self::record::{Record, unix_micros};
 pub(crate) use self::rules::Outcome;
 pub(crate) use self::tls::TlsFiles;
-pub(crate) use self::url::{Host, StoreUrl};
+pub(crate) use self::url::{Host, StoreUrl, unquote};
 pub(crate) use self::wakeups::Wakeups;
 use crate::{LockInfo, Mode};
 
@@ -93,6 +93,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    pub(crate) fn new(namespace: &str, client: u64) -> Self {
+        Self {
+            namespace: namespace.into(),
+            client: format!("{client:016x}").into(),
+            wakeups: Arc::default(),
+        }
+    }
+
     /// `namespace:key`, or the bare key under an empty namespace.
     pub(crate) fn qualify(&self, key: &str) -> String {
         match &*self.namespace {

@@ -35,11 +35,7 @@ pub(crate) struct Host {
 
 impl StoreUrl {
     pub(crate) fn parse(text: &str) -> StoreResult<Self> {
-        let text = text.trim();
-        let unquoted = ['"', '\'']
-            .iter()
-            .find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
-        let text = unquoted.unwrap_or(text).trim();
+        let text = unquote(text);
         if text.contains(char::is_control) {
             return Err(StoreError::refused(
                 "the URL has a line break or another control character inside it",
@@ -161,6 +157,13 @@ impl StoreUrl {
             false => format!("unknown option {name:?}: the known ones are {known}"),
         }))
     }
+}
+
+/// A setting without the space and the quotes that a `.env` file can leave around it.
+pub(crate) fn unquote(text: &str) -> &str {
+    let text = text.trim();
+    let inside = |&quote: &char| text.strip_prefix(quote)?.strip_suffix(quote);
+    ['"', '\''].iter().find_map(inside).unwrap_or(text).trim()
 }
 
 fn decode(text: &str) -> StoreResult<String> {

@@ -1,0 +1,179 @@
+//! From the builder and the environment to a connected locker.
+
+use std::env::{self, VarError};
+use std::fmt;
+use std::io::Write;
+use std::sync::{Arc, Once};
+
+use crate::engine::{Driver, Engine, Settings};
+use crate::store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreUrl, unquote};
+use crate::{LockError, Locker, stores};
+
+/// A store's own tokens stay below this too, so their sum stays below 2^53.
+const MAX_TOKEN_OFFSET: u64 = 1 << 52;
+
+/// Configures a [`Locker`]. What is not set here comes from the environment.
+#[derive(Clone, Default)]
+#[must_use = "a builder does nothing until it connects"]
+pub struct LockerBuilder {
+    url: Option<String>,
+    namespace: Option<String>,
+    owner: Option<String>,
+}
+
+impl LockerBuilder {
+    /// The store, in place of `LOCK_URL`.
+    pub fn url(mut self, url: impl Into<String>) -> Self {
+        self.url = Some(url.into());
+        self
+    }
+
+    /// The prefix that keeps applications apart, in place of `LOCK_NAMESPACE`: `lock` by default, at
+    /// most 128 bytes, and possibly empty. Lockers with different namespaces do not exclude each other.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// The label in listings, in place of `LOCK_OWNER`: `host:pid` by default, at most 256 bytes. It
+    /// gives no rights, and lockers with the same label still exclude each other.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.owner = Some(owner.into());
+        self
+    }
+
+    /// Connects to the store.
+    ///
+    /// # Errors
+    /// [`Config`](LockError::Config) if a setting is wrong or the store refuses the credentials, and
+    /// [`Unavailable`](LockError::Unavailable) if it cannot be reached. With no URL at all, a debug
+    /// build uses `file:` and a release build fails.
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    pub async fn connect(self) -> Result<Locker, LockError> {
+        let url = match &self.url {
+            Some(url) => url.clone(),
+            None => variable("LOCK_URL")?
+                .filter(|url| !unquote(url).is_empty())
+                .map_or_else(default_url, Ok)?,
+        };
+        let mut url =
+            StoreUrl::parse(&url).map_err(|error| LockError::config(error.to_string()))?;
+        let address = url.to_string();
+        let token_offset = url
+            .take_number("token_offset")
+            .map_err(|error| error.at(&address))?
+            .unwrap_or(0);
+        if token_offset > MAX_TOKEN_OFFSET {
+            return Err(LockError::config(format!(
+                "`token_offset` may be at most {MAX_TOKEN_OFFSET}"
+            )));
+        }
+        let settings = Settings {
+            address,
+            owner: self.find_owner()?,
+            token_offset,
+            context: self.find_context()?,
+        };
+
+        let driver = Driver::shared()?;
+        let connecting = stores::connect(url, settings.context.clone());
+        let limit = CONNECT + ROUND_TRIP;
+        let store = driver.run(async move {
+            let late = |_| {
+                Err(StoreError::not_applied(format!(
+                    "no connection within {limit:?}"
+                )))
+            };
+            tokio::time::timeout(limit, connecting)
+                .await
+                .unwrap_or_else(late)
+        });
+        let store = store.await.map_err(|error| error.at(&settings.address))?;
+        tracing::debug!(store = settings.address, "connected to the lock store");
+        Ok(Locker(Engine::new(store, settings, driver.clone())))
+    }
+
+    fn find_owner(&self) -> Result<Arc<str>, LockError> {
+        let owner = setting(&self.owner, "LOCK_OWNER", 256)?.filter(|owner| !owner.is_empty());
+        let default = || {
+            format!(
+                "{}:{}",
+                gethostname::gethostname().display(),
+                std::process::id()
+            )
+        };
+        Ok(owner.unwrap_or_else(default).into())
+    }
+
+    fn find_context(&self) -> Result<Context, LockError> {
+        let namespace = setting(&self.namespace, "LOCK_NAMESPACE", 128)?.unwrap_or("lock".into());
+        if namespace.contains(char::is_control) {
+            return Err(LockError::config(
+                "LOCK_NAMESPACE has a control character inside it: remove it",
+            ));
+        }
+        let client = getrandom::u64().map_err(|error| {
+            LockError::config(format!("the system gives no random numbers: {error}"))
+        })?;
+        Ok(Context::new(&namespace, client))
+    }
+}
+
+impl fmt::Debug for LockerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let url = self
+            .url
+            .as_deref()
+            .and_then(|url| StoreUrl::parse(url).ok());
+        f.debug_struct("LockerBuilder")
+            .field("store", &url.map(|url| url.to_string()))
+            .field("namespace", &self.namespace)
+            .field("owner", &self.owner)
+            .finish()
+    }
+}
+
+fn variable(name: &str) -> Result<Option<String>, LockError> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value)),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(LockError::config(format!(
+            "{name} is not UTF-8 text: set it again"
+        ))),
+    }
+}
+
+/// The builder's value or else the variable's, without the space and quotes that `.env` files add.
+fn setting(set: &Option<String>, name: &str, limit: usize) -> Result<Option<String>, LockError> {
+    let value = if set.is_some() {
+        set.clone()
+    } else {
+        variable(name)?
+    };
+    match value.as_deref().map(unquote) {
+        Some(value) if value.len() > limit => Err(LockError::config(format!(
+            "{name} has {} bytes: use at most {limit}",
+            value.len()
+        ))),
+        value => Ok(value.map(str::to_owned)),
+    }
+}
+
+fn default_url() -> Result<String, LockError> {
+    if !cfg!(debug_assertions) {
+        // Replicas that each lock their own disk would exclude nobody.
+        return Err(LockError::config(
+            "LOCK_URL is not set: name the store that all replicas share, as in \
+             LOCK_URL=redis://host:6379, or set LOCK_URL=file: if they all run on this host",
+        ));
+    }
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        let warning = "warning: LOCK_URL is not set, so this debug build uses LOCK_URL=file: and \
+            excludes only processes on this host; a release build would fail";
+        let _ = writeln!(std::io::stderr(), "{warning}");
+    });
+    Ok("file:".into())
+}

@@ -1,0 +1,256 @@
+//! Whether a lease is still good. This is the holder's half of exclusion.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::select_all;
+use tokio::sync::Notify;
+
+use super::claim::Claim;
+use crate::store::{Reply, Ticket};
+use crate::sync::Mutex;
+use crate::{Key, LockError, observe};
+
+/// Why a lease ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum End {
+    #[error("it was released")]
+    Released,
+    #[error("the store confirmed no renewal within the ttl")]
+    Expired,
+    #[error("the store no longer has its ticket")]
+    Gone,
+    #[error("it was revoked")]
+    Revoked,
+    #[error("it reached its max_hold")]
+    MaxHold,
+    #[error("the locker shut down")]
+    Shutdown,
+}
+
+/// The granted tickets of one request. They end together, and never come back.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    /// The first key, for errors and metrics.
+    pub(crate) key: Key,
+    /// The enclosing grants whose keys this one re-entered, and theirs.
+    pub(crate) parents: Vec<Arc<Grant>>,
+    now: fn() -> Instant,
+    state: Mutex<State>,
+    ended: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    end: Option<End>,
+    held: Vec<Held>,
+    max_hold: Option<Instant>,
+    /// This grant's entry in the keeper's schedule.
+    scheduled: Option<Instant>,
+}
+
+/// A granted ticket.
+#[derive(Debug)]
+pub(super) struct Held {
+    claim: Claim,
+    token: u64,
+    /// The holder trusts the ticket until then.
+    valid_until: Instant,
+    renew_at: Instant,
+    /// The lesser of the ttl that was asked for and the one that the store gave.
+    pace: Duration,
+}
+
+impl Held {
+    /// A ticket that the store confirmed for `ttl`, in answer to a request made at `sent`.
+    pub(super) fn new(claim: Claim, token: u64, sent: Instant, ttl: Duration) -> Self {
+        let pace = ttl.min(claim.ticket.ttl);
+        Self {
+            claim,
+            token,
+            valid_until: valid_until(sent, ttl),
+            renew_at: sent + pace / 3,
+            pace,
+        }
+    }
+}
+
+/// The store counts from when the request arrived, which is after `sent`. The margin covers a store's
+/// clock that runs faster than ours, and gives the holder time to stop.
+pub(super) fn valid_until(sent: Instant, ttl: Duration) -> Instant {
+    sent + ttl - (ttl / 10).min(Duration::from_secs(1))
+}
+
+/// A renewal that is due.
+pub(super) struct Renewal {
+    pub(super) grant: Arc<Grant>,
+    pub(super) ticket: Arc<Ticket>,
+    /// The ticket's place in the grant.
+    pub(super) index: usize,
+    /// When the next attempt starts if this one is still unanswered.
+    pub(super) retry_in: Duration,
+}
+
+impl State {
+    fn expiry(&self) -> Option<(Instant, End)> {
+        let tickets = self
+            .held
+            .iter()
+            .map(|held| (held.valid_until, End::Expired));
+        tickets
+            .chain(self.max_hold.map(|at| (at, End::MaxHold)))
+            .min_by_key(|&(at, _)| at)
+    }
+}
+
+impl Grant {
+    pub(super) fn new(key: Key, parents: Vec<Arc<Grant>>, now: fn() -> Instant) -> Arc<Self> {
+        Arc::new(Self {
+            key,
+            parents,
+            now,
+            state: Mutex::default(),
+            ended: Notify::new(),
+        })
+    }
+
+    /// Runs `change` unless the lease has ended, and ends it if `change` says so.
+    ///
+    /// The clock is read under the same lock as every change. So a renewal that is confirmed after
+    /// the deadline revives nothing, whether or not anyone has looked in between.
+    fn while_live(&self, change: impl FnOnce(&mut State) -> Option<End>) -> Option<End> {
+        let mut state = self.state.lock();
+        if state.end.is_some() {
+            return state.end;
+        }
+        let expired = state.expiry().filter(|&(at, _)| at <= (self.now)());
+        let end = expired.map(|(_, end)| end).or_else(|| change(&mut state))?;
+        state.end = Some(end);
+        drop(state);
+        self.ended.notify_waiters();
+        if end != End::Released {
+            observe::lost(&self.key, end);
+        }
+        Some(end)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), LockError> {
+        let mut grants = std::iter::once(self).chain(self.parents.iter().map(Arc::as_ref));
+        grants
+            .find_map(|grant| grant.while_live(|_| None))
+            .map_or(Ok(()), |end| Err(self.lost(end)))
+    }
+
+    fn lost(&self, end: End) -> LockError {
+        LockError::Lost {
+            key: self.key.to_string(),
+            reason: end.to_string(),
+        }
+    }
+
+    pub(crate) fn end(&self, end: End) {
+        self.while_live(|_| Some(end));
+    }
+
+    /// Resolves once `check` fails. The keeper calls `check` at each deadline, so this needs no timer.
+    pub(crate) async fn ended(&self) {
+        if self.parents.is_empty() {
+            return self.ended_itself().await;
+        }
+        let grants = self.parents.iter().map(Arc::as_ref).chain([self]);
+        select_all(grants.map(|grant| Box::pin(grant.ended_itself()))).await;
+    }
+
+    async fn ended_itself(&self) {
+        let ended = self.ended.notified();
+        if self.while_live(|_| None).is_none() {
+            ended.await;
+        }
+    }
+
+    /// Adds a ticket. An ended grant takes it too, so that it is released with the others.
+    pub(super) fn add(&self, held: Held) {
+        let mut state = self.state.lock();
+        state.held.reserve_exact(1);
+        state.held.push(held);
+    }
+
+    pub(super) fn set_max_hold(&self, until: Instant) {
+        self.state.lock().max_hold = Some(until);
+    }
+
+    pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
+        self.state
+            .lock()
+            .held
+            .iter()
+            .map(|held| held.claim.ticket.clone())
+            .collect()
+    }
+
+    /// Ends the lease, which stops renewal, and hands over the tickets that must now leave the store.
+    pub(super) fn surrender(&self) -> Vec<Claim> {
+        self.end(End::Released);
+        let held = std::mem::take(&mut self.state.lock().held);
+        held.into_iter().map(|held| held.claim).collect()
+    }
+
+    /// Takes in the store's reply to a renewal of ticket `index` that was sent at `sent`.
+    pub(super) fn renewed(&self, index: usize, sent: Instant, reply: Reply) {
+        self.while_live(|state| {
+            let held = state.held.get_mut(index)?;
+            match reply {
+                // Another token means that the ticket lapsed, and a late `Enter` brought it back.
+                Reply::Held { token, ttl } if token == held.token => {
+                    if valid_until(sent, ttl) >= held.valid_until {
+                        held.valid_until = valid_until(sent, ttl);
+                        held.renew_at = sent + held.pace / 3;
+                    }
+                    None
+                }
+                Reply::Revoked => Some(End::Revoked),
+                _ => Some(End::Gone),
+            }
+        });
+    }
+
+    /// Collects the renewals that are due, and sets the time of their next attempt.
+    pub(super) fn collect_due(self: &Arc<Self>, now: Instant, due: &mut Vec<Renewal>) {
+        let mut state = self.state.lock();
+        for (index, held) in state.held.iter_mut().enumerate() {
+            if held.renew_at <= now + held.pace / GRID {
+                let retry_in =
+                    (held.pace / 10).clamp(Duration::from_millis(40), Duration::from_secs(1));
+                // The keeper comes up to one step of the grid early.
+                held.renew_at = now + retry_in + held.pace / GRID;
+                due.push(Renewal {
+                    grant: self.clone(),
+                    ticket: held.claim.ticket.clone(),
+                    index,
+                    retry_in,
+                });
+            }
+        }
+    }
+
+    /// Swaps the time at which the keeper last meant to come back for the time at which it now must.
+    /// `epoch` is the origin of the grid.
+    pub(super) fn reschedule(&self, epoch: Instant) -> (Option<Instant>, Option<Instant>) {
+        let mut state = self.state.lock();
+        let on_grid = |held: &Held| {
+            let step = (held.pace / GRID).as_nanos().max(1);
+            let past_step = held.renew_at.saturating_duration_since(epoch).as_nanos() % step;
+            held.renew_at - Duration::from_nanos(past_step as u64)
+        };
+        let times = state
+            .held
+            .iter()
+            .map(on_grid)
+            .chain(state.expiry().map(|(at, _)| at));
+        let next = times.min().filter(|_| state.end.is_none());
+        (std::mem::replace(&mut state.scheduled, next), next)
+    }
+}
+
+/// Renewals fall on a grid of this many steps per ttl, so that they form batches.
+const GRID: u32 = 48;

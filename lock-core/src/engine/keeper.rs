@@ -1,0 +1,136 @@
+//! Renews every lease of one locker, and ends each at its deadline.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::StreamExt;
+use tokio::sync::Notify;
+
+use super::Driver;
+use super::grant::{End, Grant, Renewal};
+use crate::observe;
+use crate::store::{ROUND_TRIP, Store};
+use crate::sync::Mutex;
+
+pub(super) struct Keeper {
+    epoch: Instant,
+    schedule: Mutex<Schedule>,
+    earlier: Notify,
+}
+
+#[derive(Default)]
+struct Schedule {
+    /// By time, then by the order of the grants' addresses, which only keeps entries apart.
+    grants: BTreeMap<(Instant, usize), Arc<Grant>>,
+    /// When the task next looks by itself.
+    asleep_until: Option<Instant>,
+    closed: bool,
+}
+
+impl Keeper {
+    pub(super) fn new(epoch: Instant) -> Self {
+        Self {
+            epoch,
+            schedule: Mutex::default(),
+            earlier: Notify::new(),
+        }
+    }
+
+    /// Brings a grant's entry up to date: adds, moves or, once it has ended, removes it.
+    pub(super) fn update(&self, grant: &Arc<Grant>) {
+        let mut schedule = self.schedule.lock();
+        let id = Arc::as_ptr(grant).addr();
+        let (old, new) = grant.reschedule(self.epoch);
+        if let Some(old) = old {
+            schedule.grants.remove(&(old, id));
+        }
+        let Some(new) = new else { return };
+        if schedule.closed {
+            drop(schedule);
+            return grant.end(End::Shutdown);
+        }
+        schedule.grants.insert((new, id), grant.clone());
+        if schedule.asleep_until.is_none_or(|at| new < at) {
+            schedule.asleep_until = Some(new);
+            self.earlier.notify_one();
+        }
+    }
+
+    /// Ends every lease, and each that is granted from now on.
+    pub(super) fn close(&self) {
+        self.schedule.lock().closed = true;
+        self.grants()
+            .iter()
+            .for_each(|grant| grant.end(End::Shutdown));
+    }
+
+    pub(super) fn grants(&self) -> Vec<Arc<Grant>> {
+        self.schedule.lock().grants.values().cloned().collect()
+    }
+
+    pub(super) async fn run(self: Arc<Self>, store: Arc<dyn Store>, driver: Driver) {
+        loop {
+            let now = driver.now();
+            let mut due = Vec::new();
+            for grant in self.take_due(now) {
+                match grant.check() {
+                    Ok(()) => grant.collect_due(now, &mut due),
+                    // Its own tickets may be good and a parent's lost.
+                    Err(_) => grant.end(End::Gone),
+                }
+                self.update(&grant);
+            }
+            if !due.is_empty() {
+                // Nothing here waits for a store, so one slow key delays no other, and no deadline.
+                driver.spawn(renew(store.clone(), driver.clone(), due));
+            }
+            match self.next_time() {
+                Some(at) => drop(driver.until(at, self.earlier.notified()).await),
+                None => self.earlier.notified().await,
+            }
+        }
+    }
+
+    fn take_due(&self, now: Instant) -> Vec<Arc<Grant>> {
+        let mut schedule = self.schedule.lock();
+        let later = schedule.grants.split_off(&(now, usize::MAX));
+        std::mem::replace(&mut schedule.grants, later)
+            .into_values()
+            .collect()
+    }
+
+    fn next_time(&self) -> Option<Instant> {
+        let mut schedule = self.schedule.lock();
+        let first = schedule.grants.first_key_value().map(|(&(at, _), _)| at);
+        schedule.asleep_until = first;
+        first
+    }
+}
+
+/// One attempt at a batch. Whatever it leaves unconfirmed comes due again.
+async fn renew(store: Arc<dyn Store>, driver: Driver, batch: Vec<Renewal>) {
+    let tickets = batch.iter().map(|renewal| renewal.ticket.clone()).collect();
+    let retry_in = batch
+        .iter()
+        .map(|renewal| renewal.retry_in)
+        .min()
+        .unwrap_or(ROUND_TRIP);
+    let mut unanswered: Vec<_> = batch.into_iter().map(Some).collect();
+    let sent = driver.now();
+    // A little less than the pause, so that the next attempt finds this one overdue.
+    let mut replies = store.renew(tickets, retry_in * 3 / 4);
+    let take_replies = async {
+        while let Some((index, reply)) = replies.next().await {
+            match (unanswered.get_mut(index).and_then(Option::take), reply) {
+                (Some(renewal), Ok(reply)) => renewal.grant.renewed(renewal.index, sent, reply),
+                (Some(renewal), Err(error)) => observe::renewal_failed(&renewal.grant.key, &error),
+                (None, _) => {}
+            }
+        }
+    };
+    driver.until(sent + ROUND_TRIP, take_replies).await;
+    for renewal in unanswered.into_iter().flatten() {
+        observe::renewal_failed(&renewal.grant.key, &"no reply");
+    }
+}

@@ -1,0 +1,124 @@
+//! Waiting, renewal, loss and clean-up, for every store.
+
+mod acquire;
+mod claim;
+mod driver;
+mod grant;
+mod keeper;
+mod line;
+mod pace;
+mod shutdown;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::acquire::Wanted;
+use self::claim::Claim;
+pub(crate) use self::driver::Driver;
+pub(crate) use self::grant::{End, Grant};
+use self::keeper::Keeper;
+use self::line::Lines;
+use self::shutdown::Shutdown;
+use crate::request::Terms;
+use crate::store::{Context, Store, StoreError, StoreResult, Ticket};
+use crate::{Key, LockError};
+
+/// What a locker knows before it connects.
+pub(crate) struct Settings {
+    /// The store's URL without credentials or options.
+    pub(crate) address: String,
+    pub(crate) owner: Arc<str>,
+    pub(crate) token_offset: u64,
+    pub(crate) context: Context,
+}
+
+/// One locker's state.
+pub(crate) struct Engine {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) address: String,
+    pub(crate) owner: Arc<str>,
+    pub(crate) token_offset: u64,
+    pub(crate) context: Context,
+    pub(crate) driver: Driver,
+    pub(crate) shutdown: Shutdown,
+    tickets_issued: AtomicU64,
+    lines: Lines,
+    keeper: Arc<Keeper>,
+    /// Dropped after `store`, so that this task has the last reference and connections close on the driver.
+    _renewal: AbortOnDropHandle<()>,
+}
+
+impl Engine {
+    pub(crate) fn new(store: Arc<dyn Store>, settings: Settings, driver: Driver) -> Arc<Self> {
+        let Settings {
+            address,
+            owner,
+            token_offset,
+            context,
+        } = settings;
+        let keeper = Arc::new(Keeper::new(driver.now()));
+        let renewal = driver.spawn(keeper.clone().run(store.clone(), driver.clone()));
+        Arc::new(Self {
+            store,
+            address,
+            owner,
+            token_offset,
+            context,
+            driver,
+            shutdown: Shutdown::default(),
+            tickets_issued: AtomicU64::new(0),
+            lines: Lines::default(),
+            keeper,
+            _renewal: AbortOnDropHandle::new(renewal),
+        })
+    }
+
+    pub(crate) fn error(&self, error: StoreError) -> LockError {
+        error.at(&self.address)
+    }
+
+    fn ticket(&self, key: &Key, terms: &Terms) -> Arc<Ticket> {
+        let serial = self.tickets_issued.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Ticket {
+            id: format!("{}{serial:x}", self.context.client).into(),
+            key: key.text.clone(),
+            owner: self.owner.clone(),
+            mode: terms.mode,
+            ttl: terms.ttl,
+        })
+    }
+
+    /// Ends a lease and its renewal. The caller must make the returned tickets leave.
+    pub(crate) fn surrender(&self, grant: &Arc<Grant>) -> Vec<Claim> {
+        let claims = grant.surrender();
+        self.keeper.update(grant);
+        claims
+    }
+
+    /// The task that removes tickets from the store and reports the outcome. Shutdown waits for it.
+    pub(crate) fn leaving<R: FnOnce(StoreResult<()>) + Send + 'static>(
+        self: &Arc<Self>,
+        claims: Vec<Claim>,
+        keep_min_hold: bool,
+        report: R,
+    ) -> impl Future<Output = ()> + Send + use<R> {
+        let (engine, work) = (self.clone(), self.shutdown.work.token());
+        async move {
+            report(engine.leave(claims, keep_min_hold).await);
+            drop(work);
+        }
+    }
+
+    /// Ends each of this locker's leases on a key, as if the store had forgotten them.
+    pub(crate) fn lose(&self, key: &Key) {
+        let holds =
+            |grant: &Arc<Grant>| grant.tickets().iter().any(|ticket| ticket.key == key.text);
+        self.keeper
+            .grants()
+            .into_iter()
+            .filter(holds)
+            .for_each(|grant| grant.end(End::Gone));
+    }
+}

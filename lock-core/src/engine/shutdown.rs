@@ -1,0 +1,56 @@
+//! Winding a locker down.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Engine;
+use crate::store::ROUND_TRIP;
+
+#[derive(Default)]
+pub(crate) struct Shutdown {
+    begun: CancellationToken,
+    grace_over: CancellationToken,
+    /// Guards, which their owners may keep for ever.
+    pub(crate) guards: TaskTracker,
+    /// Acquisitions, bodies and releases, which end by themselves once their leases have.
+    pub(crate) work: TaskTracker,
+}
+
+impl Shutdown {
+    /// Fires when a request must fail. One from inside a held scope may use the grace.
+    pub(super) fn refuses(&self, nested: bool) -> &CancellationToken {
+        if nested {
+            &self.grace_over
+        } else {
+            &self.begun
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) async fn shut_down(&self, grace: Duration) {
+        let Shutdown {
+            begun,
+            grace_over,
+            guards,
+            work,
+        } = &self.shutdown;
+        begun.cancel();
+        guards.close();
+        work.close();
+        let idle = async {
+            // An acquisition can turn into a guard, and a guard into a release.
+            while !(work.is_empty() && guards.is_empty() && work.is_empty()) {
+                tokio::join!(guards.wait(), work.wait());
+            }
+        };
+        self.driver.until(self.driver.after(grace), idle).await;
+        grace_over.cancel();
+        self.keeper.close();
+        self.driver
+            .until(self.driver.after(ROUND_TRIP), work.wait())
+            .await;
+    }
+}

@@ -1,0 +1,89 @@
+//! The locker that the attribute and the layer use by default.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+
+use crate::engine::Driver;
+use crate::store::{ROUND_TRIP, StoreError};
+use crate::sync::Mutex;
+use crate::{LockError, Locker, testing};
+
+type Attempt = Shared<BoxFuture<'static, Result<Locker, LockError>>>;
+
+static GLOBAL: OnceLock<Locker> = OnceLock::new();
+
+/// The attempt to connect that is under way. All callers share it.
+static CONNECTING: Mutex<Option<Attempt>> = Mutex::new(None);
+
+/// Sets the locker that the attribute and the layer use. Without it they connect from the environment.
+///
+/// # Errors
+/// [`Config`](LockError::Config) if there already is a global locker.
+pub fn init(locker: Locker) -> Result<(), LockError> {
+    GLOBAL.set(locker).map_err(|_| {
+        LockError::config(
+            "there already is a global locker: call `init` once, before the first lock",
+        )
+    })
+}
+
+/// The locker that the attribute and the layer use. Call it at start-up to find a wrong `LOCK_URL` then.
+///
+/// # Errors
+/// As [`Locker::from_env`]. A failure is not remembered: the next call tries again.
+///
+/// # Cancel safety
+/// Connecting goes on if the future is dropped.
+pub async fn global() -> Result<Locker, LockError> {
+    if let Some(locker) = connected() {
+        return Ok(locker);
+    }
+    let driver = Driver::shared()?;
+    let attempt = CONNECTING
+        .lock()
+        .get_or_insert_with(|| start_attempt(driver))
+        .clone();
+    attempt.await
+}
+
+fn start_attempt(driver: &Driver) -> Attempt {
+    let attempt = async {
+        let result = Locker::from_env()
+            .await
+            .map(|locker| GLOBAL.get_or_init(|| locker).clone());
+        CONNECTING.lock().take();
+        result
+    };
+    let attempt = attempt.boxed().shared();
+    driver.spawn(attempt.clone());
+    attempt
+}
+
+pub(crate) fn connected() -> Option<Locker> {
+    testing::installed().or_else(|| GLOBAL.get().cloned())
+}
+
+/// Connects as part of a request's wait, and returns the end of that wait too.
+pub(crate) async fn connect_within(wait: Duration) -> Result<(Locker, Instant), LockError> {
+    let driver = Driver::shared()?;
+    let deadline = driver.after(wait);
+    loop {
+        let late =
+            || Err(StoreError::not_applied("no connection within the wait").at("in LOCK_URL"));
+        match driver
+            .until(deadline + ROUND_TRIP, global())
+            .await
+            .unwrap_or_else(late)
+        {
+            Err(LockError::Unavailable { .. }) if driver.now() < deadline => {
+                driver
+                    .sleep_until(deadline.min(driver.after(Duration::from_millis(200))))
+                    .await;
+            }
+            result => return Ok((result?, deadline)),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Keys, and the one rule that renders a template's values into them.
+
+use std::fmt::{self, Display, Write};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use lock_syntax::limits::{KEY_BYTES, KEYS};
+
+use crate::LockError;
+use crate::error::invalid_key;
+
+/// Names what is locked. Keys compare byte for byte.
+///
+/// A string converts as it is. `key!("order:<id>")` escapes and normalises its values, as the attribute
+/// and the layer do. A key that is empty, longer than 1,024 bytes or has an empty value fails with
+/// [`InvalidKey`](LockError::InvalidKey) when it is used.
+#[derive(Clone)]
+pub struct Key {
+    pub(crate) text: Arc<str>,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    pub(crate) template: Template,
+    flaw: Option<Arc<str>>,
+}
+
+/// The template that a key came from, which labels its metrics.
+#[derive(Clone, Debug)]
+pub enum Template {
+    /// From the attribute or `key!`.
+    Static(&'static str),
+    /// From the layer.
+    Shared(Arc<str>),
+}
+
+impl Key {
+    /// The key's text, without the namespace.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn check(&self) -> Result<(), LockError> {
+        let reason = match (&self.flaw, self.text.len()) {
+            (Some(flaw), _) => flaw.to_string(),
+            (None, 0) => "the key is empty: name what is locked, as in \"order:7\"".into(),
+            (None, 1..=KEY_BYTES) => return Ok(()),
+            (None, length) => {
+                format!(
+                    "the key has {length} bytes and the limit is {KEY_BYTES}: use a shorter value"
+                )
+            }
+        };
+        Err(invalid_key(reason))
+    }
+}
+
+/// Checks a request's keys, merges duplicates, and puts them in the order in which everyone takes them.
+pub(crate) fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
+    keys.iter().try_for_each(Key::check)?;
+    keys.sort();
+    keys.dedup();
+    match keys.len() {
+        0 => Err(invalid_key(
+            "the set of keys is empty: give at least one".into(),
+        )),
+        1..=KEYS => Ok(()),
+        count => Err(invalid_key(format!(
+            "one request has {count} keys and the limit is {KEYS}: lock a coarser key"
+        ))),
+    }
+}
+
+/// Renders a template piece by piece.
+#[derive(Debug)]
+pub struct KeyBuilder {
+    text: String,
+    template: Template,
+    flaw: Option<Arc<str>>,
+}
+
+impl KeyBuilder {
+    /// Starts an empty key.
+    pub fn new(template: impl Into<Template>) -> Self {
+        Self {
+            text: String::with_capacity(64),
+            template: template.into(),
+            flaw: None,
+        }
+    }
+
+    /// Adds the template's own text.
+    pub fn text(mut self, text: &str) -> Self {
+        self.text.push_str(text);
+        self
+    }
+
+    /// Adds the value of the placeholder `name`.
+    pub fn value(mut self, name: &str, value: &dyn Display, raw: bool) -> Self {
+        let mut text = String::new();
+        if write!(text, "{value}").is_err() || text.is_empty() {
+            self.flaw
+                .get_or_insert(format!("the value of `<{name}>` is empty: give it one").into());
+        } else if raw {
+            self.text.push_str(&text);
+        } else {
+            push_normalised(&mut self.text, &text);
+        }
+        self
+    }
+
+    /// The key.
+    pub fn finish(self) -> Key {
+        Key {
+            text: self.text.into(),
+            template: self.template,
+            flaw: self.flaw,
+        }
+    }
+}
+
+/// Spellings that a handler would parse to one id must give one key.
+fn push_normalised(key: &mut String, value: &str) {
+    let digits = value.strip_prefix(['+', '-']).unwrap_or(value);
+    if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        match digits.trim_start_matches('0') {
+            "" => key.push('0'),
+            digits if value.starts_with('-') => key.extend(["-", digits]),
+            digits => key.push_str(digits),
+        }
+    } else if let Ok(uuid) = uuid::Uuid::try_parse(value) {
+        key.push_str(
+            uuid.hyphenated()
+                .encode_lower(&mut uuid::Uuid::encode_buffer()),
+        );
+    } else {
+        for character in value.chars() {
+            match character {
+                '%' => key.push_str("%25"),
+                '/' => key.push_str("%2F"),
+                ':' => key.push_str("%3A"),
+                other => key.push(other),
+            }
+        }
+    }
+}
+
+impl From<&'static str> for Template {
+    fn from(template: &'static str) -> Self {
+        Self::Static(template)
+    }
+}
+
+impl From<Arc<str>> for Template {
+    fn from(template: Arc<str>) -> Self {
+        Self::Shared(template)
+    }
+}
+
+impl<T: AsRef<str>> From<T> for Key {
+    fn from(text: T) -> Self {
+        // A plain string may hold values, and those must not become labels.
+        Self {
+            text: text.as_ref().into(),
+            template: Template::Static("(plain)"),
+            flaw: None,
+        }
+    }
+}
+
+impl From<&Key> for Key {
+    fn from(key: &Key) -> Self {
+        key.clone()
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(&self.text, f)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.text, f)
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Key {}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.text.cmp(&other.text)
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
+    }
+}

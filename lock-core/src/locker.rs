@@ -1,0 +1,170 @@
+//! A connection to a store, from which locks are requested.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::engine::Engine;
+use crate::store::{Diagnosis, Op, Reply, timed};
+use crate::{Key, LockError, LockInfo, LockRequest, LockerBuilder, request};
+
+/// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
+///
+/// ```
+/// # use lock_core::{LockError, Locker};
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), LockError> {
+/// let locker = Locker::connect("memory:").await?;
+/// let guard = locker.lock("order:7").acquire().await?;
+/// assert!(matches!(locker.lock("order:7").try_acquire().await, Err(LockError::Busy { .. })));
+/// guard.release().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Locker(pub(crate) Arc<Engine>);
+
+impl Locker {
+    /// Connects to the store at `url`. `LOCK_NAMESPACE` and `LOCK_OWNER` still apply.
+    ///
+    /// # Errors
+    /// As [`LockerBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    pub async fn connect(url: &str) -> Result<Self, LockError> {
+        Self::builder().url(url).connect().await
+    }
+
+    /// Connects as `LOCK_URL`, `LOCK_NAMESPACE` and `LOCK_OWNER` say.
+    ///
+    /// # Errors
+    /// As [`LockerBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    pub async fn from_env() -> Result<Self, LockError> {
+        Self::builder().connect().await
+    }
+
+    /// Sets the URL, the namespace or the owner in code.
+    pub fn builder() -> LockerBuilder {
+        LockerBuilder::default()
+    }
+
+    /// A request for one key.
+    pub fn lock(&self, key: impl Into<Key>) -> LockRequest {
+        self.lock_all([key])
+    }
+
+    /// A request for up to 256 keys: all or none. They are taken in sorted order, so two such requests
+    /// cannot deadlock. Losing one loses all.
+    pub fn lock_all(&self, keys: impl IntoIterator<Item = impl Into<Key>>) -> LockRequest {
+        request::request(Some(self), keys.into_iter().map(Into::into))
+    }
+
+    /// The holders of the keys in this namespace that start with `prefix`, sorted by key. It is read
+    /// in pages, so it is no snapshot.
+    ///
+    /// # Errors
+    /// [`Unavailable`](LockError::Unavailable), or [`Unsupported`](LockError::Unsupported) on memcached.
+    ///
+    /// # Cancel safety
+    /// Listing changes nothing.
+    pub async fn list(&self, prefix: &str) -> Result<Vec<LockInfo>, LockError> {
+        let (engine, prefix) = (self.0.clone(), prefix.to_owned());
+        let listed = self
+            .0
+            .driver
+            .run(async move { engine.store.list(&prefix).await })
+            .await;
+        let mut holders = listed.map_err(|error| self.0.error(error))?;
+        for token in holders
+            .iter_mut()
+            .filter_map(|holder| holder.token.as_mut())
+        {
+            *token = token.saturating_add(self.0.token_offset);
+        }
+        holders.sort_by(|a, b| (&a.key, a.token).cmp(&(&b.key, b.token)));
+        Ok(holders)
+    }
+
+    /// Tells the key's holders to stop: each loses its lease at its next renewal. The key is free once
+    /// they have let go or their ttl has ended, so exclusion holds. Returns whether there was a holder.
+    ///
+    /// # Errors
+    /// After [`Unavailable`](LockError::Unavailable) it may or may not have applied.
+    ///
+    /// # Cancel safety
+    /// Once polled, it goes on if the future is dropped.
+    pub async fn revoke(&self, key: impl Into<Key>) -> Result<bool, LockError> {
+        self.end_leases(key.into(), false).await
+    }
+
+    /// Frees the key now. Until its next renewal the holder works on beside the next one, and **only
+    /// fencing protects the data**. Returns whether there was a holder.
+    ///
+    /// # Errors
+    /// As [`revoke`](Self::revoke).
+    ///
+    /// # Cancel safety
+    /// As `revoke`.
+    pub async fn force_release(&self, key: impl Into<Key>) -> Result<bool, LockError> {
+        self.end_leases(key.into(), true).await
+    }
+
+    async fn end_leases(&self, key: Key, force: bool) -> Result<bool, LockError> {
+        key.check()?;
+        let (engine, op) = (
+            self.0.clone(),
+            Op::Revoke {
+                key: key.text,
+                force,
+            },
+        );
+        // Never retried: a second try could strike the next holder.
+        let reply = self
+            .0
+            .driver
+            .run(async move { timed(engine.store.apply(op)).await })
+            .await;
+        Ok(reply.map_err(|error| self.0.error(error))? == Reply::Revoked)
+    }
+
+    /// Stops taking locks, and waits up to `grace` for the held ones to be released.
+    ///
+    /// Waiters and new requests fail with [`ShuttingDown`](LockError::ShuttingDown), except those made
+    /// inside a locked call. After `grace` every lease is lost, and it waits up to two more seconds
+    /// for bodies to stop and release. The key of a [`Guard`](crate::Guard) that is still alive stays
+    /// taken until the guard is dropped or the ttl ends.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped early, new requests still fail and held leases go on.
+    pub async fn shutdown(&self, grace: Duration) {
+        self.0.shut_down(grace).await;
+    }
+}
+
+impl fmt::Debug for Locker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locker")
+            .field("store", &self.0.address)
+            .field("namespace", &self.0.context.namespace)
+            .field("owner", &self.0.owner)
+            .finish()
+    }
+}
+
+/// The store's URL without credentials or options.
+pub fn address(locker: &Locker) -> &str {
+    &locker.0.address
+}
+
+/// Asks the store what weakens this deployment.
+pub async fn diagnose(locker: &Locker) -> Result<Diagnosis, LockError> {
+    let engine = locker.0.clone();
+    let diagnosis = locker
+        .0
+        .driver
+        .run(async move { timed(engine.store.diagnose()).await })
+        .await;
+    diagnosis.map_err(|error| locker.0.error(error))
+}

@@ -1,0 +1,89 @@
+//! Errors as `application/problem+json`. They show no key, owner or store address.
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Response, StatusCode};
+
+use crate::{LockError, Mode};
+
+/// The response for an error.
+pub fn problem(error: &LockError) -> Response<String> {
+    use LockError::*;
+    const AGAIN: &str = "The request was not processed. Try again shortly.";
+    const UNPROCESSED: &str = "The request was not processed.";
+    let (status, kind, title, detail) = match error {
+        Busy {
+            mode: Mode::Permits(_),
+            ..
+        } => (
+            StatusCode::TOO_MANY_REQUESTS,
+            "no-permit",
+            "Too many concurrent requests",
+            AGAIN,
+        ),
+        Busy { .. } => (StatusCode::CONFLICT, "busy", "The resource is busy", AGAIN),
+        Unavailable { .. } => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "unavailable",
+            "Locking is unavailable",
+            AGAIN,
+        ),
+        Overloaded { .. } => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "overloaded",
+            "Too many requests are waiting",
+            AGAIN,
+        ),
+        ShuttingDown { .. } => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "shutting-down",
+            "The server is shutting down",
+            AGAIN,
+        ),
+        InvalidKey { reason } => (
+            StatusCode::BAD_REQUEST,
+            "invalid-key",
+            "Invalid request",
+            reason.as_str(),
+        ),
+        Lost { .. } => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "lost",
+            "The lock was lost",
+            "The request was interrupted and its outcome is unknown. Check before repeating it.",
+        ),
+        Conflict { .. } | Unsupported { .. } | Config { .. } => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "internal",
+            "Locking failed",
+            UNPROCESSED,
+        ),
+    };
+    if status.is_server_error() {
+        // The client is not told the cause, so the operator must be.
+        tracing::error!(%error, "a request failed on its lock");
+    }
+    let body = serde_json::json!({
+        "type": format!("urn:lock:{kind}"),
+        "title": title,
+        "status": status.as_u16(),
+        "detail": detail,
+    });
+    let mut response = Response::new(body.to_string());
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("application/problem+json"),
+    );
+    if let Busy { .. } = error {
+        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
+}
+
+#[cfg(feature = "axum")]
+impl axum_core::response::IntoResponse for LockError {
+    fn into_response(self) -> axum_core::response::Response {
+        problem(&self).map(Into::into)
+    }
+}

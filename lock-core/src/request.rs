@@ -1,0 +1,297 @@
+//! A request for a lock, and the ways to use it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lock_syntax::limits;
+use tracing::Instrument;
+
+use crate::engine::{Engine, Wanted};
+use crate::frame::Frame;
+use crate::observe::{self, Holding};
+use crate::scope::Scope;
+use crate::{Guard, Key, Lease, LockError, Locker, Mode, global, key, scope};
+
+/// What happens to a running body when its lease is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnLost {
+    /// It is dropped at the `.await` where it waits, and the call returns [`Lost`](LockError::Lost).
+    #[default]
+    Cancel,
+    /// It runs to its end, beside any new holder. It can ask [`Lease::check`].
+    Continue,
+}
+
+/// The keys to lock and the terms. Nothing happens until it is acquired or run.
+///
+/// An option that is out of range fails the call with [`Config`](LockError::Config).
+#[derive(Clone, Debug)]
+#[must_use = "nothing is locked until the request is acquired or run"]
+pub struct LockRequest {
+    /// `None` is the global locker.
+    locker: Option<Locker>,
+    keys: Vec<Key>,
+    terms: Terms,
+    /// Whether both `shared` and `permits` were asked for.
+    two_modes: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) mode: Mode,
+    pub(crate) ttl: Duration,
+    wait: Option<Duration>,
+    pub(crate) min_hold: Option<Duration>,
+    pub(crate) max_hold: Option<Duration>,
+    pub(crate) on_lost: OnLost,
+}
+
+impl Terms {
+    fn wait(&self) -> Duration {
+        let default = if self.min_hold.is_some() { 0 } else { 5 };
+        self.wait.unwrap_or(Duration::from_secs(default))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        limits::check_ttl(self.ttl)?;
+        self.min_hold.map_or(Ok(()), limits::check_min_hold)?;
+        self.max_hold.map_or(Ok(()), limits::check_max_hold)?;
+        match self.mode {
+            Mode::Permits(permits) => limits::check_permits(permits),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives up on a key that stayed held.
+    pub(crate) fn busy(&self, key: &Key) -> LockError {
+        observe::busy(key);
+        LockError::Busy {
+            key: key.to_string(),
+            mode: self.mode,
+            waited: self.wait(),
+        }
+    }
+}
+
+impl LockRequest {
+    /// How long the key stays taken after its holder dies: 100 ms to 24 h, 30 s by default. A living
+    /// holder renews it every third of that, so it need not cover the work.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.terms.ttl = ttl;
+        self
+    }
+
+    /// How long to wait for the keys: 5 s by default. Zero tries once, and `Duration::MAX` never gives
+    /// up. A store that does not answer can add two seconds.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.terms.wait = Some(wait);
+        self
+    }
+
+    /// Takes a read lock, which excludes everyone but other readers.
+    pub fn shared(mut self) -> Self {
+        self.two_modes |= matches!(self.terms.mode, Mode::Permits(_));
+        self.terms.mode = Mode::Shared;
+        self
+    }
+
+    /// Admits up to `permits` holders at once. All who use the key must give the same count.
+    pub fn permits(mut self, permits: u32) -> Self {
+        self.two_modes |= self.terms.mode == Mode::Shared;
+        self.terms.mode = Mode::Permits(permits);
+        self
+    }
+
+    /// Keeps the key taken for this long after the grant, even if the holder finishes or dies, so that
+    /// a job started on many hosts runs once. It makes `wait` default to zero.
+    pub fn min_hold(mut self, min_hold: Duration) -> Self {
+        self.terms.min_hold = Some(min_hold).filter(|min_hold| !min_hold.is_zero());
+        self
+    }
+
+    /// Ends the lease this long after the grant, so that a stuck body cannot keep the key.
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.terms.max_hold = Some(max_hold);
+        self
+    }
+
+    /// Whether a body whose lease is lost is dropped (the default) or runs on.
+    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
+        self.terms.on_lost = on_lost;
+        self
+    }
+
+    /// Waits for the keys, and returns the guard that keeps them.
+    ///
+    /// # Errors
+    /// [`Busy`](LockError::Busy) if a key stayed held for the whole wait, and
+    /// [`Unavailable`](LockError::Unavailable) if the store did not answer. A guard is not reentrant:
+    /// a key that an enclosing locked call holds is a [`Conflict`](LockError::Conflict).
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves the queue, and releases what was already granted.
+    pub async fn acquire(self) -> Result<Guard, LockError> {
+        let (engine, wanted) = self.prepare().await?;
+        if let Some(frame) = Frame::current()
+            && let Some((key, _)) = wanted
+                .keys
+                .iter()
+                .find(|(key, _)| frame.holder(&engine, key).is_some())
+        {
+            let reason =
+                "an enclosing call holds it, and a guard cannot re-enter: use `run`".into();
+            return Err(LockError::Conflict {
+                key: key.to_string(),
+                reason,
+            });
+        }
+        acquire(&engine, wanted).await
+    }
+
+    /// [`acquire`](Self::acquire) with a `wait` of zero. It does not pass anyone in the queue.
+    ///
+    /// # Errors
+    /// As `acquire`: a held key is [`Busy`](LockError::Busy).
+    ///
+    /// # Cancel safety
+    /// As `acquire`.
+    pub async fn try_acquire(self) -> Result<Guard, LockError> {
+        self.wait(Duration::ZERO).acquire().await
+    }
+
+    /// Takes the lock, runs `body` and releases the lock. Inside another locked call of the same task,
+    /// key and locker, it re-enters that call's lease.
+    ///
+    /// ```
+    /// # use lock_core::{LockError, Locker};
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), LockError> {
+    /// let locker = Locker::connect("memory:").await?;
+    /// let token = || locker.lock("report").run(async |lease| Ok::<_, LockError>(lease.token()));
+    /// assert!(token().await? < token().await?);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// The body's own, or those of [`acquire`](Self::acquire), after which the body has not run.
+    /// [`Lost`](LockError::Lost) means that it was dropped midway, so its effects are unknown. A body
+    /// that finished always returns its value, even if the release fails.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the body, and then releases in the background.
+    pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<LockError>,
+    {
+        scope::run(self, body).await?
+    }
+
+    /// Leader election: waits without limit, runs `body` while it leads, and stands again after losing
+    /// the lease or the store. It returns when the body does.
+    ///
+    /// # Errors
+    /// The body's own, or any error of [`acquire`](Self::acquire) but `Busy` and `Unavailable`.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the body, and then steps down in the background.
+    pub async fn lead<T, E, F>(self, mut body: impl FnMut(Lease) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<LockError>,
+    {
+        let candidacy = self.wait(Duration::MAX);
+        loop {
+            // An endless wait outlasts every outage, so only a term can end in a way worth retrying.
+            let guard = candidacy.clone().acquire().await?;
+            let term = async { Scope::around(guard).await?.run(&mut body).await };
+            if let Ok(output) = term.await {
+                return output;
+            }
+        }
+    }
+
+    /// Checks the request, and finds its locker. The wait starts here.
+    pub(crate) async fn prepare(self) -> Result<(Arc<Engine>, Wanted), LockError> {
+        let Self {
+            locker,
+            mut keys,
+            terms,
+            two_modes,
+        } = self;
+        key::prepare(&mut keys)?;
+        terms.check().map_err(LockError::config)?;
+        if two_modes {
+            return Err(LockError::config(
+                "`shared` and `permits` are different kinds of lock: use one",
+            ));
+        }
+        let (Locker(engine), deadline) = match locker.or_else(global::connected) {
+            Some(locker) => {
+                let deadline = locker.0.driver.after(terms.wait());
+                (locker, deadline)
+            }
+            None => Box::pin(global::connect_within(terms.wait())).await?,
+        };
+        let nested = Frame::current().is_some_and(|frame| frame.of(&engine).next().is_some());
+        let keys = keys.into_iter().map(|key| (key, None)).collect();
+        Ok((
+            engine,
+            Wanted {
+                keys,
+                parents: Vec::new(),
+                terms,
+                deadline,
+                nested,
+            },
+        ))
+    }
+}
+
+/// Acquires on behalf of a caller, and records the wait and the start of the hold.
+pub(crate) async fn acquire(engine: &Arc<Engine>, wanted: Wanted) -> Result<Guard, LockError> {
+    let Some((key, _)) = wanted.keys.iter().find(|(_, token)| token.is_none()) else {
+        return engine.acquire(wanted).await;
+    };
+    let waiting = observe::Waiting::start(key, wanted.terms.mode, engine.driver.now);
+    let mut guard = engine
+        .acquire(wanted)
+        .instrument(waiting.span.clone())
+        .await?;
+    guard.holding = Some(Holding::start(waiting, guard.token()));
+    Ok(guard)
+}
+
+/// A request with the default terms. Without a locker it uses the global one.
+pub fn request(locker: Option<&Locker>, keys: impl IntoIterator<Item = Key>) -> LockRequest {
+    let terms = Terms {
+        mode: Mode::Exclusive,
+        ttl: Duration::from_secs(30),
+        wait: None,
+        min_hold: None,
+        max_hold: None,
+        on_lost: OnLost::Cancel,
+    };
+    LockRequest {
+        locker: locker.cloned(),
+        keys: keys.into_iter().collect(),
+        terms,
+        two_modes: false,
+    }
+}
+
+/// The same request for other keys.
+pub fn with_keys(request: LockRequest, keys: impl IntoIterator<Item = Key>) -> LockRequest {
+    LockRequest {
+        keys: keys.into_iter().collect(),
+        ..request
+    }
+}
+
+/// The same request on another locker.
+pub fn with_locker(request: LockRequest, locker: &Locker) -> LockRequest {
+    LockRequest {
+        locker: Some(locker.clone()),
+        ..request
+    }
+}
