@@ -40,6 +40,8 @@ mod config;
 mod engine;
 mod error;
 mod expansion;
+#[cfg(feature = "axum")]
+mod extract;
 mod frame;
 mod global;
 mod guard;

@@ -1,0 +1,125 @@
+//! Acquire, call, release.
+
+use crate::{LockLayer, ResponseBody};
+use futures_util::future::BoxFuture;
+use http::{Method, Request, Response};
+use http_body::Body;
+use lock_core::__private::{Scope, with_keys};
+use lock_core::{Key, LockError};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use tokio::runtime::Handle;
+use tracing::{Instrument, Span};
+
+type Reply<E> = Result<Response<ResponseBody>, E>;
+
+/// The future of a [`LockService`](crate::LockService).
+///
+/// # Cancel safety
+/// A server drops this future when the client hangs up. A request that is still waiting then leaves
+/// the queue. A handler that has started moves to a task of its own and runs to its end under the
+/// lock; from then on it no longer sees task-locals that were set outside the layer.
+#[must_use = "futures do nothing unless polled"]
+pub struct ResponseFuture<E>(BoxFuture<'static, Reply<E>>);
+
+impl<E> ResponseFuture<E> {
+    pub(crate) fn new(future: impl Future<Output = Reply<E>> + Send + 'static) -> Self {
+        Self(Box::pin(future))
+    }
+}
+
+impl<E> Future for ResponseFuture<E> {
+    type Output = Reply<E>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply<E>> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl<E> fmt::Debug for ResponseFuture<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}
+
+/// Marks a request that a lock layer further out already shields from disconnects.
+#[derive(Clone)]
+struct Shielded;
+
+pub(crate) async fn locked<B, E, F>(
+    layer: &LockLayer,
+    keys: Vec<Key>,
+    mut request: Request<B>,
+    handler: impl FnOnce(Request<B>) -> F + Send + 'static,
+) -> Result<Reply<E>, LockError>
+where
+    B: Send + 'static,
+    E: Send + 'static,
+    F: Future<Output = Reply<E>> + Send + 'static,
+{
+    let scope = Scope::enter(with_keys(layer.request.clone(), keys)).await?;
+    request.extensions_mut().insert(scope.lease());
+    let shielded = request.extensions_mut().insert(Shielded).is_some();
+    // A server drops the body of a response to HEAD unread.
+    let hold_for_body = layer.hold_for_body && request.method() != Method::HEAD;
+
+    let call = async move {
+        // Even `Service::call` may do the work, so it too happens inside the scope.
+        match scope.watch(async move { handler(request).await }).await {
+            Ok(Ok(response)) if hold_for_body && !response.body().is_end_stream() => {
+                Ok(Ok(ResponseBody::hold(response, scope)))
+            }
+            outcome => {
+                scope.exit().await;
+                outcome
+            }
+        }
+    };
+    if shielded {
+        // The outer layer drops this future when its lease is lost. To run on from there would be to
+        // run without the outer lock.
+        call.await
+    } else {
+        RunToEnd::new(call).await
+    }
+}
+
+/// Polls a future in place, and spawns what is left of it on drop.
+struct RunToEnd<F: Future<Output: Send> + Send + 'static> {
+    unfinished: Option<Pin<Box<F>>>,
+    runtime: Option<Handle>,
+    span: Span,
+}
+
+impl<F: Future<Output: Send> + Send + 'static> RunToEnd<F> {
+    fn new(future: F) -> Self {
+        Self {
+            unfinished: Some(Box::pin(future)),
+            runtime: Handle::try_current().ok(),
+            span: Span::current(),
+        }
+    }
+}
+
+impl<F: Future<Output: Send> + Send + 'static> Future for RunToEnd<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        // Taken out, so that a future that panics is dropped and not spawned.
+        let mut future = self.unfinished.take().expect("polled after completion");
+        let poll = future.as_mut().poll(cx);
+        if poll.is_pending() {
+            self.unfinished = Some(future);
+        }
+        poll
+    }
+}
+
+impl<F: Future<Output: Send> + Send + 'static> Drop for RunToEnd<F> {
+    fn drop(&mut self) {
+        if let (Some(future), Some(runtime)) = (self.unfinished.take(), &self.runtime) {
+            runtime.spawn(future.instrument(self.span.clone()));
+        }
+    }
+}

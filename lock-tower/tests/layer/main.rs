@@ -1,0 +1,11 @@
+//! The layer, through its public API.
+
+mod disconnects;
+mod errors;
+mod exit;
+mod keys;
+mod kinds;
+mod options;
+mod services;
+mod streaming;
+mod support;
