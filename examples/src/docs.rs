@@ -9,4 +9,6 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    kinds: "docs/kinds.md",
+    layer: "docs/layer.md",
 }
