@@ -12,6 +12,7 @@ mod server;
 pub mod servers;
 mod store;
 mod wait;
+mod worker;
 
 pub use certs::Certs;
 pub use port::Port;
@@ -21,3 +22,4 @@ pub use proxy::{Direction, Proxy};
 pub use server::{Server, Site, answers};
 pub use store::{Deployment, Exceptions, Route, Store};
 pub use wait::{PATIENCE, block_until, eventually};
+pub use worker::{Job, Worker};

@@ -14,7 +14,8 @@ use crate::{Proxy, Server};
 pub struct Store {
     /// Its name, which no other configuration has.
     pub name: &'static str,
-    /// Starts its servers, or returns `None` if they are not installed.
+    /// Starts its servers, or returns `None` if they are not installed. The suite's cases
+    /// share them, so let them accept 500 connections.
     pub start: fn() -> Option<Deployment>,
     /// Where it departs from the promises.
     pub exceptions: Exceptions,

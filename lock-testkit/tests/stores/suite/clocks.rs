@@ -1,0 +1,94 @@
+//! One client's wall clock steps. The machine's own clock is never touched.
+
+use std::process::Command;
+use std::time::UNIX_EPOCH;
+
+use lock_testkit::Worker;
+
+use super::*;
+
+const HOUR: i64 = 3600;
+
+/// A wall clock that `faketime`'s library reads from a file.
+struct Clock {
+    folder: tempfile::TempDir,
+    library: String,
+}
+
+impl Clock {
+    fn new() -> Option<Clock> {
+        let mut faketime = Command::new(lock_testkit::program("faketime", "faketime")?);
+        faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+        let library = String::from_utf8(faketime.output().unwrap().stdout).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let clock = Clock { folder, library };
+        clock.set(0);
+        Some(clock)
+    }
+
+    fn worker(&self, mut command: Command) -> Worker {
+        command.env("LD_PRELOAD", self.library.trim());
+        command.env("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("now"));
+        command.env("FAKETIME_NO_CACHE", "1");
+        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        Worker::spawn(command, &hold("k", SHORT))
+    }
+
+    fn set(&self, offset: i64) {
+        let next = self.folder.path().join("next");
+        std::fs::write(&next, format!("{offset:+}\n")).unwrap();
+        std::fs::rename(next, self.folder.path().join("now")).unwrap();
+    }
+
+    /// Also shows that the worker sees the step.
+    async fn step(&self, worker: &mut Worker, offset: i64) {
+        self.set(offset);
+        let seen = worker.clock().await as i64 - UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+        assert!((seen - offset).abs() < 100, "the clock is off by {seen} s");
+    }
+}
+
+pub(crate) async fn a_step_of_the_holders_clock_matters_only_without_a_store_clock(case: &Case) {
+    let Some(clock) = Clock::new() else { return };
+    let rival = case.locker().await;
+    let mut holder = clock.worker(case.worker_command(&case.deployment.url()));
+    let old = holder.number_after("held").await;
+    if case.store.exceptions.own_clock {
+        for offset in [-HOUR, HOUR] {
+            clock.step(&mut holder, offset).await;
+            assert_fails!(rival.lock("k").wait(SHORT + SLACK).acquire().await, Busy);
+            holder.assert_silent();
+        }
+        holder.finish().await;
+        assert!(assert_free(&rival, "k").await > old);
+    } else {
+        clock.set(-HOUR);
+        let guard = take_short(&rival, "k").await;
+        assert!(guard.token() > old);
+        assert_eq!(holder.line().await, "lost");
+        holder.finish().await;
+    }
+}
+
+pub(crate) async fn a_step_of_a_waiters_clock_matters_only_without_a_store_clock(case: &Case) {
+    let Some(clock) = Clock::new() else { return };
+    let (holder, route) = (case.locker().await, case.deployment.route());
+    let guard = take_short(&holder, "k").await;
+    let (old, mut waiter) = (guard.token(), None);
+    let start = || waiter = Some(clock.worker(case.worker_command(&route.url)));
+    case.enqueue("k", &route, start).await;
+    let mut waiter = waiter.unwrap();
+    if case.store.exceptions.own_clock {
+        for offset in [HOUR, -HOUR] {
+            clock.step(&mut waiter, offset).await;
+            assert_kept(&guard, &holder, SHORT + SLACK).await;
+            waiter.assert_silent();
+        }
+        guard.release().await.unwrap();
+    } else {
+        clock.set(HOUR);
+        assert_told(&guard).await;
+    }
+    assert!(waiter.number_after("held").await > old);
+    waiter.finish().await;
+}

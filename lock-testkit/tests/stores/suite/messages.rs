@@ -1,0 +1,174 @@
+//! A bad network leaves no orphans: requests that are cancelled in flight, unanswered or late.
+
+use tokio::task::JoinHandle;
+
+use super::*;
+
+/// Slow enough for a test to step in between two requests of one operation.
+const DELAY: Duration = ms(200);
+
+/// Some stores read before they write, so each fault strikes at an operation's first request, at
+/// its second, and so on.
+const STAGES: [usize; 3] = [0, 1, 2];
+
+/// Slows replies, spawns `operation`, and returns once it has sent `requests` or has ended.
+async fn start<T: Send + 'static>(
+    client: &Client,
+    requests: usize,
+    operation: impl Future<Output = T> + Send + 'static,
+) -> JoinHandle<T> {
+    let route = &client.route;
+    route.each(|proxy| proxy.delay(Direction::Replies, DELAY));
+    let most = || route.proxies.iter().map(Proxy::requests);
+    let before: Vec<_> = most().collect();
+    let task = tokio::spawn(operation);
+    let sent = || most().zip(&before).any(|(now, old)| now >= old + requests);
+    eventually("it has sent", async || sent() || task.is_finished()).await;
+    task
+}
+
+/// Starts `operation`, holds back its request number `stage`, and has the client reconnect.
+async fn hold_back<T: Send + 'static>(
+    client: &Client,
+    stage: usize,
+    operation: impl Future<Output = T> + Send + 'static,
+) -> JoinHandle<T> {
+    if stage == 0 {
+        client.route.each(Proxy::hold_requests);
+    }
+    let task = start(client, stage, operation).await;
+    let before = client.route.requests();
+    client.route.each(Proxy::hold_requests);
+    let held = async || client.route.requests() > before || task.is_finished();
+    // The request may have slipped in before the count.
+    let _ = timeout(3 * DELAY, eventually("a request is held", held)).await;
+    task
+}
+
+fn reconnect(client: &Client) {
+    client.route.each(Proxy::disconnect);
+    client.route.each(Proxy::heal);
+}
+
+/// Runs `trial` for each stage, with a client and a key of its own.
+async fn at_each_stage(case: &Case, trial: impl AsyncFn(&Client, &Locker, &str, usize)) {
+    let rival = case.locker().await;
+    let run = async |stage| {
+        let key = format!("stage-{stage}");
+        trial(&case.client().await, &rival, &key, stage).await;
+    };
+    join_all(STAGES.map(run)).await;
+}
+
+async fn cancel<T>(task: JoinHandle<T>) {
+    task.abort();
+    let _ = task.await;
+}
+
+pub(crate) async fn an_acquire_cancelled_in_flight_frees_the_key(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        cancel(start(client, stage + 1, client.lock(key).acquire()).await).await;
+        client.route.each(Proxy::heal);
+        assert_freed(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_waiter_cancelled_in_flight_frees_the_key(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        let guard = take(rival, key).await;
+        let waiter = start(client, stage + 1, client.lock(key).acquire()).await;
+        guard.release().await.unwrap();
+        cancel(waiter).await;
+        client.route.each(Proxy::heal);
+        assert_freed(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_release_cancelled_in_flight_frees_the_key(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        let guard = take(client, key).await;
+        cancel(start(client, stage, guard.release()).await).await;
+        client.route.each(Proxy::heal);
+        assert_freed(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_client_whose_reply_was_lost_never_waits_behind_itself(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        let request = client.lock(key).wait(2 * PROMPT);
+        let task = start(client, stage + 1, request.acquire()).await;
+        reconnect(client);
+        let guard = task.await.unwrap().unwrap();
+        assert_busy(rival, key).await;
+        drop(guard);
+        assert_freed(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_late_release_leaves_the_new_lease_untouched(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        let release = hold_back(client, stage, take(client, key).await.release()).await;
+        reconnect(client);
+        let _ = release.await.unwrap();
+        let guard = take(client, key).await;
+        client.route.each(Proxy::deliver_held);
+        assert_kept(&guard, rival, SLACK).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_late_renewal_does_not_bring_the_old_ticket_back(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        let old = client.lock(key).ttl(ms(4500)).acquire().await.unwrap();
+        // Up to just before the first renewal.
+        sleep(ms(1200)).await;
+        hold_back(client, stage, pending::<()>()).await.abort();
+        reconnect(client);
+        drop(old);
+        let new = take(client, key).await;
+        client.route.each(Proxy::deliver_held);
+        assert_kept(&new, rival, ms(500)).await;
+        new.release().await.unwrap();
+        assert_free(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_late_acquire_that_was_given_up_takes_nothing(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        cancel(hold_back(client, stage, client.lock(key).acquire()).await).await;
+        reconnect(client);
+        take(client, key).await.release().await.unwrap();
+        // Time for the clean-up to pass, and then for the late request to land on a free key.
+        sleep(SLACK).await;
+        client.route.each(Proxy::deliver_held);
+        sleep(SLACK).await;
+        assert_freed(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn a_failed_release_keeps_the_value_and_is_retried(case: &Case) {
+    let rival = case.locker().await;
+    let trial = async |(key, fault): (&str, fn(&Proxy))| {
+        let holder = case.client().await;
+        let body = async |_| {
+            holder.route.each(fault);
+            Ok::<_, LockError>(Instant::now())
+        };
+        let finished = holder.lock(key).run(body).await.unwrap();
+        assert!(finished.elapsed() < ROUND_TRIP + SLACK);
+        sleep(SLACK).await;
+        assert_busy(&rival, key).await;
+        holder.route.each(Proxy::heal);
+        // A connection that was opened into the silence has to time out first.
+        let next = rival.lock(key).wait(3 * PROMPT);
+        next.run(token).await.unwrap();
+    };
+    let swallow = |proxy: &Proxy| proxy.swallow(Direction::Both);
+    tokio::join!(trial(("cut", Proxy::cut)), trial(("silent", swallow)));
+}

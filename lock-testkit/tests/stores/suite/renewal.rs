@@ -1,0 +1,156 @@
+//! A lease is renewed until it is released, and no longer.
+
+use super::*;
+
+pub(crate) async fn a_lease_outlives_three_ttls_with_one_token(case: &Case) {
+    let [holder, rival] = case.lockers().await;
+    let guard = take_short(&holder, "k").await;
+    let token = guard.token();
+    assert_kept(&guard, &rival, 3 * SHORT).await;
+    assert_eq!(guard.token(), token);
+}
+
+pub(crate) async fn a_blocked_runtime_loses_no_lease(case: &Case) {
+    let (url, namespace) = (case.deployment.url(), case.namespace.clone());
+    let (held, is_held) = oneshot::channel();
+    let (unblock, blocked) = std::sync::mpsc::channel::<()>();
+    let holder = std::thread::spawn(move || {
+        current_thread_runtime().block_on(async {
+            let builder = Locker::builder().url(url).namespace(namespace);
+            let guard = take_short(&builder.connect().await.unwrap(), "k").await;
+            held.send(()).unwrap();
+            let _ = blocked.recv();
+            guard.check()
+        })
+    });
+    is_held.await.unwrap();
+    let rival = case.locker().await;
+    assert_fails!(rival.lock("k").wait(3 * SHORT).acquire().await, Busy);
+    drop(unblock);
+    holder.join().unwrap().unwrap();
+}
+
+pub(crate) async fn a_lost_lease_stays_lost_and_holds_up_no_other(case: &Case) {
+    let [holder, rival] = case.lockers().await;
+    let lost = take_short(&holder, "lost").await;
+    let kept = take_short(&holder, "kept").await;
+    assert!(rival.force_release("lost").await.unwrap());
+    assert_told(&lost).await;
+    assert_kept(&kept, &rival, 2 * SHORT).await;
+    assert_fails!(lost.check(), Lost);
+    assert_free(&rival, "lost").await;
+}
+
+pub(crate) async fn a_lease_is_not_spent_by_waiting(case: &Case) {
+    let holder = case.locker().await;
+    let guard = take(&holder, "k").await;
+    let mut waiter = case.waiter("k", |request| request.ttl(SHORT)).await;
+    sleep(2 * SHORT).await;
+    assert!(!waiter.task.is_finished());
+    guard.release().await.unwrap();
+    assert_kept(&*waiter.granted().await, &holder, 2 * SHORT).await;
+}
+
+pub(crate) async fn a_handoff_gives_the_full_ttl_not_the_waiters_short_one(case: &Case) {
+    let holder = case.locker().await;
+    let guard = take(&holder, "k").await;
+    let mut waiter = case.waiter("k", |request| request).await;
+    guard.release().await.unwrap();
+    let guard = waiter.granted().await;
+    waiter.client.route.each(Proxy::cut);
+    assert_kept(&guard, &holder, ms(4000)).await;
+}
+
+pub(crate) async fn a_lease_is_renewed_about_every_third_of_its_ttl(case: &Case) {
+    let (holder, operator) = (case.client().await, case.locker().await);
+    let ttl = ms(6000);
+    let guard = holder.lock("k").ttl(ttl).acquire().await.unwrap();
+    let before = holder.route.requests();
+    // Just after the second renewal. The holder hears of the revocation with the third.
+    sleep(2 * ttl / 3 + ms(200)).await;
+    // A renewal takes a few requests on some stores, and a session has its heartbeats.
+    let sent = holder.route.requests() - before;
+    assert!(sent <= 16 * holder.route.proxies.len(), "{sent} requests");
+    assert!(operator.revoke("k").await.unwrap());
+    within(ttl / 3 + SLACK, "the next renewal", guard.lost()).await;
+}
+
+pub(crate) async fn a_short_outage_across_a_renewal_loses_nothing(case: &Case) {
+    let rival = case.locker().await;
+    let trial = async |(key, fault): (&str, fn(&Proxy))| {
+        let holder = case.client().await;
+        let guard = holder.lock(key).ttl(ms(6000)).acquire().await.unwrap();
+        sleep(ms(1700)).await;
+        holder.route.each(fault);
+        sleep(ms(1700)).await;
+        holder.route.each(Proxy::heal);
+        assert_kept(&guard, &rival, ms(4000)).await;
+    };
+    let faults: [(_, fn(&Proxy)); 3] = [
+        ("cut", Proxy::cut),
+        ("stalled", |proxy| proxy.stall(Direction::Both)),
+        ("silent", |proxy| proxy.swallow(Direction::Both)),
+    ];
+    join_all(faults.map(trial)).await;
+}
+
+pub(crate) async fn after_a_long_outage_a_new_lease_is_renewed_again(case: &Case) {
+    let (holder, rival) = (case.client().await, case.locker().await);
+    let old = take_short(&holder, "k").await;
+    holder.route.each(Proxy::cut);
+    take_short(&rival, "k").await.release().await.unwrap();
+    holder.route.each(Proxy::heal);
+    let new = take_short(&holder, "k").await;
+    assert_kept(&new, &rival, 3 * SHORT).await;
+    assert_fails!(old.check(), Lost);
+}
+
+pub(crate) async fn no_renewal_or_task_outlives_its_lock(case: &Case) {
+    let turn = case.heavy().await;
+    let (client, rival) = (case.client().await, case.locker().await);
+    let tasks = || {
+        tokio::runtime::Handle::current()
+            .metrics()
+            .num_alive_tasks()
+    };
+    let tasks_before = tasks();
+    let keys: Vec<_> = (0..case.scaled(1000)).map(|n| format!("k{n}")).collect();
+    let cycle = async |(n, key): (usize, &String)| {
+        let (entered, has_entered) = oneshot::channel();
+        let body = move |lease: Lease| async move {
+            entered.send(lease.token()).unwrap();
+            match n % 3 {
+                0 => token(lease).await,
+                1 => std::panic::resume_unwind(Box::new(())),
+                _ => pending().await,
+            }
+        };
+        let task = tokio::spawn(client.lock(key).ttl(SHORT).wait(PATIENCE).run(body));
+        let token = has_entered.await.unwrap();
+        task.abort();
+        token
+    };
+    let cycles = stream::iter(keys.iter().enumerate()).map(cycle);
+    let tokens: Vec<_> = cycles.buffered(8).collect().await;
+    for (key, old) in keys.iter().zip(tokens).step_by(10) {
+        assert!(rival.lock(key).wait(PATIENCE).run(token).await.unwrap() > old);
+    }
+    drop(turn);
+
+    if case.store.exceptions.list {
+        let empty = async || rival.list("").await.unwrap().is_empty();
+        eventually("nothing is held", empty).await;
+    }
+    // A connection is a task too, and a pool may have grown.
+    let connections = || -> usize { client.route.proxies.iter().map(Proxy::connections).sum() };
+    let ended = async || tasks() <= tasks_before + 2 * connections();
+    eventually("the tasks have ended", ended).await;
+    if case.store.exceptions.silent_when_idle {
+        let silent = async || {
+            let before = client.route.requests();
+            sleep(SHORT).await;
+            client.route.requests() == before
+        };
+        eventually("the client is silent for a ttl", silent).await;
+    }
+}

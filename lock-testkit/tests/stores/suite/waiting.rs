@@ -1,0 +1,137 @@
+//! Waiting is fair, bounded and cheap.
+
+use super::*;
+
+pub(crate) async fn waiters_are_granted_in_order_of_arrival(case: &Case) {
+    let mut guard = take(&case.locker().await, "k").await;
+    let mut waiters = Vec::new();
+    for _ in 0..4 {
+        waiters.push(case.waiter("k", |request| request).await);
+    }
+    for waiter in &mut waiters {
+        guard.release().await.unwrap();
+        guard = within(PROMPT, "the next in line enters", waiter.granted()).await;
+    }
+}
+
+pub(crate) async fn try_acquire_does_not_jump_the_queue(case: &Case) {
+    let holder = case.locker().await;
+    let guard = take(&holder, "k").await;
+    let mut waiter = case.waiter("k", |request| request).await;
+    let slow = |proxy: &Proxy| proxy.delay(Direction::Both, ms(100));
+    waiter.client.route.each(slow);
+    guard.release().await.unwrap();
+    assert_busy(&holder, "k").await;
+    waiter.granted().await.check().unwrap();
+}
+
+pub(crate) async fn a_waiting_writer_holds_back_later_readers(case: &Case) {
+    let reader = case.locker().await;
+    let first = reader.lock("k").shared().acquire().await.unwrap();
+    let mut writer = case.waiter("k", |request| request).await;
+    assert_fails!(reader.lock("k").shared().try_acquire().await, Busy);
+    let mut late_reader = case.waiter("k", LockRequest::shared).await;
+    first.release().await.unwrap();
+    let writing = within(PROMPT, "the writer enters", writer.granted()).await;
+    assert!(!late_reader.task.is_finished());
+    writing.release().await.unwrap();
+    within(PROMPT, "the reader enters", late_reader.granted())
+        .await
+        .check()
+        .unwrap();
+}
+
+pub(crate) async fn a_hundred_waiters_hold_no_connections_and_all_get_a_turn(case: &Case) {
+    let client = case.client().await;
+    let room = Room::default();
+    let guard = take_short(&client, "k").await;
+    let wait = |_| {
+        client
+            .lock("k")
+            .wait(3 * PATIENCE)
+            .run(|_| room.visit(ms(0)))
+    };
+    let hold = async {
+        sleep(SHORT + SLACK).await;
+        guard.check().unwrap();
+        assert_eq!(room.most(), 0);
+        let few = |proxy: &Proxy| assert!(proxy.connections() <= 16, "{}", proxy.connections());
+        client.route.each(few);
+        if case.store.exceptions.list {
+            let queued = client.list("k").await.unwrap()[0].waiters;
+            assert!(queued <= 32, "{queued} wait in the store");
+        }
+        guard.release().await.unwrap();
+    };
+    let (turns, ()) = tokio::join!(try_join_all((0..100).map(wait)), hold);
+    assert_eq!((turns.unwrap().len(), room.most()), (100, 1));
+}
+
+pub(crate) async fn wait_bounds_a_call_on_a_held_key(case: &Case) {
+    let [holder, rival] = case.lockers().await;
+    let _guard = take(&holder, "k").await;
+    let (start, wait) = (Instant::now(), ms(1500));
+    let call = rival.lock("k").wait(wait).run(forbidden);
+    assert_fails!(within(wait + ROUND_TRIP, "it ends", call).await, Busy);
+    assert!(start.elapsed() >= wait);
+}
+
+pub(crate) async fn wait_bounds_a_call_on_a_silent_store(case: &Case) {
+    let client = case.client().await;
+    client.route.each(|proxy| proxy.swallow(Direction::Both));
+    for wait in [ms(0), ms(3000)] {
+        let call = client.lock("k").wait(wait).run(forbidden);
+        let result = within(wait + ROUND_TRIP + SLACK, "it ends", call).await;
+        assert_fails!(result, Unavailable);
+    }
+}
+
+pub(crate) async fn a_stopped_store_is_unavailable_not_busy(case: &Case) {
+    let deployment = case.own_deployment().await;
+    let locker = case.connect(&deployment.url()).await;
+    let _guard = take(&locker, "k").await;
+    assert_busy(&locker, "k").await;
+    deployment
+        .servers
+        .iter()
+        .for_each(lock_testkit::Server::kill);
+    for key in ["k", "free"] {
+        let call = locker.lock(key).wait(ms(0)).run(forbidden);
+        assert_fails!(call.await, Unavailable);
+    }
+    assert_fails!(Locker::connect(&deployment.url()).await, Unavailable);
+}
+
+pub(crate) async fn a_call_rides_out_an_outage_within_its_wait(case: &Case) {
+    let client = case.client().await;
+    client.route.each(Proxy::cut);
+    let call = tokio::spawn(client.lock("k").wait(PATIENCE).run(token));
+    sleep(SLACK).await;
+    assert!(!call.is_finished());
+    client.route.each(Proxy::heal);
+    within(PROMPT, "it enters", call).await.unwrap().unwrap();
+}
+
+pub(crate) async fn a_release_just_as_a_waiter_arrives_still_wakes_it(case: &Case) {
+    let holder = case.locker().await;
+    for head_start in [0, 1, 2, 4, 8, 16] {
+        // A new locker, which has yet to subscribe.
+        let waiter = case.locker().await;
+        let guard = take(&holder, "k").await;
+        let release = async {
+            sleep(ms(head_start)).await;
+            guard.release().await.unwrap();
+        };
+        tokio::join!(assert_freed(&waiter, "k"), release);
+    }
+}
+
+pub(crate) async fn a_release_while_the_waiter_is_cut_off_still_wakes_it(case: &Case) {
+    let guard = take(&case.locker().await, "k").await;
+    let mut waiter = case.waiter("k", |request| request).await;
+    waiter.client.route.each(Proxy::cut);
+    guard.release().await.unwrap();
+    waiter.client.route.each(Proxy::heal);
+    let guard = within(SOON + SLACK, "the waiter enters", waiter.granted()).await;
+    guard.check().unwrap();
+}
