@@ -4,6 +4,9 @@ pub(crate) mod memory;
 
 mod file;
 
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+mod sql;
+
 use std::sync::Arc;
 
 use crate::store::{Context, Store, StoreError, StoreResult, StoreUrl};
@@ -19,8 +22,12 @@ pub(crate) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<
         // #[cfg(feature = "etcd")]
 
         // #[cfg(feature = "memcached")]
-
-        // #[cfg(feature = "postgres")]
+        #[cfg(feature = "mysql")]
+        Some("mysql") => sql::mysql::connect(url, context).await,
+        #[cfg(feature = "postgres")]
+        Some("postgres") => sql::postgres::connect(url, context).await,
+        #[cfg(feature = "sqlite")]
+        Some("sqlite") => sql::sqlite::connect(url, context).await,
 
         // #[cfg(feature = "redis")]
 

@@ -1,0 +1,221 @@
+//! Folds the pending operations of each key into one write, and repeats it until it fits.
+//!
+//! The first try is a guess: the row as this locker last saw it, or a free one, at an estimate of the
+//! database's clock. The database checks both. A wrong guess brings back the row and the time, so it
+//! costs no more than the read that it replaces.
+
+use std::collections::HashMap;
+use std::collections::hash_map::RandomState;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::dialect::{Dialect, Row, Step, escape};
+use super::plan::{Plan, allowed_lag, lag_for};
+use super::pool::Pool;
+use crate::store::{Context, Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult};
+use crate::sync::Mutex;
+
+pub(super) struct Keys<D: Dialect> {
+    pub(super) pool: Arc<Pool<D>>,
+    pub(super) context: Context,
+    /// How late a write may arrive, in microseconds. It is less than a free row is kept, so a stalled
+    /// insert cannot bring back a token from before a sweep.
+    lateness: i64,
+    /// Counts from a random start. A count per row would repeat after a sweep or a failover.
+    versions: AtomicI64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    busy: HashMap<Arc<str>, Busy>,
+    /// The rows that hold a ticket of this locker, and until when.
+    known: HashMap<Arc<str>, (Row, u64)>,
+    runners: u64,
+}
+
+/// A key with a write under way.
+struct Busy {
+    runner: u64,
+    since: Instant,
+    pending: Vec<Pending>,
+}
+
+struct Pending {
+    op: Op,
+    patience: Duration,
+    reply: oneshot::Sender<StoreResult<Reply>>,
+}
+
+impl<D: Dialect> Keys<D> {
+    pub(super) fn new(pool: Arc<Pool<D>>, context: Context, idle: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            pool,
+            lateness: (idle / 2).min(2 * ROUND_TRIP).as_micros() as i64,
+            versions: AtomicI64::new(
+                (RandomState::new().hash_one(&context.client) >> 2) as i64 + 1,
+            ),
+            context,
+            state: Mutex::default(),
+        })
+    }
+
+    pub(super) async fn apply(self: &Arc<Self>, op: Op, patience: Duration) -> StoreResult<Reply> {
+        let (reply, replied) = oneshot::channel();
+        self.submit(Pending {
+            op,
+            patience,
+            reply,
+        });
+        let closed = |_| StoreError::unknown("the locker has stopped");
+        replied.await.map_err(closed)?
+    }
+
+    fn submit(self: &Arc<Self>, new: Pending) {
+        let key = new.op.key().clone();
+        let mut state = self.state.lock();
+        if let Some(busy) = state.busy.get_mut(&key)
+            && busy.since.elapsed() < new.patience
+        {
+            return busy.pending.push(new);
+        }
+        // An overdue runner goes on with what it has taken. The version check keeps the two apart.
+        let overdue = state.busy.remove(&key);
+        let mut pending = overdue.map_or_else(Vec::new, |busy| busy.pending);
+        pending.push(new);
+        state.runners += 1;
+        let (runner, since) = (state.runners, Instant::now());
+        let busy = Busy {
+            runner,
+            since,
+            pending,
+        };
+        state.busy.insert(key.clone(), busy);
+        drop(state);
+        tokio::spawn(self.clone().run(key, runner));
+    }
+
+    async fn run(self: Arc<Self>, key: Arc<str>, runner: u64) {
+        while let Some(mut batch) = self.take(&key, runner) {
+            let replies = self.settle(&key, &mut batch).await;
+            if replies.is_err() {
+                self.remember(&key, None);
+            }
+            for (index, pending) in batch.into_iter().enumerate() {
+                let reply = replies.as_ref().map(|replies| replies[index]);
+                let _ = pending.reply.send(reply.map_err(Clone::clone));
+            }
+        }
+    }
+
+    fn take(&self, key: &str, runner: u64) -> Option<Vec<Pending>> {
+        let mut state = self.state.lock();
+        let busy = state.busy.get_mut(key).filter(|b| b.runner == runner)?;
+        if busy.pending.is_empty() {
+            state.busy.remove(key);
+            shrink(&mut state.busy);
+            return None;
+        }
+        busy.since = Instant::now();
+        Some(std::mem::take(&mut busy.pending))
+    }
+
+    /// Applies the operations that someone still waits for, and leaves those in `batch`.
+    async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
+        let name = escape(&self.context.qualify(key));
+        let mut row = self.state.lock().known.get(key).map(|(row, _)| row.clone());
+        // The time of a read made since the operations were asked for. Without one, we guess.
+        let mut read_at = None;
+        // Repeating a revocation could end the next holder's lease, so its outcome must be exact.
+        let mut alone = batch.iter().any(|p| matches!(p.op, Op::Revoke { .. }));
+        let (mut tries, mut has_sent_write) = (0, false);
+        loop {
+            batch.retain(|pending| !pending.reply.is_closed());
+            let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
+                return Ok(Vec::new());
+            };
+            let ops = || batch.iter().map(|pending| &pending.op);
+            let at = read_at.unwrap_or_else(|| self.pool.estimate_clock());
+            // A time that was read is later than the request, so it shortens no lease however old.
+            let window = read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
+            let mut plan = Plan::new(ops(), row.as_ref(), at, &self.context.client);
+            let mut write = plan.write.take();
+            if let Some(write) = &mut write {
+                write.version = self.versions.fetch_add(1, Ordering::Relaxed);
+                write.not_after = at + window;
+                write.missing = read_at.is_some() && row.is_none();
+            } else if read_at.is_some() {
+                return Ok(self.finish(key, plan, row));
+            }
+            let new_row = write.as_ref().map(|write| Row {
+                version: write.version,
+                record: write.record.clone(),
+            });
+            let name = name.clone();
+            let seen = self.pool.exchange(Step { name, write }, alone, patience);
+            let seen = seen.await.map_err(|error| match error.fault {
+                Fault::NotApplied if has_sent_write => StoreError::unknown(error),
+                _ => error,
+            })?;
+            has_sent_write |= new_row.is_some();
+            match seen {
+                Some(seen) if seen.written => return Ok(self.finish(key, plan, new_row)),
+                Some(seen) => (row, read_at) = (seen.row, Some(seen.now)),
+                // Another row of the statement may be the cause.
+                None => (alone, read_at) = (true, None),
+            }
+            tries += 1;
+            if tries > 3 {
+                // The row is contended or locked. The clock's last digits serve as jitter.
+                let pause = at.unsigned_abs() % (1000 * tries.min(20));
+                tokio::time::sleep(Duration::from_micros(pause)).await;
+            }
+        }
+    }
+
+    fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>) -> Vec<Reply> {
+        self.remember(key, row.zip(plan.ours_until));
+        for id in &plan.wake {
+            self.context.wakeups.wake(id);
+        }
+        let mut replies = plan.replies;
+        for reply in &mut replies {
+            match reply {
+                Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
+                Reply::Blocked { pushed, .. } if plan.ours_until.is_some() => {
+                    *pushed = self.pool.dialect.pushes();
+                }
+                _ => {}
+            }
+        }
+        replies
+    }
+
+    fn remember(&self, key: &Arc<str>, row: Option<(Row, u64)>) {
+        let known = &mut self.state.lock().known;
+        match row {
+            Some(row) => known.insert(key.clone(), row),
+            None => known.remove(key),
+        };
+        shrink(known);
+    }
+
+    /// Forgets the rows whose tickets ended without a `Leave`.
+    pub(super) fn forget_ended(&self) {
+        let now = self.pool.estimate_clock() as u64;
+        let known = &mut self.state.lock().known;
+        known.retain(|_, (_, until)| *until > now);
+        shrink(known);
+    }
+}
+
+fn shrink<V>(map: &mut HashMap<Arc<str>, V>) {
+    if map.capacity() > 8 * map.len() + 256 {
+        map.shrink_to(2 * map.len());
+    }
+}

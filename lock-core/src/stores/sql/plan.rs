@@ -1,0 +1,98 @@
+//! From operations, a row and a time to the write that applies them.
+
+use std::time::Duration;
+
+use super::dialect::{Row, Write, escape};
+use crate::store::{Op, Record, Reply};
+
+/// The end of the year 9999, the last time that every dialect can show.
+const LAST_TIME: u64 = 253_402_300_799_000_000;
+
+const MOST_LAG: Duration = Duration::from_millis(100);
+
+/// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
+/// the time were just read.
+pub(super) struct Plan {
+    pub(super) replies: Vec<Reply>,
+    pub(super) write: Option<Write>,
+    /// This locker's tickets whose turn has come.
+    pub(super) wake: Vec<String>,
+    /// When the last ticket that this locker may still renew or withdraw ends.
+    pub(super) ours_until: Option<u64>,
+}
+
+impl Plan {
+    /// The caller fills in the write's `version`, `not_after` and `missing`.
+    pub(super) fn new<'a>(
+        ops: impl Iterator<Item = &'a Op>,
+        row: Option<&Row>,
+        at: i64,
+        client: &str,
+    ) -> Self {
+        let now = at.max(1) as u64;
+        let record = match row {
+            Some(row) => Record::decode(row.record.as_bytes()),
+            None => {
+                // The write may replace a free row, whose mark is at most this.
+                let mut record = Record::default();
+                record.mark = now - 1;
+                Some(record)
+            }
+        };
+        let Some(mut record) = record else {
+            return Self {
+                replies: ops.map(Op::reply_if_foreign).collect(),
+                write: None,
+                wake: Vec::new(),
+                ours_until: None,
+            };
+        };
+        let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
+        for op in ops {
+            let outcome = record.apply(op, now);
+            replies.push(outcome.reply);
+            changed |= outcome.changed;
+            wake.extend(outcome.wake);
+        }
+        let (wake, others) = wake.into_iter().partition(|id| id.starts_with(client));
+        let write = changed.then(|| {
+            let holders = || record.tickets.iter().filter(|entry| entry.grant.is_some());
+            let owners: Vec<_> = holders().map(|entry| &*entry.owner).collect();
+            let held_until = holders().map(|entry| entry.ends().min(LAST_TIME)).max();
+            Write {
+                expected: row.map_or(0, |row| row.version),
+                at,
+                record: record.encode(),
+                free_at: record.ends().max(record.mark).min(LAST_TIME) as i64,
+                holders: held_until.map(|_| escape(&owners.join(", "))),
+                held_until: held_until.map(|time| time as i64),
+                wake: others,
+                ..Write::default()
+            }
+        });
+        let ours = record.tickets.iter().filter(|e| e.id.starts_with(client));
+        Self {
+            replies,
+            write,
+            wake,
+            ours_until: ours.map(|entry| entry.expires).max().filter(|&t| t > now),
+        }
+    }
+}
+
+/// How far an estimate of the clock may lag for a ticket with this ttl. It always comes off the lease
+/// that the holder counts on, so that leases with one ttl keep one pace and are renewed together.
+pub(super) fn lag_for(ttl: Duration) -> Duration {
+    (ttl / 50).min(MOST_LAG)
+}
+
+/// The least [`lag_for`] of these operations, in microseconds.
+pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
+    let lag = |op: &Op| match op {
+        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::Bind { ticket, .. } => {
+            lag_for(ticket.ttl)
+        }
+        Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
+    };
+    ops.map(lag).min().unwrap_or(MOST_LAG).as_micros() as i64
+}

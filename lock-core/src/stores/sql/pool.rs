@@ -1,0 +1,218 @@
+//! A few connections, and the queues from which the steps of many keys leave in one statement.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use super::dialect::{Dialect, Page, Seen, Step};
+use crate::store::{CONNECT, Diagnosis, StoreError, StoreResult, timed};
+use crate::sync::Mutex;
+
+/// The most rows in one statement.
+const BATCH: usize = 256;
+
+pub(super) struct Pool<D: Dialect> {
+    pub(super) dialect: D,
+    size: usize,
+    idle: Mutex<Vec<D::Connection>>,
+    /// The second lane takes the writes that may insert. Only those can wait for another
+    /// transaction, so they never share a statement or a turn with renewals.
+    lanes: [Mutex<Lane>; 2],
+    /// Listings, sweeps and diagnoses take turns, so that together they need one connection.
+    chores: tokio::sync::Mutex<()>,
+    /// The database's last word on the time, and when it got here.
+    clock: Mutex<(i64, Instant)>,
+}
+
+#[derive(Default)]
+struct Lane {
+    queue: VecDeque<Queued>,
+    /// Each worker, and when it took its batch.
+    workers: BTreeMap<u64, Option<Instant>>,
+    hired: u64,
+}
+
+struct Queued {
+    step: Step,
+    alone: bool,
+    reply: oneshot::Sender<StoreResult<Option<Seen>>>,
+}
+
+impl<D: Dialect> Pool<D> {
+    pub(super) async fn open(dialect: D, size: usize) -> StoreResult<Arc<Self>> {
+        let pool = Self {
+            dialect,
+            size,
+            idle: Mutex::new(Vec::new()),
+            lanes: Default::default(),
+            chores: Default::default(),
+            clock: Mutex::new((0, Instant::now())),
+        };
+        let connection = pool.take().await?;
+        pool.idle.lock().push(connection);
+        Ok(Arc::new(pool))
+    }
+
+    /// The database's time, a little behind unless a clock has drifted or stepped.
+    pub(super) fn estimate_clock(&self) -> i64 {
+        let (time, heard) = *self.clock.lock();
+        time + heard.elapsed().as_micros() as i64
+    }
+
+    /// Sends the step along with whatever else is queued, unless it must go `alone`. It does not wait
+    /// behind a statement that has been unanswered for `patience`.
+    pub(super) async fn exchange(
+        self: &Arc<Self>,
+        step: Step,
+        alone: bool,
+        patience: Duration,
+    ) -> StoreResult<Option<Seen>> {
+        let (reply, replied) = oneshot::channel();
+        self.submit(Queued { step, alone, reply }, patience);
+        let missing = |_| StoreError::unknown("the database left a row unanswered");
+        timed(async { replied.await.map_err(missing)? }).await
+    }
+
+    fn submit(self: &Arc<Self>, queued: Queued, patience: Duration) {
+        let write = queued.step.write.as_ref();
+        let index = usize::from(write.is_some_and(|write| write.expected == 0));
+        let mut lane = self.lanes[index].lock();
+        lane.queue.push_back(queued);
+        let before = lane.workers.len();
+        lane.workers
+            .retain(|_, since| since.is_none_or(|since| since.elapsed() < patience));
+        if lane.workers.len() < before {
+            // What silenced one connection has probably struck the others.
+            self.disconnect();
+        }
+        let limit = (self.size + 1 - index) / 2;
+        if lane.workers.len() < limit && lane.workers.values().all(Option::is_some) {
+            lane.hired += 1;
+            let worker = lane.hired;
+            lane.workers.insert(worker, None);
+            drop(lane);
+            tokio::spawn(self.clone().work(index, worker));
+        }
+    }
+
+    async fn work(self: Arc<Self>, index: usize, worker: u64) {
+        loop {
+            // Lets the tasks that are ready now add their steps.
+            tokio::task::yield_now().await;
+            let Some(batch) = self.lanes[index].lock().next_batch(worker) else {
+                return;
+            };
+            let (steps, replies): (Vec<_>, Vec<_>) =
+                batch.into_iter().map(|q| (q.step, q.reply)).unzip();
+            let replies = replies.into_iter();
+            match self.send(steps).await {
+                Ok(Some(seen)) => replies
+                    .zip(seen)
+                    .for_each(|(reply, seen)| drop(reply.send(Ok(Some(seen))))),
+                Ok(None) => replies.for_each(|reply| drop(reply.send(Ok(None)))),
+                Err(error) => replies.for_each(|reply| drop(reply.send(Err(error.clone())))),
+            }
+        }
+    }
+
+    async fn send(&self, steps: Vec<Step>) -> StoreResult<Option<Vec<Seen>>> {
+        let mut connection = self.take().await?;
+        let seen = timed(self.dialect.exchange(&mut connection, steps)).await;
+        if let Ok(Some(seen)) = &seen
+            && let Some(seen) = seen.first()
+        {
+            *self.clock.lock() = (seen.now, Instant::now());
+        }
+        self.put_back(connection, seen)
+    }
+
+    pub(super) async fn page(&self, from: &str) -> StoreResult<Page> {
+        let _turn = self.chores.lock().await;
+        let mut connection = self.take().await?;
+        let page = timed(self.dialect.page(&mut connection, from)).await;
+        if let Ok(page) = &page {
+            *self.clock.lock() = (page.now, Instant::now());
+        }
+        self.put_back(connection, page)
+    }
+
+    pub(super) async fn delete(&self, names: &[String], before: i64) -> StoreResult<()> {
+        let _turn = self.chores.lock().await;
+        let mut connection = self.take().await?;
+        let deleted = timed(self.dialect.delete(&mut connection, names, before)).await;
+        self.put_back(connection, deleted)
+    }
+
+    pub(super) async fn diagnose(&self) -> StoreResult<Diagnosis> {
+        let _turn = self.chores.lock().await;
+        let mut connection = self.take().await?;
+        let diagnosis = timed(self.dialect.diagnose(&mut connection)).await;
+        self.put_back(connection, diagnosis)
+    }
+
+    async fn take(&self) -> StoreResult<D::Connection> {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|c| !D::is_closed(c));
+        if let Some(connection) = idle {
+            return Ok(connection);
+        }
+        match timeout(CONNECT, self.dialect.connect()).await {
+            Ok(Err(error)) if error.is_transient() => Err(StoreError::not_applied(error)),
+            Ok(connected) => connected,
+            Err(_) => Err(StoreError::not_applied(format!(
+                "no connection within {CONNECT:?}"
+            ))),
+        }
+    }
+
+    /// A failure closes the idle connections too: they lead to the same dead or demoted server.
+    fn put_back<T>(&self, connection: D::Connection, result: StoreResult<T>) -> StoreResult<T> {
+        if result.is_err() {
+            self.disconnect();
+            return result;
+        }
+        let mut idle = self.idle.lock();
+        if idle.len() < self.size {
+            idle.push(connection);
+        }
+        result
+    }
+
+    fn disconnect(&self) {
+        self.idle.lock().clear();
+        self.dialect.disconnect();
+    }
+}
+
+impl Lane {
+    /// Steps with distinct names, sorted so that two statements cannot deadlock. `None` ends the worker.
+    fn next_batch(&mut self, worker: u64) -> Option<Vec<Queued>> {
+        *self.workers.get_mut(&worker)? = Some(Instant::now());
+        let mut batch: Vec<Queued> = Vec::new();
+        while batch.len() < BATCH
+            && let Some(next) = self.queue.pop_front()
+        {
+            if next.reply.is_closed() {
+                continue;
+            }
+            let shares = batch
+                .first()
+                .is_none_or(|first| !first.alone && !next.alone);
+            match batch.binary_search_by(|other| other.step.name.cmp(&next.step.name)) {
+                Err(place) if shares => batch.insert(place, next),
+                _ => {
+                    self.queue.push_front(next);
+                    break;
+                }
+            }
+        }
+        if batch.is_empty() {
+            self.workers.remove(&worker);
+            self.queue.shrink_to(BATCH);
+            return None;
+        }
+        Some(batch)
+    }
+}
