@@ -1,4 +1,7 @@
 //! How to start each kind of server, and the stores that run on them.
 
 pub mod local;
+pub mod mysql;
+pub mod postgres;
 pub mod redis;
+pub mod sqlite;
