@@ -5,30 +5,7 @@ use axum::Router;
 use axum::routing::any;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use lock_tower::lock_core::{self, Lease, testing};
-use serde_json::Value;
 use std::time::Duration;
-
-const URI: &str = "/orders/private";
-const KEY: &str = "order:private";
-
-/// Checks what all problem responses have in common, and returns the body.
-#[track_caller]
-fn assert_problem(reply: &Reply, status: u16, kind: &str) -> Value {
-    assert_eq!(reply.status, status, "{reply:?}");
-    assert_eq!(reply.headers["content-type"], "application/problem+json");
-    if matches!(status, 409 | 429) {
-        let seconds = reply.headers["retry-after"].to_str().unwrap();
-        assert!(seconds.parse::<u32>().unwrap() > 0);
-    }
-    let owner = format!(":{}", std::process::id());
-    for secret in ["private", "memory", &owner] {
-        assert!(!reply.text.contains(secret), "{}", reply.text);
-    }
-    let problem: Value = serde_json::from_str(&reply.text).unwrap();
-    assert_eq!(problem["status"], status);
-    assert_eq!(problem["type"], format!("urn:lock:{kind}"));
-    problem
-}
 
 #[tokio::test]
 async fn a_held_key_is_409() {
@@ -60,7 +37,7 @@ async fn a_store_that_is_down_is_503_until_it_is_back() {
     assert_eq!(reply.status, 200);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn too_many_waiters_is_503() {
     let locks = testing::install();
     let _held = locks.locker().lock(KEY).acquire().await.unwrap();
@@ -70,10 +47,21 @@ async fn too_many_waiters_is_503() {
 }
 
 #[tokio::test]
-async fn a_locker_that_shuts_down_is_503() {
-    let locks = testing::install();
-    locks.locker().shutdown(Duration::ZERO).await;
-    assert_problem(&post(&echo(order_lock()), URI).await, 503, "shutting-down");
+async fn shutdown_is_503_for_waiting_and_new_requests_and_lets_a_handler_finish() {
+    let locker = testing::install().locker();
+    let (app, mut visits) = gated(order_lock().wait(Duration::MAX));
+    let running = start(&app, URI);
+    let visit = visits.next().await;
+    let waiting = start(&app, URI);
+    until(async || waiters(&locker, KEY).await == 1).await;
+
+    let shutdown = tokio::spawn(async move { locker.shutdown(DEADLINE).await });
+    assert_problem(&waiting.await.unwrap(), 503, "shutting-down");
+    assert_problem(&post(&app, "/orders/8").await, 503, "shutting-down");
+    assert!(!shutdown.is_finished());
+    visit.finish();
+    assert_eq!(running.await.unwrap().text, "done");
+    soon(shutdown).await.unwrap();
 }
 
 #[tokio::test]
@@ -106,7 +94,12 @@ async fn a_conflict_between_layers_is_500() {
 #[tokio::test]
 async fn an_option_out_of_range_is_500() {
     let _locks = testing::install();
-    for layer in [order_lock().ttl(Duration::ZERO), order_lock().permits(0)] {
+    for layer in [
+        order_lock().ttl(Duration::ZERO),
+        order_lock().permits(0),
+        order_lock().max_hold(Duration::ZERO),
+        order_lock().shared().permits(2),
+    ] {
         assert_problem(&post(&echo(layer), URI).await, 500, "internal");
     }
 }

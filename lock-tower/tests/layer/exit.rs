@@ -12,13 +12,12 @@ use lock_testkit::servers::redis::REDIS;
 use lock_testkit::{Deployment, Direction, Route};
 use lock_tower::LockLayer;
 use lock_tower::lock_core::{self, Locker};
+use std::io;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, io, thread};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::TcpListener;
-use tokio::process::Command;
 use tokio::sync::Notify;
 
 async fn slow_redis() -> Option<(Deployment, Route, Locker)> {
@@ -67,27 +66,18 @@ async fn the_lockers_shutdown_waits_for_a_handler_whose_client_is_gone() {
     shut_down_mid_request(true).await;
 }
 
-/// Set in the copy of this test binary that plays the server.
-const SERVER: &str = "LOCK_TEST_SERVER";
-
 async fn shut_down_mid_request(hang_up: bool) {
-    if env::var_os(SERVER).is_some() {
+    if is_child() {
         return soon(serve_one_request(hang_up)).await;
     }
     let Some((_redis, slow, direct)) = slow_redis().await else {
         return;
     };
-    let mut server = Command::new(env::current_exe().unwrap())
-        .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
-        .envs([
-            (SERVER, "1"),
-            ("LOCK_URL", &slow.url),
-            ("LOCK_NAMESPACE", "exit"),
-        ])
+    let mut server = child(&slow.url)
+        .env("LOCK_NAMESPACE", "exit")
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
-        .kill_on_drop(true)
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(server.stderr.take().unwrap()).lines();

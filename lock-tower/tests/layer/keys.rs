@@ -170,3 +170,10 @@ async fn an_annotated_function_and_a_second_layer_re_enter() {
     assert_eq!(post(&app, "/orders/7").await.text, "true");
     assert!(is_free(&locks.locker(), "order:7").await);
 }
+
+#[tokio::test]
+async fn under_two_layers_a_handler_extracts_the_innermost_lease() {
+    let _locks = testing::install();
+    let app = echo(order_lock()).route_layer(LockLayer::new("shop"));
+    assert_eq!(post(&app, "/orders/7").await.text, "order:7");
+}

@@ -4,6 +4,7 @@ use crate::support::*;
 use lock_tower::LockLayer;
 use lock_tower::lock_core::testing;
 use std::time::Duration;
+use tokio::time::sleep;
 
 #[tokio::test]
 async fn shared_requests_overlap_and_keep_a_writer_out() {
@@ -71,11 +72,14 @@ fn a_layer_needs_between_1_and_256_templates() {
     }
 }
 
-#[tokio::test]
-async fn min_hold_refuses_a_repeat_after_the_response() {
+#[tokio::test(start_paused = true)]
+async fn min_hold_refuses_a_repeat_until_its_time_is_over() {
     let _locks = testing::install();
-    let app = echo(LockLayer::new("order:<id>").min_hold(Duration::from_secs(3600)));
+    let app = echo(LockLayer::new("order:<id>").min_hold(Duration::from_secs(60)));
     assert_eq!(post(&app, "/orders/7").await.status, 200);
+    sleep(Duration::from_secs(59)).await;
     assert_eq!(post(&app, "/orders/7").await.status, 409);
     assert_eq!(post(&app, "/orders/8").await.status, 200);
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(post(&app, "/orders/7").await.status, 200);
 }

@@ -6,6 +6,8 @@ mod exit;
 mod keys;
 mod kinds;
 mod options;
+mod order;
+mod outages;
 mod services;
 mod streaming;
 mod support;

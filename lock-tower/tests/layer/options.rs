@@ -4,7 +4,11 @@ use crate::support::*;
 use http::{Response, StatusCode};
 use lock_tower::LockLayer;
 use lock_tower::lock_core::{LockError, Locker, OnLost, testing};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+use tower::ServiceExt;
+
+const SECOND: Duration = Duration::from_secs(1);
 
 #[tokio::test]
 async fn requests_for_one_key_take_turns_and_other_keys_pass() {
@@ -29,43 +33,60 @@ async fn requests_for_one_key_take_turns_and_other_keys_pass() {
     assert_eq!(second_reply.await.unwrap().text, "done");
 }
 
-#[tokio::test]
-async fn a_request_gives_up_after_its_wait() {
+#[tokio::test(start_paused = true)]
+async fn a_request_gives_up_after_its_wait_which_is_five_seconds_by_default() {
     let locks = testing::install();
     let _held = locks.locker().lock("order:7").acquire().await.unwrap();
-    let wait = Duration::from_millis(200);
-    let began = Instant::now();
-    let reply = post(&echo(order_lock().wait(wait)), "/orders/7").await;
-    assert_eq!(reply.status, 409);
-    assert!(began.elapsed() >= wait);
+    let default = LockLayer::new("order:<id>");
+    for (layer, seconds) in [
+        (default.clone().wait(Duration::ZERO), 0),
+        (default.clone().wait(12 * SECOND), 12),
+        (default.clone().min_hold(SECOND), 0),
+        (default, 5),
+    ] {
+        let began = Instant::now();
+        assert_eq!(post(&echo(layer), "/orders/7").await.status, 409);
+        assert_eq!(began.elapsed().as_secs(), seconds);
+    }
 }
 
-#[tokio::test]
-async fn the_ttl_reaches_the_store() {
+#[tokio::test(start_paused = true)]
+async fn the_ttl_reaches_the_store_and_is_thirty_seconds_by_default() {
     let locks = testing::install();
-    let hour = Duration::from_secs(3600);
-    let (app, mut visits) = gated(order_lock().ttl(hour));
-    start(&app, "/orders/7");
-    let _visit = visits.next().await;
-    let left = locks.locker().list("order:7").await.unwrap()[0].time_left;
-    assert!(left.unwrap() > hour / 2, "{left:?}");
+    for (layer, seconds) in [(order_lock().ttl(7 * SECOND), 7), (order_lock(), 30)] {
+        let (app, mut visits) = gated(layer);
+        let reply = start(&app, "/orders/7");
+        let visit = visits.next().await;
+        let left = locks.locker().list("order:7").await.unwrap()[0].time_left;
+        assert_eq!(left.unwrap().as_secs_f64().round(), f64::from(seconds));
+        visit.finish();
+        reply.await.unwrap();
+    }
 }
 
-#[tokio::test]
-async fn max_hold_drops_a_handler_that_takes_too_long() {
+#[tokio::test(start_paused = true)]
+async fn the_lease_is_renewed_until_max_hold_which_is_five_minutes_by_default() {
     let locks = testing::install();
-    let (app, _visits) = gated(order_lock().max_hold(Duration::from_millis(100)));
-    assert_eq!(post(&app, "/orders/7").await.status, 500);
-    assert!(is_free(&locks.locker(), "order:7").await);
+    for (layer, seconds) in [
+        (order_lock().max_hold(900 * SECOND), 900),
+        (order_lock(), 300),
+    ] {
+        let (app, mut visits) = gated(layer);
+        let began = Instant::now();
+        let response = tokio::spawn(app.oneshot(request("/orders/7")));
+        let visit = visits.next().await;
+        sleep((seconds - 1) * SECOND).await;
+        assert!(visit.lease.check().is_ok());
+        assert!(!is_free(&locks.locker(), "order:7").await);
+
+        visit.dropped().await;
+        assert_eq!(response.await.unwrap().unwrap().status(), 500);
+        assert_eq!(began.elapsed().as_secs(), u64::from(seconds));
+        assert!(is_free(&locks.locker(), "order:7").await);
+    }
 }
 
-#[test]
-fn max_hold_is_five_minutes_by_default() {
-    let options = format!("{:?}", order_lock());
-    assert!(options.contains("max_hold: Some(300s)"), "{options}");
-}
-
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn on_lost_continue_lets_the_handler_answer() {
     let locks = testing::install();
     let (app, mut visits) = gated(order_lock().on_lost(OnLost::Continue));
@@ -73,6 +94,7 @@ async fn on_lost_continue_lets_the_handler_answer() {
     let visit = visits.next().await;
     locks.lose("order:7");
     soon(visit.lease.lost()).await;
+    sleep(SECOND).await;
     visit.finish();
     assert_eq!(reply.await.unwrap().text, "done");
 }

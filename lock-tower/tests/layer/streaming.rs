@@ -9,10 +9,12 @@ use futures_util::stream;
 use http::{HeaderMap, HeaderValue, Response};
 use http_body_util::{BodyExt, Full};
 use lock_tower::LockLayer;
-use lock_tower::lock_core::{OnLost, testing};
+use lock_tower::lock_core::{LockError, OnLost, testing};
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use tower::ServiceExt;
 
 const LAST_CHUNK: &str = "\r\n0\r\n\r\n";
@@ -130,4 +132,30 @@ async fn a_body_of_known_length_frees_the_key_with_its_last_byte_and_keeps_its_t
     assert_eq!(frame.into_data().unwrap(), "all");
     assert!(is_free(&locks.locker(), "order:7").await);
     assert_eq!(body.collect().await.unwrap().trailers(), Some(&trailers));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_nobody_reads_keeps_the_key_for_max_hold_and_at_most_a_ttl() {
+    let locks = testing::install();
+    let (app, chunks) = streamer(order_lock().hold_for_body());
+    chunks.send(Ok("stale")).unwrap();
+    let response = app.oneshot(request("/orders/7")).await.unwrap();
+    sleep(Duration::from_secs(299)).await;
+    assert!(!is_free(&locks.locker(), "order:7").await);
+    sleep(Duration::from_secs(32)).await;
+    assert!(is_free(&locks.locker(), "order:7").await);
+
+    let error = response.into_body().frame().await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("was lost"), "{error}");
+}
+
+#[tokio::test]
+async fn a_held_body_re_enters_its_key() {
+    let inner = testing::install().locker().lock("order:7");
+    let chunk = inner
+        .wait(Duration::ZERO)
+        .run(async |_| Ok::<_, LockError>("inside"));
+    let body = Body::from_stream(stream::once(chunk));
+    let app = answer_once(order_lock().hold_for_body(), body);
+    assert_eq!(post(&app, "/orders/7").await.text, "inside");
 }

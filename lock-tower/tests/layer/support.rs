@@ -6,16 +6,23 @@ use axum::routing::any;
 use http::{HeaderMap, Request, StatusCode};
 use lock_tower::LockLayer;
 use lock_tower::lock_core::{Lease, LockError, Locker};
+use serde_json::Value;
 use std::net::SocketAddr;
 use std::time::Duration;
+use std::{env, thread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::process::Command;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tower::ServiceExt;
 
 /// Shorter than the default ttl, so that expiry never passes for a release.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(20);
+
+/// A route and its key, which no problem response may show.
+pub(crate) const URI: &str = "/orders/private";
+pub(crate) const KEY: &str = "order:private";
 
 pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(DEADLINE, future).await;
@@ -145,11 +152,21 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) async fn send(address: SocketAddr, method: &str, path: &str) -> Self {
-        let mut socket = TcpStream::connect(address).await.unwrap();
-        let head = format!("{method} {path} HTTP/1.1\r\nhost: test\r\n\r\n");
-        socket.write_all(head.as_bytes()).await.unwrap();
+        let mut client = Self::connect(address).await;
+        client
+            .write(&format!("{method} {path} HTTP/1.1\r\nhost: test\r\n\r\n"))
+            .await;
+        client
+    }
+
+    pub(crate) async fn connect(address: SocketAddr) -> Self {
+        let socket = TcpStream::connect(address).await.unwrap();
         let received = String::new();
         Self { socket, received }
+    }
+
+    pub(crate) async fn write(&mut self, text: &str) {
+        self.socket.write_all(text.as_bytes()).await.unwrap();
     }
 
     /// Reads until `text` has arrived, and returns all that has.
@@ -178,4 +195,39 @@ impl Client {
         self.received += str::from_utf8(&bytes).unwrap();
         !bytes.is_empty()
     }
+}
+
+/// Checks what all problem responses have in common, and returns the body.
+#[track_caller]
+pub(crate) fn assert_problem(reply: &Reply, status: u16, kind: &str) -> Value {
+    assert_eq!(reply.status, status, "{reply:?}");
+    assert_eq!(reply.headers["content-type"], "application/problem+json");
+    if matches!(status, 409 | 429) {
+        let seconds = reply.headers["retry-after"].to_str().unwrap();
+        assert!(seconds.parse::<u32>().unwrap() > 0);
+    }
+    let owner = format!(":{}", std::process::id());
+    for secret in ["private", "memory", "127.0.0.1", &owner] {
+        assert!(!reply.text.contains(secret), "{}", reply.text);
+    }
+    let problem: Value = serde_json::from_str(&reply.text).unwrap();
+    assert_eq!(problem["status"], status);
+    assert_eq!(problem["type"], format!("urn:lock:{kind}"));
+    problem
+}
+
+const CHILD: &str = "LOCK_TEST_CHILD";
+
+/// Runs the current test again in a process of its own, whose global locker comes from `url`.
+pub(crate) fn child(url: &str) -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command
+        .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+        .envs([(CHILD, "1"), ("LOCK_URL", url)])
+        .kill_on_drop(true);
+    command
+}
+
+pub(crate) fn is_child() -> bool {
+    env::var_os(CHILD).is_some()
 }
