@@ -56,7 +56,7 @@ impl LockerBuilder {
             Some(url) => url.clone(),
             None => variable("LOCK_URL")?
                 .filter(|url| !unquote(url).is_empty())
-                .map_or_else(default_url, Ok)?,
+                .map_or_else(|| default_url(cfg!(debug_assertions)), Ok)?,
         };
         let mut url =
             StoreUrl::parse(&url).map_err(|error| LockError::config(error.to_string()))?;
@@ -161,8 +161,8 @@ fn setting(set: &Option<String>, name: &str, limit: usize) -> Result<Option<Stri
     }
 }
 
-fn default_url() -> Result<String, LockError> {
-    if !cfg!(debug_assertions) {
+fn default_url(debug_build: bool) -> Result<String, LockError> {
+    if !debug_build {
         // Replicas that each lock their own disk would exclude nobody.
         return Err(LockError::config(
             "LOCK_URL is not set: name the store that all replicas share, as in \
@@ -176,4 +176,16 @@ fn default_url() -> Result<String, LockError> {
         let _ = writeln!(std::io::stderr(), "{warning}");
     });
     Ok("file:".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_build_has_no_default_store() {
+        let error = default_url(false).unwrap_err();
+        assert!(matches!(error, LockError::Config { .. }));
+        assert!(error.to_string().contains("LOCK_URL=file:"), "{error}");
+    }
 }

@@ -1,6 +1,7 @@
 //! Whether a lease is still good. This is the holder's half of exclusion.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::select_all;
@@ -35,6 +36,8 @@ pub(crate) struct Grant {
     pub(crate) key: Key,
     /// The enclosing grants whose keys this one re-entered, and theirs.
     pub(crate) parents: Vec<Arc<Grant>>,
+    /// Orders grants that are due at the same instant.
+    pub(super) serial: u64,
     now: fn() -> Instant,
     state: Mutex<State>,
     ended: Notify,
@@ -105,9 +108,11 @@ impl State {
 
 impl Grant {
     pub(super) fn new(key: Key, parents: Vec<Arc<Grant>>, now: fn() -> Instant) -> Arc<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             key,
             parents,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             now,
             state: Mutex::default(),
             ended: Notify::new(),

@@ -21,8 +21,8 @@ pub(super) struct Keeper {
 
 #[derive(Default)]
 struct Schedule {
-    /// By time, then by the order of the grants' addresses, which only keeps entries apart.
-    grants: BTreeMap<(Instant, usize), Arc<Grant>>,
+    /// By time, then by serial number.
+    grants: BTreeMap<(Instant, u64), Arc<Grant>>,
     /// When the task next looks by itself.
     asleep_until: Option<Instant>,
     closed: bool,
@@ -40,7 +40,7 @@ impl Keeper {
     /// Brings a grant's entry up to date: adds, moves or, once it has ended, removes it.
     pub(super) fn update(&self, grant: &Arc<Grant>) {
         let mut schedule = self.schedule.lock();
-        let id = Arc::as_ptr(grant).addr();
+        let id = grant.serial;
         let (old, new) = grant.reschedule(self.epoch);
         if let Some(old) = old {
             schedule.grants.remove(&(old, id));
@@ -94,7 +94,7 @@ impl Keeper {
 
     fn take_due(&self, now: Instant) -> Vec<Arc<Grant>> {
         let mut schedule = self.schedule.lock();
-        let later = schedule.grants.split_off(&(now, usize::MAX));
+        let later = schedule.grants.split_off(&(now, u64::MAX));
         std::mem::replace(&mut schedule.grants, later)
             .into_values()
             .collect()

@@ -32,6 +32,11 @@ pub(super) struct Place<'a> {
 }
 
 impl Lines {
+    #[cfg(test)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub(super) fn join(&self, key: &Key) -> Result<Place<'_>, LockError> {
         let mut lines = self.0.lock();
         let new = || Line {

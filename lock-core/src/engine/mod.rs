@@ -8,6 +8,8 @@ mod keeper;
 mod line;
 mod pace;
 mod shutdown;
+#[cfg(test)]
+mod simulation;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

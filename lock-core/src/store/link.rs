@@ -151,3 +151,49 @@ impl<C> Drop for Call<C> {
         health.broken |= self.breaks;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_millis(100);
+
+    /// Its connections are numbered from zero.
+    fn link() -> Link<u32> {
+        let opened = AtomicU32::new(0);
+        Link::new(move || ready(Ok(opened.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    async fn number(link: &Link<u32>) -> u32 {
+        let reply = link.call_within(PATIENCE, |number| ready(Ok(*number)));
+        reply.await.unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_transient_failure_or_a_dropped_call_replaces_the_connection() {
+        let link = link();
+        let fail = |error| link.call(|_| ready(Err::<(), _>(error)));
+        fail(StoreError::refused("denied")).await.unwrap_err();
+        sleep(10 * PATIENCE).await;
+        assert_eq!(number(&link).await, 0);
+        fail(StoreError::unknown("reset")).await.unwrap_err();
+        assert_eq!(number(&link).await, 1);
+        let silent = link.call(|_| pending::<StoreResult<()>>());
+        timeout(PATIENCE / 2, silent).await.unwrap_err();
+        assert_eq!(number(&link).await, 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_call_finishes_while_later_ones_use_a_new_connection() {
+        let link = link();
+        let slow = link.call(|number| sleep(3 * PATIENCE).map(move |()| Ok(*number)));
+        let later = sleep(2 * PATIENCE).then(|()| number(&link));
+        let (slow, later) = tokio::join!(slow, later);
+        assert_eq!((slow.unwrap(), later), (0, 1));
+    }
+}

@@ -74,7 +74,9 @@ impl Record {
     /// `None` is a newer format or someone else's data: it counts as held, and is never changed.
     pub(crate) fn decode(json: &[u8]) -> Option<Self> {
         let record: Self = serde_json::from_slice(json).ok()?;
-        (record.format == FORMAT && record.mark < EXACT).then_some(record)
+        let grants = record.tickets.iter().flat_map(|entry| &entry.grant);
+        let mut tokens = grants.map(|grant| grant.token).chain([record.mark]);
+        (record.format == FORMAT && tokens.all(|token| token < EXACT)).then_some(record)
     }
 
     pub(crate) fn encode(&self) -> String {

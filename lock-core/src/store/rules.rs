@@ -220,3 +220,6 @@ impl Record {
 fn micros(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1000) as u64
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,8 @@
+//! What needs no server: configuration, limits, the test helpers, spans, metrics and `file:`.
+
+mod child;
+mod environment;
+mod file;
+mod limits;
+mod observability;
+mod testing;
