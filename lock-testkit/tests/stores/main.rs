@@ -13,3 +13,7 @@ use lock_testkit::servers;
 
 conformance!(memory, servers::local::MEMORY);
 conformance!(file, servers::local::FILE);
+conformance!(postgres, servers::postgres::POSTGRES);
+conformance!(pgbouncer, servers::postgres::PGBOUNCER);
+conformance!(mariadb, servers::mysql::MARIADB);
+conformance!(sqlite, servers::sqlite::SQLITE);
