@@ -24,7 +24,7 @@ use futures_util::{FutureExt, StreamExt};
 
 pub(crate) use self::error::{Fault, StoreError, StoreResult};
 pub(crate) use self::link::Link;
-pub(crate) use self::record::{Record, unix_micros};
+pub(crate) use self::record::{Entry, Record, StoredMode, unix_micros};
 pub(crate) use self::rules::Outcome;
 pub(crate) use self::tls::TlsFiles;
 pub(crate) use self::url::{Host, StoreUrl, unquote};

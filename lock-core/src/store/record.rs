@@ -53,7 +53,7 @@ pub(crate) struct Tombstone {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Mode", rename_all = "lowercase")]
-enum StoredMode {
+pub(crate) enum StoredMode {
     Exclusive,
     Shared,
     Permits(u32),

@@ -54,7 +54,7 @@ impl Record {
 
     /// The tickets that may hold the key together: the first, and those of its mode right behind it.
     /// Tickets join only at the back, so one that is in the front stays there until it ends.
-    fn front(&self) -> &[Entry] {
+    pub(crate) fn front(&self) -> &[Entry] {
         let Some(mode) = self.tickets.first().map(|first| first.mode) else {
             return &[];
         };

@@ -2,7 +2,11 @@
 
 pub(crate) mod memory;
 
+#[cfg(feature = "etcd")]
+mod etcd;
 mod file;
+#[cfg(feature = "memcached")]
+mod memcached;
 
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod sql;
@@ -12,22 +16,24 @@ use std::sync::Arc;
 use crate::store::{Context, Store, StoreError, StoreResult, StoreUrl};
 
 const SCHEMES: &str = "memory, file, redis, rediss, redis+unix, valkey, redis+sentinel, \
-    redis+cluster, redlock, postgres, mysql, mariadb, sqlite, zookeeper, etcd and memcached";
+    redis+cluster, redlock, postgres, mysql, mariadb, sqlite, zookeeper, etcd and memcached (best effort)";
 
 /// Connects to the store that the URL names, and fails if it cannot be reached.
 pub(crate) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
     match family(&url.scheme) {
         Some("memory") => memory::connect(url, context),
         Some("file") => file::connect(url, context).await,
-        // #[cfg(feature = "etcd")]
+        #[cfg(feature = "etcd")]
+        Some("etcd") => etcd::connect(url, context).await,
 
-        // #[cfg(feature = "memcached")]
         #[cfg(feature = "mysql")]
         Some("mysql") => sql::mysql::connect(url, context).await,
         #[cfg(feature = "postgres")]
         Some("postgres") => sql::postgres::connect(url, context).await,
         #[cfg(feature = "sqlite")]
         Some("sqlite") => sql::sqlite::connect(url, context).await,
+        #[cfg(feature = "memcached")]
+        Some("memcached") => memcached::connect(url, context).await,
 
         // #[cfg(feature = "redis")]
 

@@ -1,0 +1,305 @@
+//! The operations, as etcd requests on one connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{try_join, try_join_all};
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::queue::{self, HOLD, Queue, Value};
+use super::renewal::renew;
+use super::tickets::{Held, State, Tickets};
+use super::watch::Watcher;
+use super::wire::{Compare, Grant, KeepAlive, Lease, Put, Range, Step, Txn};
+use crate::store::{Context, Op, Reply, StoreError, StoreResult, Ticket, unix_micros};
+use crate::sync::Mutex;
+
+/// The longest lease that etcd grants, in seconds.
+const LONGEST: u128 = 9_000_000_000;
+
+pub(super) struct Ops<'a> {
+    pub(super) connection: Arc<Connection>,
+    pub(super) context: &'a Context,
+    pub(super) tickets: &'a Tickets,
+}
+
+impl Ops<'_> {
+    pub(super) async fn apply(self, op: Op) -> StoreResult<Reply> {
+        match op {
+            Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
+            Op::Renew(ticket) => Ok(self.renew(&ticket).await?.0),
+            Op::Bind { ticket, min_hold } => self.bind(&ticket, min_hold).await,
+            Op::Leave {
+                ticket,
+                keep_min_hold,
+                ..
+            } => self.leave(&ticket, keep_min_hold).await,
+            Op::Revoke { key, force } => self.revoke(&key, force).await,
+        }
+    }
+
+    /// Reads the queue and writes the ticket as its turn requires, until the two agree.
+    async fn enter(&self, ticket: &Arc<Ticket>, may_wait: bool) -> StoreResult<Reply> {
+        let state = self.tickets.state(ticket);
+        let folder = Range::prefix(&queue::folder(self.context, &ticket.key));
+        let path = queue::path(self.context, ticket);
+        let mut entering = Entering {
+            ops: self,
+            ticket,
+            state: &state,
+            path: &path,
+            folder: &folder,
+            leases: Vec::new(),
+        };
+        let is_new = state.lock().leases.is_empty();
+        let mut queue = if is_new {
+            entering
+                .write(true, Compare::created_at(folder.clone(), 0))
+                .await?
+        } else {
+            try_join(self.keep_place(ticket, &state), self.read(folder.clone()))
+                .await?
+                .1
+        };
+        loop {
+            let mine = queue.find(&path);
+            let verdict = queue.verdict(ticket, &path);
+            let is_turn = match verdict {
+                Reply::Held { .. } => true,
+                Reply::Blocked { .. } if may_wait => false,
+                refusal => {
+                    self.withdraw(ticket, false).await?;
+                    return Ok(without_time(refusal, false));
+                }
+            };
+            let Some(mine) = mine.filter(|mine| mine.granted().is_some() == is_turn) else {
+                let seen = mine.map_or(0, |mine| mine.kv.mod_revision);
+                let unchanged = Compare::changed_at(Range::key(&*path), seen);
+                queue = entering.write(is_turn, unchanged).await?;
+                continue;
+            };
+            if !is_turn {
+                let range = queue.obstacle(ticket.mode, &path).unwrap_or(folder.clone());
+                self.wait(ticket, &state, mine.kv.lease, range, queue.revision);
+                return Ok(without_time(verdict, true));
+            }
+            {
+                let mut state = state.lock();
+                state.held = Some(Held {
+                    lease: mine.kv.lease,
+                    token: mine.token(),
+                });
+                (state.waiting, state.watcher) = (None, None);
+            }
+            let fresh = entering
+                .leases
+                .iter()
+                .find(|(_, lease)| lease.id == mine.kv.lease);
+            return match fresh {
+                Some((_, lease)) => Ok(super::renewal::reply(mine, lease)),
+                // An earlier try wrote the grant, so part of its lease is spent.
+                None => Ok(self.renew(ticket).await?.0),
+            };
+        }
+    }
+
+    /// A place needs no quorum: if its lease ends early, the ticket queues again.
+    async fn keep_place(&self, ticket: &Ticket, state: &Mutex<State>) -> StoreResult<()> {
+        let waiting = state.lock().waiting;
+        let due = waiting.filter(|(_, since)| since.elapsed() >= ticket.waiting_ttl() / 6);
+        if let Some((lease, _)) = due {
+            let sent = Instant::now();
+            self.connection.call(KeepAlive { lease }).await?;
+            state.lock().waiting = Some((lease, sent));
+        }
+        Ok(())
+    }
+
+    fn wait(
+        &self,
+        ticket: &Arc<Ticket>,
+        state: &Mutex<State>,
+        lease: i64,
+        range: Range,
+        revision: i64,
+    ) {
+        let mut state = state.lock();
+        if state.waiting.is_none_or(|(known, _)| known != lease) {
+            state.waiting = Some((lease, Instant::now()));
+        }
+        let watcher = state.watcher.as_ref();
+        if !watcher.is_some_and(|watcher| watcher.covers(&self.connection, &range)) {
+            let wakeups = &self.context.wakeups;
+            state.watcher = Some(Watcher::start(
+                &self.connection,
+                range,
+                revision,
+                ticket,
+                wakeups,
+            ));
+        }
+    }
+
+    async fn renew(&self, ticket: &Arc<Ticket>) -> StoreResult<super::renewal::Renewed> {
+        let renewed = renew(self, std::slice::from_ref(ticket)).await?.pop();
+        Ok(renewed.unwrap_or((Reply::Gone, None)))
+    }
+
+    async fn bind(&self, ticket: &Arc<Ticket>, min_hold: Duration) -> StoreResult<Reply> {
+        let grant = self.connection.call(Grant {
+            seconds: seconds(min_hold),
+        });
+        let ((reply, node), lease) = try_join(self.renew(ticket), grant).await?;
+        self.tickets.state(ticket).lock().holds.push(lease.id);
+        let (Reply::Held { .. }, Some(node)) = (reply, node) else {
+            return Ok(reply);
+        };
+        let mut value = Value::new(ticket, node.granted().and_then(|value| value.since));
+        value.token = Some(node.token());
+        let put = Put {
+            key: [&node.kv.key[..], HOLD.as_bytes()].concat(),
+            value: value.encode(),
+            lease: lease.id,
+            keep_lease: false,
+        };
+        let txn = Txn {
+            when: Some(Compare::changed_at(
+                Range::key(node.kv.key),
+                node.kv.mod_revision,
+            )),
+            then: vec![Step::put(put)],
+            otherwise: Vec::new(),
+        };
+        // Only a revocation or its end changes a granted ticket.
+        let bound = self.connection.call(txn).await?.succeeded;
+        Ok(if bound { reply } else { Reply::Gone })
+    }
+
+    async fn leave(&self, ticket: &Arc<Ticket>, keep_min_hold: bool) -> StoreResult<Reply> {
+        self.tickets.state(ticket).lock().left = true;
+        self.withdraw(ticket, keep_min_hold).await
+    }
+
+    async fn withdraw(&self, ticket: &Arc<Ticket>, keep_min_hold: bool) -> StoreResult<Reply> {
+        let leases = {
+            let state = self.tickets.state(ticket);
+            let mut state = state.lock();
+            (state.watcher, state.held) = (None, None);
+            let holds = if keep_min_hold { &[] } else { &state.holds[..] };
+            [&state.leases[..], holds].concat()
+        };
+        let revoke = |lease| self.connection.revoke(lease);
+        try_join_all(leases.into_iter().map(revoke)).await?;
+        self.tickets.forget(ticket);
+        Ok(Reply::Gone)
+    }
+
+    async fn revoke(&self, key: &str, force: bool) -> StoreResult<Reply> {
+        let queue = self
+            .read(Range::prefix(&queue::folder(self.context, key)))
+            .await?;
+        let mut txns = Vec::new();
+        for node in queue.places().map(|place| &place[0]) {
+            let Some(value) = node.granted() else {
+                continue;
+            };
+            let key = &node.kv.key;
+            let key = key.strip_suffix(HOLD.as_bytes()).unwrap_or(key);
+            let mut value = value.clone();
+            value.revoked = true;
+            let end_ticket = match force {
+                true => Step::delete(Range::key(key)),
+                false => Step::put(Put {
+                    key: key.into(),
+                    value: value.encode(),
+                    lease: 0,
+                    keep_lease: true,
+                }),
+            };
+            let end_hold = Step::delete(Range::key([key, HOLD.as_bytes()].concat()));
+            txns.push(self.connection.call(Txn {
+                when: Some(Compare::created_at(Range::key(key), node.token())),
+                then: vec![end_ticket, end_hold.clone()],
+                otherwise: vec![end_hold],
+            }));
+        }
+        let none = try_join_all(txns).await?.is_empty();
+        Ok(if none { Reply::Gone } else { Reply::Revoked })
+    }
+
+    async fn read(&self, folder: Range) -> StoreResult<Queue> {
+        let read = self.connection.call(folder).await?;
+        Ok(Queue::new(read.kvs, read.header.revision))
+    }
+}
+
+/// The writes of one `Enter`.
+struct Entering<'a> {
+    ops: &'a Ops<'a>,
+    ticket: &'a Ticket,
+    state: &'a Mutex<State>,
+    path: &'a str,
+    folder: &'a Range,
+    /// The leases granted since the engine asked, by the seconds asked for.
+    leases: Vec<(i64, Lease)>,
+}
+
+impl Entering<'_> {
+    /// Writes the ticket, as granted or as waiting, if `when` holds. Returns the queue after that.
+    async fn write(&mut self, granted: bool, when: Compare) -> StoreResult<Queue> {
+        let ttl = if granted {
+            self.ticket.ttl
+        } else {
+            self.ticket.waiting_ttl()
+        };
+        let put = Put {
+            key: self.path.into(),
+            value: Value::new(self.ticket, granted.then(unix_micros)).encode(),
+            lease: self.lease(seconds(ttl)).await?,
+            keep_lease: false,
+        };
+        let read = Step::read(self.folder.clone());
+        let txn = Txn {
+            when: Some(when),
+            then: vec![Step::put(put), read.clone()],
+            otherwise: vec![read],
+        };
+        let mut done = self.ops.connection.call(txn).await?;
+        let read = done.steps.pop().and_then(|step| step.read);
+        let read = read.ok_or_else(|| StoreError::unknown("etcd left out part of its reply"))?;
+        Ok(Queue::new(read.kvs, done.header.revision))
+    }
+
+    async fn lease(&mut self, seconds: i64) -> StoreResult<i64> {
+        if let Some((_, lease)) = self.leases.iter().find(|(asked, _)| *asked == seconds) {
+            return Ok(lease.id);
+        }
+        let lease = self.ops.connection.call(Grant { seconds }).await?;
+        let mut state = self.state.lock();
+        if state.left {
+            return Err(StoreError::unknown("the ticket is being withdrawn"));
+        }
+        state.leases.push(lease.id);
+        self.leases.push((seconds, lease));
+        Ok(lease.id)
+    }
+}
+
+fn without_time(verdict: Reply, pushed: bool) -> Reply {
+    match verdict {
+        Reply::Blocked { ahead, .. } => Reply::Blocked {
+            ahead,
+            pushed,
+            time_left: None,
+        },
+        reply => reply,
+    }
+}
+
+fn seconds(duration: Duration) -> i64 {
+    duration
+        .as_nanos()
+        .div_ceil(1_000_000_000)
+        .clamp(1, LONGEST) as i64
+}
