@@ -1,6 +1,8 @@
 //! How to start each kind of server, and the stores that run on them.
 
+pub mod etcd;
 pub mod local;
+pub mod memcached;
 pub mod mysql;
 pub mod postgres;
 pub mod redis;
