@@ -11,6 +11,15 @@ mod suite;
 
 use lock_testkit::servers;
 
+conformance!(etcd, servers::etcd::ETCD);
+conformance!(etcd_cluster, servers::etcd::ETCD_CLUSTER);
+#[path = "etcd/mod.rs"]
+mod etcd_only;
+
+conformance!(memcached, servers::memcached::MEMCACHED);
+#[path = "memcached/mod.rs"]
+mod memcached_only;
+
 conformance!(memory, servers::local::MEMORY);
 conformance!(file, servers::local::FILE);
 conformance!(postgres, servers::postgres::POSTGRES);

@@ -1,0 +1,48 @@
+//! What only etcd needs tested.
+
+mod access;
+mod failover;
+mod stored;
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::future::try_join_all;
+use lock_core::{LockError, Locker};
+use lock_testkit::servers::etcd;
+use lock_testkit::{PATIENCE, Server, eventually};
+use serde_json::{Value, json};
+
+use crate::suite::{assert_busy, assert_free, assert_kept, assert_told, ms, take, token, within};
+
+/// Each test has servers of its own, and one test's at a time are enough for a small machine.
+static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+fn url(server: &Server) -> String {
+    etcd::url(&[server.addr()])
+}
+
+async fn connect(url: &str) -> Result<Locker, LockError> {
+    Locker::builder().url(url).namespace("app").connect().await
+}
+
+/// Calls etcd's JSON gateway, which takes keys and values in [`base64`].
+fn call(server: &Server, method: &str, body: Value) -> Value {
+    let request = format!("POST /v3/{method}");
+    let response = etcd::http(server.addr(), &request, &body.to_string());
+    assert!(response.starts_with("HTTP/1.0 200"), "{method}: {response}");
+    serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
+}
+
+fn base64(text: &str) -> String {
+    BASE64_STANDARD.encode(text)
+}
+
+/// The problems that `lockctl doctor` would print.
+async fn warnings(locker: &Locker) -> String {
+    let diagnosis = lock_core::__private::diagnose(locker).await.unwrap();
+    assert!(diagnosis.server.unwrap().starts_with("etcd 3."));
+    let problems = diagnosis.warnings.into_iter();
+    problems.map(|warning| warning.problem + "\n").collect()
+}

@@ -1,0 +1,229 @@
+//! What only memcached, the best-effort store, needs tested.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lock_core::{LockError, Locker};
+use lock_testkit::servers::memcached;
+use lock_testkit::{PATIENCE, Port, Server, Site, block_until, eventually};
+
+use crate::suite::{assert_busy, assert_free, assert_told, ms, take, token};
+
+async fn connect(url: &str) -> Result<Locker, LockError> {
+    Locker::builder().url(url).namespace("app").connect().await
+}
+
+async fn locker(server: &Server) -> Locker {
+    let url = format!("memcached://{}", server.addr());
+    connect(&url).await.unwrap()
+}
+
+/// Sends commands, and returns all their replies.
+fn send(server: &Server, commands: &str) -> String {
+    let mut stream = TcpStream::connect(server.addr()).unwrap();
+    stream.write_all(commands.as_bytes()).unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    let mut replies = String::new();
+    stream.read_to_string(&mut replies).unwrap();
+    replies
+}
+
+fn set(name: &str, value: &str) -> String {
+    format!("set {name} 0 0 {} noreply\r\n{value}\r\n", value.len())
+}
+
+fn get(server: &Server, name: &str) -> Option<String> {
+    let reply = send(server, &format!("get {name}\r\n"));
+    reply.lines().nth(1).map(String::from)
+}
+
+/// Writes 8 MB in items of the size of the record `name`: memcached evicts within one size.
+fn flood(server: &Server, name: &str, record: &str) {
+    let item = |n| set(&format!("{n:0width$}", width = name.len()), record);
+    send(
+        server,
+        &(0..8_000_000 / record.len()).map(item).collect::<String>(),
+    );
+}
+
+async fn warnings(locker: &Locker) -> String {
+    let diagnosis = lock_core::__private::diagnose(locker).await.unwrap();
+    assert!(diagnosis.server.unwrap().ends_with("(best effort)"));
+    let problems = diagnosis.warnings.into_iter();
+    problems.map(|warning| warning.problem + "\n").collect()
+}
+
+/// Asserts a `Config` error that names `cause` and shows no password.
+async fn assert_refused(url: &str, cause: &str) {
+    let error = connect(url).await.expect_err(cause);
+    let printed = format!("{error} {error:?}");
+    assert!(matches!(error, LockError::Config { .. }), "{printed}");
+    assert!(printed.contains(cause), "no {cause:?} in {printed}");
+    assert!(!printed.contains("hunter2"), "{printed}");
+}
+
+#[tokio::test]
+async fn eviction_admits_a_second_holder_with_a_larger_token_and_the_first_is_told() {
+    let Some(server) = memcached::start(&["-m", "4", "-o", "no_lru_maintainer"]) else {
+        return;
+    };
+    let locker = locker(&server).await;
+    assert!(warnings(&locker).await.contains("evicts"));
+    let first = locker.lock("order").ttl(ms(9000)).acquire().await.unwrap();
+    let record = get(&server, "app:order").unwrap();
+    block_until("the record is evicted", || {
+        flood(&server, "app:order", &record);
+        get(&server, "app:order").is_none()
+    });
+    let second = locker.lock("order").try_acquire().await.unwrap();
+    assert!(second.token() > first.token());
+    assert_told(&first).await;
+    let told = first.check().unwrap_err().to_string();
+    assert!(told.contains("no longer has its ticket"), "{told}");
+}
+
+#[tokio::test]
+async fn a_full_server_without_eviction_keeps_its_holders_and_says_that_it_is_full() {
+    let Some(server) = memcached::start(&["-m", "4", "-M"]) else {
+        return;
+    };
+    let locker = locker(&server).await;
+    let warnings = warnings(&locker).await;
+    assert!(warnings.contains("best effort") && !warnings.contains("evicts"));
+    let _guard = take(&locker, "order").await;
+    flood(&server, "app:order", &get(&server, "app:order").unwrap());
+    assert_busy(&locker, "order").await;
+    let error = locker.lock("other").try_acquire().await.unwrap_err();
+    assert!(error.to_string().contains("out of memory"), "{error}");
+    assert_busy(&locker, "order").await;
+}
+
+#[tokio::test]
+async fn a_restart_admits_a_second_holder_with_a_larger_token_and_the_first_is_told() {
+    let Some(server) = memcached::start(&[]) else {
+        return;
+    };
+    let locker = locker(&server).await;
+    let first = locker.lock("k").ttl(ms(9000)).acquire().await.unwrap();
+    server.restart();
+    let second = take(&locker, "k").await;
+    assert!(second.token() > first.token());
+    assert_told(&first).await;
+    let _ = first.release().await;
+    assert_busy(&locker, "k").await;
+}
+
+#[tokio::test]
+async fn format_1_is_read_and_written() {
+    let Some(server) = memcached::start(&[]) else {
+        return;
+    };
+    let locker = locker(&server).await;
+    let held = r#"{"format":1,"mark":7,"tickets":[{"id":"a1","owner":"web","mode":"shared","expires":8000000000000000,"grant":{"token":7,"since":7,"held_until":0,"revoked":false}}]}"#;
+    send(&server, &set("app:a%20%C3%A9%25", held));
+    assert_busy(&locker, "a é%").await;
+    locker.lock("a é%").shared().run(token).await.unwrap();
+
+    // The SHA-256 of `app:` and 247 times `k`.
+    let hashed = "%%2239643b0db3612f38b745ebc3831c1c080423312289865aa04f14e7b5f19389";
+    let free = |mark: u64| format!(r#"{{"format":1,"mark":{mark},"tickets":[]}}"#);
+    let mark = 8_000_000_000_000_000;
+    send(&server, &set(hashed, &free(mark)));
+    assert_eq!(assert_free(&locker, &"k".repeat(247)).await, mark + 1);
+    assert_eq!(get(&server, hashed), Some(free(mark + 1)));
+}
+
+#[tokio::test]
+async fn a_foreign_item_or_a_newer_format_counts_as_held_and_is_never_changed() {
+    let Some(server) = memcached::start(&[]) else {
+        return;
+    };
+    let locker = locker(&server).await;
+    for value in ["1", "END", r#"{"format":2,"mark":7,"tickets":[]}"#] {
+        send(&server, &set("app:k", value));
+        assert_fails!(locker.lock("k").wait(ms(100)).acquire().await, Busy);
+        assert!(!locker.force_release("k").await.unwrap());
+        assert_eq!(get(&server, "app:k").as_deref(), Some(value));
+    }
+    send(&server, "delete app:k\r\n");
+    let _guard = take(&locker, "k").await;
+    assert_eq!(send(&server, "add app:k 0 30 1\r\n1\r\n"), "NOT_STORED\r\n");
+}
+
+#[tokio::test]
+async fn free_records_expire_and_a_held_one_does_not() {
+    let Some(server) = memcached::start(&[]) else {
+        return;
+    };
+    let url = format!("memcached://{}?sweep_after=1s", server.addr());
+    let locker = connect(&url).await.unwrap();
+    let _guard = take(&locker, "held").await;
+    let cycle = |n| locker.lock(format!("k{n}")).wait(PATIENCE).run(token);
+    let cycles = stream::iter(0..2000).map(cycle).buffered(64);
+    let tokens: Vec<_> = cycles.try_collect().await.unwrap();
+    eventually("the last has expired", async || {
+        get(&server, "app:k1999").is_none()
+    })
+    .await;
+    // memcached frees an expired item when it is read, or when its crawler next passes.
+    let read_all: String = (0..2000).map(|n| format!("get app:k{n}\r\n")).collect();
+    eventually("all have expired", async || {
+        !send(&server, &read_all).contains("VALUE")
+    })
+    .await;
+    assert!(send(&server, "stats\r\n").contains("STAT curr_items 1\r\n"));
+    assert_busy(&locker, "held").await;
+    assert!(assert_free(&locker, "k0").await > tokens[0]);
+}
+
+#[tokio::test]
+async fn a_password_is_checked_and_never_shown() {
+    let site = Site::unprivileged();
+    let users = site.write("users", "app:hunter2\n");
+    let Some(server) = memcached::start_at(site, &["-Y", users.to_str().unwrap()]) else {
+        return;
+    };
+    let addr = server.addr();
+    let locker = connect(&format!("memcached://app:hunter2@{addr}"))
+        .await
+        .unwrap();
+    assert!(!format!("{locker:?}").contains("hunter2"));
+    assert_free(&locker, "k").await;
+    assert_refused(
+        &format!("memcached://app:hunter2x@{addr}"),
+        "refused the user",
+    )
+    .await;
+    assert_refused(&format!("memcached://{addr}"), "wants a user").await;
+}
+
+#[tokio::test]
+async fn a_server_without_cas_or_without_passwords_is_refused() {
+    let Some(server) = memcached::start(&["-C"]) else {
+        return;
+    };
+    let addr = server.addr();
+    assert_refused(&format!("memcached://{addr}"), "--disable-cas").await;
+    assert_refused(
+        &format!("memcached://app:hunter2@{addr}"),
+        "asks for no password",
+    )
+    .await;
+    assert!(send(&server, "stats\r\n").contains("STAT total_items 0\r\n"));
+}
+
+#[tokio::test]
+async fn a_malformed_url_names_its_mistake() {
+    let port = Port::reserve();
+    for (url, cause) in [
+        ("memcached://", "host:port"),
+        ("memcached://HOST,HOST", "one server"),
+        ("memcached://HOST/0", "no path"),
+        ("memcached://:hunter2@HOST", "both a user and a password"),
+        ("memcached://HOST?sweep_after=10", "sweep_after"),
+        ("memcached://HOST?sweep_after=0s", "1s to 24h"),
+    ] {
+        assert_refused(&url.replace("HOST", &port.addr().to_string()), cause).await;
+    }
+}
