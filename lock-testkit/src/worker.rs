@@ -29,6 +29,9 @@ pub enum Job {
         file: PathBuf,
         times: usize,
     },
+    /// Locks `keys` new keys of 128 bytes, waits for them and lets them go in different ways, then says
+    /// `heap BYTES`, for ever.
+    Churn { keys: usize },
     /// Moves money between random pairs of `accounts`, each a file with a balance.
     Transfer {
         accounts: Vec<PathBuf>,

@@ -1,14 +1,20 @@
 //! A client in a process of its own. The argument is a [`Job`] in JSON.
 
+use std::alloc::System;
 use std::error::Error;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use lock_core::{Lease, Locker};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lock_core::{Lease, LockError, Locker};
 use lock_testkit::Job;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::sync::oneshot;
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 type Outcome = Result<(), Box<dyn Error>>;
 
@@ -45,6 +51,14 @@ async fn main() -> Outcome {
             }
             Ok(())
         }
+        Job::Churn { keys } => {
+            for first in (0..).step_by(keys) {
+                let uses = stream::iter(first..first + keys).map(|n| use_once(&locker, n));
+                uses.buffer_unordered(8).try_collect::<()>().await?;
+                println!("heap {}", settled_heap().await);
+            }
+            Ok(())
+        }
         Job::Transfer {
             accounts,
             times,
@@ -73,6 +87,44 @@ fn answer_input() -> oneshot::Receiver<()> {
         sender.send(())
     });
     end
+}
+
+async fn use_once(locker: &Locker, n: usize) -> Result<(), LockError> {
+    let request = locker.lock(format!("{n:0128}")).wait(Duration::MAX);
+    let guard = request.clone().acquire().await?;
+    let moment = Duration::from_millis(2);
+    match n % 4 {
+        0 => guard.release().await?,
+        1 => drop(guard),
+        2 => drop(tokio::time::timeout(moment, request.acquire()).await),
+        _ => {
+            let release = async {
+                tokio::time::sleep(moment).await;
+                guard.release().await
+            };
+            tokio::try_join!(request.acquire(), release)?
+                .0
+                .release()
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// The bytes in use, once background releases have stopped freeing any.
+async fn settled_heap() -> usize {
+    let mut before = usize::MAX;
+    loop {
+        let stats = HEAP.stats();
+        let now = stats
+            .bytes_allocated
+            .saturating_sub(stats.bytes_deallocated);
+        if now >= before {
+            return before;
+        }
+        before = now;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn count(file: &Path, lease: Lease) -> Outcome {

@@ -4,10 +4,15 @@
 //! store alone live in its folder: `#[path = "name/mod.rs"] mod name_only;`.
 //!
 //! The suite's cases mostly wait, so give them threads, as `scripts/test` does:
-//! `cargo test -p lock-testkit --test stores -- redis:: --test-threads 16`.
+//! `cargo test --workspace --all-features --test stores -- redis::suite --test-threads 24`.
 
 #[macro_use]
 mod suite;
+
+#[path = "file/mod.rs"]
+mod file_only;
+#[path = "memory/mod.rs"]
+mod memory_only;
 
 use lock_testkit::servers;
 

@@ -1,7 +1,7 @@
 //! The list of cases, and what each needs of a store. A case that is missing here is dead code,
 //! which the compiler reports.
 
-/// Makes a module `$name` with one test for each case, run on `$store`.
+/// Makes a module `$name::suite` with one test for each case, run on `$store`.
 macro_rules! conformance {
     ($name:ident, $store:expr) => {
         conformance! { @cases $name, $store;
@@ -56,6 +56,7 @@ macro_rules! conformance {
                 SeveralProcesses: a_killed_waiter_loses_its_place_long_before_its_ttl,
                 SeveralProcesses: the_key_is_free_once_a_process_ends_with_a_locked_call,
                 Nothing: a_guard_dropped_after_its_runtime_is_gone_frees_the_key,
+                Nothing: the_heap_does_not_grow_with_the_keys_that_were_used,
             }
             messages {
                 Network: an_acquire_cancelled_in_flight_frees_the_key,
@@ -86,6 +87,11 @@ macro_rules! conformance {
                 Nothing: two_tasks_on_one_thread_never_overlap,
                 Nothing: a_spawned_task_or_another_locker_is_a_new_owner,
                 Nothing: a_nested_call_that_could_never_enter_is_a_conflict,
+            }
+            layer {
+                Nothing: a_handler_reenters_and_is_reentered_with_one_token,
+                Network: a_held_key_is_409_and_a_store_out_of_reach_is_503,
+                Nothing: a_loss_drops_a_handler_and_an_annotated_body,
             }
             kinds {
                 Nothing: readers_share_a_key_and_exclude_a_writer_both_ways,
@@ -132,15 +138,17 @@ macro_rules! conformance {
     };
     (@cases $name:ident, $store:expr; $($group:ident { $($needs:ident: $case:ident,)* })*) => {
         mod $name {
-            use crate::*;
-            $($(
-                #[test]
-                fn $case() {
-                    suite::run($store, suite::Needs::$needs, |case| {
-                        Box::pin(suite::$group::$case(case))
-                    });
-                }
-            )*)*
+            mod suite {
+                use crate::*;
+                $($(
+                    #[test]
+                    fn $case() {
+                        crate::suite::run($store, crate::suite::Needs::$needs, |case| {
+                            Box::pin(crate::suite::$group::$case(case))
+                        });
+                    }
+                )*)*
+            }
         }
     };
 }

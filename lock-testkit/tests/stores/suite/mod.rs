@@ -14,6 +14,7 @@ pub(crate) mod ending;
 pub(crate) mod exclusion;
 pub(crate) mod fencing;
 pub(crate) mod kinds;
+pub(crate) mod layer;
 pub(crate) mod leading;
 pub(crate) mod listing;
 pub(crate) mod loss;

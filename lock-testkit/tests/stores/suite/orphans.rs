@@ -127,3 +127,20 @@ pub(crate) async fn a_guard_dropped_after_its_runtime_is_gone_frees_the_key(case
     assert_freed(&case.locker().await, "k").await;
     assert_free(&locker, "k").await;
 }
+
+pub(crate) async fn the_heap_does_not_grow_with_the_keys_that_were_used(case: &Case) {
+    let _turn = case.heavy().await;
+    let keys = case.scaled(500).max(100);
+    let mut worker = case.worker(&Job::Churn { keys });
+    let mut sizes = vec![worker.number_after("heap").await];
+    // Pools and buffers grow in the first rounds. What is kept per key grows in every round, and
+    // by more than the key's own length.
+    while sizes.len() < 12 {
+        let (before, after) = (sizes[sizes.len() - 1], worker.number_after("heap").await);
+        if after < before + 32 * keys as u64 {
+            return;
+        }
+        sizes.push(after);
+    }
+    panic!("the heap after each round of {keys} keys: {sizes:?}");
+}

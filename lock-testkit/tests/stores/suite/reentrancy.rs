@@ -5,7 +5,7 @@ use lock_core::distributed_lock;
 use super::*;
 
 #[distributed_lock(key = "order:<id>", locker = locker, lease = lease, wait = "0s")]
-async fn annotated(locker: Locker, id: u32) -> Result<u64, LockError> {
+pub(super) async fn annotated(locker: Locker, id: u32) -> Result<u64, LockError> {
     Ok(lease.token())
 }
 
