@@ -5,6 +5,7 @@ mod errors;
 mod exit;
 mod keys;
 mod kinds;
+mod logs;
 mod options;
 mod order;
 mod outages;

@@ -1,4 +1,4 @@
-//! A store that is stopped, silent or misconfigured.
+//! A store that is stopped or silent.
 
 use crate::support::*;
 use lock_testkit::Direction;
@@ -39,16 +39,4 @@ async fn on_a_silent_network_the_handler_is_dropped_before_a_rival_enters() {
     rival.release().await.unwrap();
     route.each(|proxy| proxy.heal());
     assert_eq!(post(&echo(lock), URI).await.status, 200);
-}
-
-#[tokio::test]
-async fn a_bad_lock_url_is_500_and_runs_nothing() {
-    if is_child() {
-        let (app, visits) = gated(order_lock());
-        assert_problem(&post(&app, URI).await, 500, "internal");
-        return assert!(visits.is_empty());
-    }
-    let run = soon(child("rediz://app:private@127.0.0.1").output()).await;
-    let output = String::from_utf8(run.unwrap().stdout).unwrap();
-    assert!(output.contains("ok. 1 passed"), "{output}");
 }

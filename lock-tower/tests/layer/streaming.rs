@@ -159,3 +159,16 @@ async fn a_held_body_re_enters_its_key() {
     let app = answer_once(order_lock().hold_for_body(), body);
     assert_eq!(post(&app, "/orders/7").await.text, "inside");
 }
+
+#[tokio::test]
+async fn a_held_body_keeps_the_keys_of_the_layers_around_it() {
+    let locks = testing::install();
+    let (app, chunks) = streamer(order_lock().hold_for_body());
+    let app = app.route_layer(LockLayer::new("shop"));
+    let mut client = Client::send(serve(app).await, "GET", "/orders/7").await;
+    client.expect("200 OK").await;
+    assert!(!is_free(&locks.locker(), "shop").await);
+    drop(chunks);
+    client.expect(LAST_CHUNK).await;
+    assert!(locks.locker().list("").await.unwrap().is_empty());
+}
