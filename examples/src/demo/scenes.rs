@@ -45,8 +45,9 @@ async fn sale(
     let buyers = replicas.iter().cycle().take(BUYERS);
     let replies = try_join_all(buyers.map(|replica| replica.post(&path))).await?;
     let row = books.read(item)?;
-    let verdict = match (row.sold + row.stock).saturating_sub(STOCK) {
-        0 => "balance".into(),
+    let verdict = match row.sold.saturating_sub(STOCK) {
+        0 if row.sold + row.stock == STOCK => "balance".into(),
+        0 => "do not balance".into(),
         extra => format!("oversold by {extra}"),
     };
     println!(

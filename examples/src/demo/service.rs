@@ -25,6 +25,10 @@ pub(crate) const FENCED_OFF: StatusCode = StatusCode::PRECONDITION_FAILED;
 static RESUME: Barrier = Barrier::new(2);
 
 pub(crate) async fn run(books: Books) -> Result<()> {
+    // A paused replica cannot notice that the demo is gone. The hang-up that stopped orphans get
+    // misses one whose SIGSTOP is still pending as the demo dies.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     thread::spawn(|| {
         for _ in io::stdin().lines().map_while(Result::ok) {
             RESUME.wait();
