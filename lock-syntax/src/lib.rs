@@ -9,3 +9,14 @@ mod template;
 
 pub use duration::{DurationError, parse_duration, parse_wait};
 pub use template::{Part, TemplateError, parse_template};
+
+/// Settings that make a property test repeatable.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        cases: 2048,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -113,7 +113,6 @@ fn is_name(name: &str) -> bool {
 mod tests {
     use super::*;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     fn write(parts: &[Part]) -> String {
         let write_part = |part: &Part| match part {
@@ -161,13 +160,27 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4096, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
-        fn whatever_parses_survives_a_round_trip(template in "(<a>|<b.c:raw>|[<>{}:/ aé.]){0,8}") {
+        fn any_text_is_refused_or_survives_a_round_trip(
+            template in prop_oneof!["(<a>|<b.c:raw>|[<>{}:/ aé.]){0,8}", "(?s).{0,12}"],
+        ) {
             if let Ok(parts) = parse_template(&template) {
                 prop_assert_eq!(parse_template(&write(&parts)), Ok(parts));
             }
+        }
+
+        #[test]
+        fn a_well_formed_template_gives_back_its_parts(
+            pairs in proptest::collection::vec(
+                ("[a-zé% -]{0,3}[:/][a-z]{0,2}", "[a-z_é]{1,3}(\\.[a-z0-9-]{1,3}){0,2}", any::<bool>()),
+                1..5,
+            ),
+        ) {
+            let pair = |(text, name, raw)| [Part::Text(text), Part::Value { name, raw }];
+            let parts = Vec::from_iter(pairs.into_iter().flat_map(pair));
+            prop_assert_eq!(parse_template(&write(&parts)), Ok(parts));
         }
     }
 }
