@@ -1,0 +1,16 @@
+//! What the attribute and `key!` do at run time, each test on a `memory:` store of its own.
+
+// Users who turn these on must get no warning from the expansion.
+#![warn(clippy::pedantic, unused_qualifications, let_underscore_drop)]
+
+mod dependencies;
+mod detach;
+mod keys;
+mod kinds;
+mod options;
+mod reentrancy;
+mod release;
+mod shapes;
+mod support;
+mod traits;
+mod wrappers;
