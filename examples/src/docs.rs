@@ -9,6 +9,10 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    attribute: "docs/attribute.md",
+    attribute_macro: "lock-macros/src/distributed_lock.md",
+    key_macro: "lock-macros/src/key.md",
+    keys: "docs/keys.md",
     kinds: "docs/kinds.md",
     layer: "docs/layer.md",
 }
