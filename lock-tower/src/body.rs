@@ -128,6 +128,6 @@ impl Body for Held {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.size.clone()
+        self.size
     }
 }
