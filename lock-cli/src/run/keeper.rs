@@ -1,0 +1,243 @@
+//! The process that holds the lease and is the command's parent.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use clap::ArgMatches;
+use lock_core::{Lease, Locker};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::relay::{Relayed, suspends};
+use super::sys::{self, Mask, Pid, Signal};
+use super::{family, waiting};
+use crate::failure::Failure;
+use crate::{args, text};
+
+/// How long the children of an interrupted command get to end, while the lease is still good.
+const INTERRUPTED_GRACE: Duration = Duration::from_secs(5);
+
+/// How long an abandoned ticket gets to leave the store's queue.
+const WITHDRAWAL: Duration = Duration::from_secs(2);
+
+enum Ending {
+    Status(u8),
+    Signal(Signal),
+}
+
+struct Keeper<'a> {
+    args: &'a ArgMatches,
+    front: Pid,
+    link: UnixStream,
+    inherited: Mask,
+}
+
+pub(super) async fn keep(
+    args: &ArgMatches,
+    front: Pid,
+    link: std::os::unix::net::UnixStream,
+    inherited: Mask,
+) -> Result<u8, Failure> {
+    // So that `killall -9 lockctl` leaves someone to stop the command's children.
+    sys::rename(c"lock-keeper");
+    link.set_nonblocking(true)?;
+    let link = UnixStream::from_std(link)?;
+    let mut keeper = Keeper {
+        args,
+        front,
+        link,
+        inherited,
+    };
+    let (status, signal) = match keeper.lock_and_run().await {
+        Ok(Ending::Status(status)) => (status, 0),
+        Ok(Ending::Signal(signal)) => (128 + signal as u8, signal as u8),
+        Err(failure) => (failure.report(), 0),
+    };
+    // The front may have been killed. If it has stopped with the command, it must run in order to end.
+    if keeper.link.write_u8(signal).await.is_ok() {
+        sys::send_to_main_thread(front, libc::SIGCONT);
+    }
+    Ok(status)
+}
+
+impl Keeper<'_> {
+    async fn lock_and_run(&mut self) -> Result<Ending, Failure> {
+        sys::adopt_orphans()?;
+        let (args, front) = (self.args, self.front);
+        let locker = match self.unless_interrupted(|| connect(args, front)).await {
+            Ok(locker) => locker?,
+            Err(signal) => return Ok(Ending::Signal(signal)),
+        };
+        let ending = match self
+            .unless_interrupted(|| waiting::acquire(&locker, args))
+            .await
+        {
+            Ok(Ok(guard)) => {
+                let ending = self.supervise(&guard).await;
+                if let (Err(error), Ok(_)) = (guard.release().await, &ending) {
+                    text::note(&format!("the command has ended, but {error}"));
+                }
+                return ending;
+            }
+            Ok(Err(error)) => Err(error.into()),
+            Err(signal) => Ok(Ending::Signal(signal)),
+        };
+        locker.shutdown(WITHDRAWAL).await;
+        ending
+    }
+
+    /// The next signal that the front got. Its death counts as SIGKILL.
+    async fn relayed(&mut self) -> Relayed {
+        let killed = libc::SIGKILL as u8;
+        self.link.read_u8().await.unwrap_or(killed).into()
+    }
+
+    /// Does `work` before there is a command, so signals have their default effects.
+    ///
+    /// A suspension drops the work, and it starts afresh later. Otherwise the key could be granted to
+    /// a job that nobody resumes.
+    async fn unless_interrupted<T>(&mut self, work: impl AsyncFn() -> T) -> Result<T, Signal> {
+        loop {
+            let signal = tokio::select! {
+                biased;
+                signal = self.interruption() => signal,
+                done = work() => return Ok(done),
+            };
+            if !suspends(signal) {
+                return Err(signal);
+            }
+            sys::send_to_main_thread(self.front, signal);
+            loop {
+                match self.relayed().await.signal {
+                    libc::SIGCONT => break,
+                    signal if interrupts(signal) && !suspends(signal) => return Err(signal),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    async fn interruption(&mut self) -> Signal {
+        loop {
+            let signal = self.relayed().await.signal;
+            if interrupts(signal) {
+                return signal;
+            }
+        }
+    }
+
+    fn start(&self, lease: &Lease) -> Result<Pid, Failure> {
+        let mut words = self
+            .args
+            .get_many::<OsString>("COMMAND")
+            .into_iter()
+            .flatten();
+        let program = words.next().expect("the parser requires a command");
+        let mut command = Command::new(program);
+        command.args(words);
+        command.env("LOCK_KEY", lease.key().as_str());
+        command.env("LOCK_TOKEN", lease.token().to_string());
+        lease.check()?;
+        let pid = sys::spawn(&mut command, self.inherited).map_err(|error| {
+            let status = if error.kind() == io::ErrorKind::NotFound {
+                127
+            } else {
+                126
+            };
+            Failure::new(status, format!("cannot run {program:?}: {error}"))
+        })?;
+        sys::leave_session();
+        sys::give_up_pipes();
+        Ok(pid)
+    }
+
+    /// Runs the command. Unless it ends of its own accord, none of its children is left on return.
+    async fn supervise(&mut self, lease: &Lease) -> Result<Ending, Failure> {
+        let command = self.start(lease)?;
+        let mut changes = changes_of(command);
+        let grace = grace_after_loss(*args::required(self.args, "ttl"));
+        let mut interrupted = false;
+        let status = loop {
+            tokio::select! {
+                biased;
+                Some(status) = changes.recv() => {
+                    // The shell sees only the front, which therefore stops and goes on with the command.
+                    if let Some(signal) = status.stopped_signal() {
+                        sys::send_to_main_thread(self.front, signal);
+                    } else if status.continued() {
+                        sys::send_to_main_thread(self.front, libc::SIGCONT);
+                    } else {
+                        break status;
+                    }
+                }
+                () = lease.lost() => {
+                    family::terminate(sleep(grace)).await;
+                    return Err(lease.check().expect_err("a lost lease is never revived").into());
+                }
+                Relayed { signal, whole_job } = self.relayed() => {
+                    if signal == libc::SIGKILL {
+                        family::kill();
+                        return Ok(Ending::Signal(signal));
+                    }
+                    interrupted |= matches!(signal, libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM)
+                        && !sys::is_ignored(signal);
+                    if !whole_job {
+                        sys::send(command, signal);
+                    }
+                }
+            }
+        };
+        if interrupted || status.signal().is_some() {
+            // A shell that is told to end leaves its current child running.
+            family::terminate(async {
+                let lost = async {
+                    lease.lost().await;
+                    sleep(grace).await;
+                };
+                let _ = tokio::time::timeout(INTERRUPTED_GRACE, lost).await;
+            })
+            .await;
+        }
+        let code = status.code().unwrap_or_default() as u8;
+        Ok(status.signal().map_or(Ending::Status(code), Ending::Signal))
+    }
+}
+
+/// Whether the signal would end or suspend a process that does not handle it.
+fn interrupts(signal: Signal) -> bool {
+    !matches!(signal, libc::SIGCONT | libc::SIGURG | libc::SIGWINCH) && !sys::is_ignored(signal)
+}
+
+async fn connect(args: &ArgMatches, front: Pid) -> Result<Locker, Failure> {
+    let mut store = args::store(args);
+    if std::env::var_os("LOCK_OWNER").is_none_or(|owner| owner.to_string_lossy().trim().is_empty())
+    {
+        // The process to signal is the front, not this one.
+        store = store.owner(format!("{}:{front}", gethostname::gethostname().display()));
+    }
+    Ok(store.connect().await?)
+}
+
+/// A loss is known at least min(ttl/10, 1 s) before the store can grant the key to another. Half
+/// of that is the command's, and half is for SIGKILL to take effect.
+fn grace_after_loss(ttl: Duration) -> Duration {
+    (ttl / 10).min(Duration::from_secs(1)) / 2
+}
+
+/// Reports when the command stops, goes on or ends. It also reaps the orphans adopted meanwhile.
+fn changes_of(command: Pid) -> mpsc::UnboundedReceiver<ExitStatus> {
+    let (report, changes) = mpsc::unbounded_channel();
+    std::thread::spawn(move || {
+        while let Ok(Some((child, status))) = sys::wait(libc::WUNTRACED | libc::WCONTINUED) {
+            if child == command && report.send(status).is_err() {
+                break;
+            }
+        }
+    });
+    changes
+}

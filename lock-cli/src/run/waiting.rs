@@ -1,0 +1,62 @@
+//! Waiting for the key.
+
+use std::convert::Infallible;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use clap::ArgMatches;
+use lock_core::{Guard, LockError, LockRequest, Locker};
+
+use crate::{args, text};
+
+/// Most requests are granted sooner, and need no listing.
+const FIRST_LOOK: Duration = Duration::from_millis(250);
+const NEXT_LOOK: Duration = Duration::from_secs(5);
+
+pub(super) async fn acquire(locker: &Locker, args: &ArgMatches) -> Result<Guard, LockError> {
+    let key: &String = args::required(args, "KEY");
+    tokio::select! {
+        guard = request(locker.lock(key.as_str()), args).acquire() => guard,
+        never = show_holders(locker, key), if io::stderr().is_terminal() => match never {},
+    }
+}
+
+fn request(mut request: LockRequest, args: &ArgMatches) -> LockRequest {
+    if let Some(&wait) = args.get_one("wait") {
+        request = request.wait(wait);
+    }
+    if let Some(&min_hold) = args.get_one("min-hold") {
+        request = request.min_hold(min_hold);
+    }
+    if let Some(&max_hold) = args.get_one("max-hold") {
+        request = request.max_hold(max_hold);
+    }
+    if let Some(&permits) = args.get_one("permits") {
+        request = request.permits(permits);
+    }
+    if args.get_flag("shared") {
+        request = request.shared();
+    }
+    request.ttl(*args::required(args, "ttl"))
+}
+
+/// Says who holds the key, and again whenever that has changed.
+async fn show_holders(locker: &Locker, key: &str) -> Infallible {
+    let mut shown = String::new();
+    tokio::time::sleep(FIRST_LOOK).await;
+    loop {
+        // Not every store can list, and the wait itself reports an outage.
+        let listed = locker.list(key).await.unwrap_or_default();
+        let holders = listed.iter().filter(|holder| holder.key == key);
+        let owners: Vec<_> = holders.map(|holder| text::escaped(&holder.owner)).collect();
+        let mut message = format!("waiting for key {key:?}");
+        if !owners.is_empty() {
+            message = format!("{message}, held by {}", owners.join(", "));
+        }
+        if message != shown {
+            text::note(&message);
+            shown = message;
+        }
+        tokio::time::sleep(NEXT_LOOK).await;
+    }
+}
