@@ -1,6 +1,8 @@
 //! A gRPC connection to one member, which logs in again when its session has expired.
 
 use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream;
 use tonic::client::Grpc;
@@ -17,28 +19,46 @@ use crate::sync::Mutex;
 /// What etcd calls an auth token.
 type Session = Option<AsciiMetadataValue>;
 
+/// A cluster that was set up anew does not refuse a session of the old one, but never answers it.
+const OLD_SESSION_LIMIT: Duration = Duration::from_secs(1);
+
+/// What the connections of one locker share. A session is good on every member, and hashing a password
+/// for each new connection would load a cluster most when it is already slow.
+#[derive(Default)]
+pub(super) struct Login {
+    pub(super) request: Option<Authenticate>,
+    pub(super) session: Mutex<Session>,
+}
+
 pub(super) struct Connection {
     channel: Channel,
+    login: Arc<Login>,
     /// Locked while logging in, so that many calls with an expired session hash one password.
-    login: Option<tokio::sync::Mutex<Authenticate>>,
-    session: Mutex<Session>,
+    logging_in: tokio::sync::Mutex<()>,
 }
 
 impl Connection {
     /// Connects, logs in and reads `probe`.
     pub(super) async fn open(
         endpoint: &Endpoint,
-        login: Option<Authenticate>,
+        login: Arc<Login>,
         probe: Range,
     ) -> StoreResult<Self> {
         let channel = endpoint.connect().await;
         let connection = Self {
             channel: channel.map_err(|error| transport_error(&error))?,
-            login: login.map(Into::into),
-            session: Mutex::new(None),
+            login,
+            logging_in: Default::default(),
         };
         let greeting = async {
-            connection.log_in(None).await?;
+            let old = connection.session();
+            if old.is_some() {
+                let read = connection.logged_in(vec![probe.clone()]);
+                if let Ok(read) = tokio::time::timeout(OLD_SESSION_LIMIT, read).await {
+                    return read;
+                }
+            }
+            connection.log_in(old).await?;
             connection.logged_in(vec![probe]).await
         };
         match greeting.await {
@@ -68,31 +88,33 @@ impl Connection {
 
     /// Sends a request whose replies do not end.
     pub(super) async fn subscribe<R: Rpc>(&self, request: R) -> StoreResult<Streaming<R::Reply>> {
-        let session = self.session.lock().clone();
-        Ok(self.send(vec![request], session).await?)
+        Ok(self.send(vec![request], self.session()).await?)
+    }
+
+    fn session(&self) -> Session {
+        self.login.session.lock().clone()
     }
 
     async fn logged_in<R: Rpc>(&self, requests: Vec<R>) -> Result<Vec<R::Reply>, Status> {
-        if self.login.is_none() {
+        if self.login.request.is_none() {
             return self.exchange(requests, None).await;
         }
-        let session = self.session.lock().clone();
+        let session = self.session();
         match self.exchange(requests.clone(), session.clone()).await {
             Err(status) if wants_login(&status) => {
                 self.log_in(session).await?;
-                let session = self.session.lock().clone();
-                self.exchange(requests, session).await
+                self.exchange(requests, self.session()).await
             }
             replies => replies,
         }
     }
 
     async fn log_in(&self, expired: Session) -> Result<(), Status> {
-        let Some(login) = &self.login else {
+        let Some(login) = &self.login.request else {
             return Ok(());
         };
-        let login = login.lock().await;
-        if *self.session.lock() != expired {
+        let _turn = self.logging_in.lock().await;
+        if self.session() != expired {
             return Ok(());
         }
         let reply = match self.exchange(vec![login.clone()], None).await {
@@ -104,7 +126,7 @@ impl Connection {
         if let Some(session) = &mut session {
             session.set_sensitive(true);
         }
-        *self.session.lock() = session;
+        *self.login.session.lock() = session;
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, timeout_at};
 use tonic::transport::Endpoint;
 
-use super::connection::Connection;
+use super::connection::{Connection, Login};
 use super::wire::{Authenticate, Range};
 use crate::store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreResult, StoreUrl, TlsFiles};
 
@@ -16,7 +16,7 @@ const RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Endpoints {
     members: Vec<Endpoint>,
-    login: Option<Authenticate>,
+    login: Arc<Login>,
     /// A key in the namespace. Reading it proves a quorum and the permission to read.
     probe: Range,
 }
@@ -39,7 +39,7 @@ impl Endpoints {
                 "write etcd://host:port,host:port with no further scheme and no path; the namespace sets the prefix of the keys",
             ));
         }
-        let login = match (url.user, url.password) {
+        let request = match (url.user, url.password) {
             (Some(user), Some(password)) => Some(Authenticate { user, password }),
             (None, None) => None,
             _ => {
@@ -60,7 +60,10 @@ impl Endpoints {
         };
         Ok(Self {
             members: hosts.iter().map(endpoint).collect::<StoreResult<_>>()?,
-            login,
+            login: Arc::new(Login {
+                request,
+                ..Login::default()
+            }),
             probe: Range::key(super::queue::escape(&context.qualify("probe"))),
         })
     }

@@ -25,6 +25,10 @@ use self::tickets::Tickets;
 use crate::LockInfo;
 use crate::store::{Context, Diagnosis, Link, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
 
+/// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
+/// before it takes a connection to be dead.
+const LEAST_PATIENCE: Duration = Duration::from_millis(300);
+
 struct EtcdStore {
     link: Link<Connection>,
     endpoints: usize,
@@ -81,6 +85,7 @@ impl Store for EtcdStore {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        let patience = patience.max(LEAST_PATIENCE);
         let batches = FuturesUnordered::new();
         for (index, batch) in tickets.chunks(renewal::BATCH).enumerate() {
             batches.push(self.renew_batch(index * renewal::BATCH, batch.to_vec(), patience));

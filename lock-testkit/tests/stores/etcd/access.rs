@@ -1,6 +1,6 @@
 //! URLs, passwords, permissions and TLS.
 
-use lock_testkit::{Certs, Port};
+use lock_testkit::{Certs, Port, Proxy};
 
 use super::*;
 
@@ -37,6 +37,13 @@ fn require_login(server: &Server) {
     call(server, "auth/enable", json!({}));
 }
 
+fn logins(server: &Server) -> u64 {
+    let metrics = etcd::http(server.addr(), "GET /metrics", "");
+    let counter = r#"grpc_server_handled_total{grpc_code="OK",grpc_method="Authenticate""#;
+    let line = metrics.lines().find(|line| line.starts_with(counter));
+    line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()
+}
+
 fn login(server: &Server, user: &str) -> String {
     format!("etcd://{user}:{PASSWORD}@{}", server.addr())
 }
@@ -64,7 +71,7 @@ async fn a_malformed_url_names_its_mistake() {
 
 #[tokio::test]
 async fn a_user_limited_to_the_namespace_can_do_everything() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&["--bcrypt-cost=4"]) else {
         return;
     };
@@ -88,7 +95,7 @@ async fn a_user_limited_to_the_namespace_can_do_everything() {
 
 #[tokio::test]
 async fn a_lease_outlives_the_login_that_took_it() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&["--bcrypt-cost=4", "--auth-token-ttl=1"]) else {
         return;
     };
@@ -100,11 +107,37 @@ async fn a_lease_outlives_the_login_that_took_it() {
     guard.check().unwrap();
     guard.release().await.unwrap();
     assert_free(&locker, "k").await;
+    assert!(logins(&server) > 1);
+}
+
+#[tokio::test]
+async fn a_new_connection_reuses_the_login_unless_the_cluster_is_new() {
+    let _turn = TURN.acquire().await;
+    let Some(server) = etcd::start(&["--bcrypt-cost=4"]) else {
+        return;
+    };
+    // The new cluster will not get as far as the log entry that this login names.
+    for _ in 0..20 {
+        call(&server, "kv/put", json!({"key": base64("other")}));
+    }
+    require_login(&server);
+    let proxy = Proxy::start(server.addr());
+    let url = format!("etcd://writer:{PASSWORD}@{}", proxy.addr());
+    let locker = connect(&url).await.unwrap();
+    for _ in 0..3 {
+        proxy.disconnect();
+        take(&locker, "k").await.release().await.unwrap();
+    }
+    assert_eq!(logins(&server), 1);
+
+    server.restart_empty();
+    require_login(&server);
+    locker.lock("k").wait(PATIENCE).run(token).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_bad_login_or_a_missing_permission_is_named_at_once() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&["--bcrypt-cost=4"]) else {
         return;
     };
@@ -130,7 +163,7 @@ async fn a_bad_login_or_a_missing_permission_is_named_at_once() {
 
 #[tokio::test]
 async fn tls_checks_the_servers_certificate() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let (certs, other) = (Certs::for_names(&["localhost"]), Certs::loopback());
     let Some(server) = etcd::start_tls(&certs, &[]) else {
         return;
@@ -157,7 +190,7 @@ async fn tls_checks_the_servers_certificate() {
 
 #[tokio::test]
 async fn tls_presents_a_client_certificate() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let certs = Certs::loopback();
     let trusted = format!("--trusted-ca-file={}", certs.ca.display());
     let Some(server) = etcd::start_tls(&certs, &["--client-cert-auth", &trusted]) else {

@@ -29,7 +29,7 @@ async fn connected_to(cluster: &Cluster, member: usize) -> (Locker, Route) {
 
 /// A client on each member contends for one key and holds another, while `fault` strikes the leader.
 async fn fails_over(fault: fn(&Cluster, usize)) {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(cluster) = Cluster::start() else {
         return;
     };
@@ -113,7 +113,7 @@ async fn grants_resume_and_leases_last_when_the_leader_is_cut_off() {
 
 #[tokio::test]
 async fn a_holder_on_a_cut_off_member_is_told_before_a_rival_enters() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(cluster) = Cluster::start() else {
         return;
     };
@@ -136,7 +136,7 @@ async fn a_holder_on_a_cut_off_member_is_told_before_a_rival_enters() {
 
 #[tokio::test]
 async fn a_minority_grants_nothing_and_a_majority_does() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(cluster) = Cluster::start() else {
         return;
     };
@@ -155,7 +155,7 @@ async fn a_minority_grants_nothing_and_a_majority_does() {
 
 #[tokio::test]
 async fn a_leader_that_wakes_up_deposed_ends_no_lease_unless_doctor_warns_of_it() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(cluster) = Cluster::start() else {
         return;
     };
@@ -186,7 +186,7 @@ async fn a_leader_that_wakes_up_deposed_ends_no_lease_unless_doctor_warns_of_it(
 
 #[tokio::test]
 async fn a_restart_keeps_a_holder_and_a_loss_of_the_data_does_not() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
     };

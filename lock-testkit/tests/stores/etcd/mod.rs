@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use crate::suite::{assert_busy, assert_free, assert_kept, assert_told, ms, take, token, within};
 
-/// Each test has servers of its own, and one test's at a time are enough for a small machine.
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// Each test has servers of its own, and two tests' at a time are enough for a small machine.
+static TURN: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
 
 fn url(server: &Server) -> String {
     etcd::url(&[server.addr()])

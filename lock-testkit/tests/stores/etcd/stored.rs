@@ -37,7 +37,7 @@ async fn until_waiting(locker: &Locker, key: &str) {
 
 #[tokio::test]
 async fn format_1_is_read_and_written() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
     };
@@ -106,7 +106,7 @@ async fn format_1_is_read_and_written() {
 
 #[tokio::test]
 async fn a_newer_format_counts_as_held_and_is_never_changed() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
     };
@@ -127,7 +127,7 @@ async fn a_newer_format_counts_as_held_and_is_never_changed() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn etcds_own_lock_and_ours_queue_behind_each_other() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
     };
@@ -152,7 +152,7 @@ async fn etcds_own_lock_and_ours_queue_behind_each_other() {
 
 #[tokio::test]
 async fn a_release_wakes_the_waiter_before_its_refresh_even_after_a_compaction() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
     };
@@ -178,7 +178,7 @@ async fn a_release_wakes_the_waiter_before_its_refresh_even_after_a_compaction()
 
 #[tokio::test]
 async fn many_locks_are_renewed_and_listed_and_leave_no_key_lease_or_watch() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
     };
@@ -225,7 +225,7 @@ async fn many_locks_are_renewed_and_listed_and_leave_no_key_lease_or_watch() {
 
 #[tokio::test]
 async fn a_full_database_is_named_and_a_holder_can_still_release() {
-    let _turn = TURN.lock().await;
+    let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&["--quota-backend-bytes=500000"]) else {
         return;
     };
