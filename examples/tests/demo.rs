@@ -17,6 +17,9 @@ macro_rules! stores {
 }
 
 stores! {
+    etcd: servers::etcd::ETCD,
+    etcd_cluster: servers::etcd::ETCD_CLUSTER,
+    memcached: servers::memcached::MEMCACHED,
     file: servers::local::FILE,
     redis: servers::redis::REDIS,
 }
