@@ -11,6 +11,9 @@ mod memcached;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod sql;
 
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
+
 use std::sync::Arc;
 
 use crate::store::{Context, Store, StoreError, StoreResult, StoreUrl};
@@ -37,7 +40,8 @@ pub(crate) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<
 
         // #[cfg(feature = "redis")]
 
-        // #[cfg(feature = "zookeeper")]
+        #[cfg(feature = "zookeeper")]
+        Some("zookeeper") => zookeeper::connect(url, context).await,
         Some(feature) => Err(StoreError::refused(format!(
             "this store is not compiled in: turn on the `{feature}` feature of lock-core"
         ))),

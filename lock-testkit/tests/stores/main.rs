@@ -31,3 +31,4 @@ conformance!(postgres, servers::postgres::POSTGRES);
 conformance!(pgbouncer, servers::postgres::PGBOUNCER);
 conformance!(mariadb, servers::mysql::MARIADB);
 conformance!(sqlite, servers::sqlite::SQLITE);
+conformance!(zookeeper, servers::zookeeper::ZOOKEEPER);

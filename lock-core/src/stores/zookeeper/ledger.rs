@@ -1,0 +1,202 @@
+//! The account of all that a session may have put on the server.
+//!
+//! A node lasts as long as its session, so one that we forgot would hold its key for ever. Therefore
+//! no create is sent without a [`Node`], and a `Node` that is dropped before its deletion was
+//! confirmed marks its folder as doubtful. The folder stays so until a sweep has found it clean.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::layout::{self, Place};
+use super::wire::{self, Code};
+use crate::Mode;
+use crate::store::{StoreError, StoreResult, TOMBSTONE};
+use crate::sync::Mutex;
+
+/// How long an unused folder is kept for the key's next use.
+const IDLE: Duration = Duration::from_secs(1);
+
+/// How many requests of housekeeping or listing may be ahead of a renewal.
+pub(super) const PAGE: usize = 256;
+
+pub(super) struct Ledger {
+    signature: String,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    serial: u64,
+    /// The session is about to be closed, which would take a new node with it.
+    sealed: bool,
+    /// The stems of the nodes that have a [`Node`]. Any other node with our signature is a stray.
+    wanted: HashSet<Arc<str>>,
+    /// Folders that may hold a stray, and from when on a clean sweep settles it.
+    doubtful: HashMap<Arc<str>, Instant>,
+    /// Folders that a node has left: when, and whether this session made them.
+    idle: HashMap<Arc<str>, (Instant, bool)>,
+}
+
+/// The responsibility for one node, from before its create is sent.
+pub(super) struct Node {
+    ledger: Arc<Ledger>,
+    pub(super) folder: Arc<str>,
+    pub(super) stem: Arc<str>,
+    pub(super) made_folder: bool,
+    pub(super) fate: Fate,
+}
+
+/// What the server has confirmed about a node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Unknown,
+    Created,
+    Absent,
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let (mut state, now) = (self.ledger.state.lock(), Instant::now());
+        state.wanted.remove(&self.stem);
+        let idle = state
+            .idle
+            .entry(self.folder.clone())
+            .or_insert((now, false));
+        *idle = (now, idle.1 || self.made_folder);
+        let settled = match self.fate {
+            Fate::Absent => return,
+            Fate::Created => now,
+            // The server should refuse a create from an earlier connection. This does not rely on it.
+            Fate::Unknown => now + TOMBSTONE,
+        };
+        let doubt = state.doubtful.entry(self.folder.clone()).or_insert(settled);
+        *doubt = settled.max(*doubt);
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(signature: String) -> Arc<Self> {
+        Arc::new(Self {
+            signature,
+            state: Mutex::default(),
+        })
+    }
+
+    /// A node with a name that was never used, and whether its folder existed a moment ago.
+    pub(super) fn open(
+        self: &Arc<Self>,
+        folder: Arc<str>,
+        mode: Mode,
+    ) -> StoreResult<(Node, bool)> {
+        let mut state = self.state.lock();
+        if state.sealed {
+            return Err(StoreError::not_applied("the session is being replaced"));
+        }
+        state.serial += 1;
+        let stem: Arc<str> = layout::stem(&self.signature, state.serial, mode).into();
+        state.wanted.insert(stem.clone());
+        let idle = state.idle.remove(&folder);
+        let made_folder = idle.is_some_and(|(_, made)| made);
+        let node = Node {
+            ledger: self.clone(),
+            folder,
+            stem,
+            made_folder,
+            fate: Fate::Unknown,
+        };
+        Ok((node, idle.is_some()))
+    }
+
+    /// If no node is wanted, refuses new ones from now on and returns `true`.
+    pub(super) fn seal_if_unused(&self) -> bool {
+        let mut state = self.state.lock();
+        state.sealed = state.wanted.is_empty();
+        state.sealed
+    }
+
+    /// A folder's queue, from its `children`, once this session's strays are deleted from it.
+    pub(super) async fn without_strays(
+        &self,
+        connection: &Connection,
+        folder: &str,
+        children: wire::Answer<Vec<String>>,
+    ) -> StoreResult<Vec<Place>> {
+        let mut queue = match children {
+            Ok(children) => layout::queue(children),
+            Err(Code::NO_NODE) => Vec::new(),
+            Err(code) => return Err(code.at(folder)),
+        };
+        let strays: Vec<_> = {
+            let wanted = &self.state.lock().wanted;
+            let is_stray = |place: &mut Place| {
+                place.name.starts_with(&self.signature) && !wanted.contains(place.stem())
+            };
+            let strays = queue.extract_if(.., is_stray);
+            strays
+                .map(|stray| format!("{folder}/{}", stray.name))
+                .collect()
+        };
+        try_join_all(strays.iter().map(|path| remove(connection, path))).await?;
+        Ok(queue)
+    }
+
+    /// Deletes this session's strays from a folder.
+    pub(super) async fn sweep(&self, connection: &Connection, folder: &str) -> StoreResult<()> {
+        let started = Instant::now();
+        let children = connection.send(wire::children(folder)).await?;
+        self.without_strays(connection, folder, children).await?;
+        let doubtful = &mut self.state.lock().doubtful;
+        if doubtful
+            .get(folder)
+            .is_some_and(|&settled| settled < started)
+        {
+            doubtful.remove(folder);
+        }
+        Ok(())
+    }
+
+    /// Sweeps each doubtful folder, whatever becomes of the others, and reports one failure.
+    pub(super) async fn sweep_doubtful(&self, connection: &Connection) -> StoreResult<()> {
+        let folders: Vec<_> = self.state.lock().doubtful.keys().cloned().collect();
+        let mut outcome = Ok(());
+        for page in folders.chunks(PAGE) {
+            let sweeps = page.iter().map(|folder| self.sweep(connection, folder));
+            let swept = futures_util::future::join_all(sweeps).await;
+            outcome = swept.into_iter().fold(outcome, Result::and);
+        }
+        outcome
+    }
+
+    /// Deletes the folders that this session made and has stopped using, or `all` that it has left.
+    /// The server removes empty containers too, but by default only 10,000 a minute.
+    pub(super) async fn remove_idle_folders(&self, connection: &Connection, all: bool) {
+        let folders: Vec<_> = {
+            let (mut state, now) = (self.state.lock(), Instant::now());
+            let idle = state
+                .idle
+                .extract_if(|_, (since, _)| all || *since + IDLE <= now);
+            idle.filter_map(|(folder, (_, made))| made.then_some(folder))
+                .collect()
+        };
+        for page in folders.chunks(PAGE / 4) {
+            // One that is in use again refuses, and is left to the server.
+            let deletes = page
+                .iter()
+                .map(|folder| connection.send(wire::delete(folder)));
+            let _ = try_join_all(deletes).await;
+        }
+    }
+}
+
+/// Deletes a node unless it is gone already.
+pub(super) async fn remove(connection: &Connection, path: &str) -> StoreResult<()> {
+    match connection.send(wire::delete(path)).await? {
+        Ok(()) | Err(Code::NO_NODE) => Ok(()),
+        Err(code) => Err(code.at(path)),
+    }
+}

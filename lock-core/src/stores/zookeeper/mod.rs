@@ -1,0 +1,195 @@
+//! `zookeeper://`: a ticket is an ephemeral sequential node, and its lease is the session.
+//!
+//! The store speaks the protocol itself. It needs to know when each request was sent and answered, to
+//! leave a silent server at once, and to name a bad certificate; a general client hides all three.
+
+mod admin;
+mod connection;
+mod dial;
+mod layout;
+mod ledger;
+mod session;
+mod tickets;
+mod timing;
+#[cfg(feature = "tls")]
+mod tls;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+use tokio_util::sync::CancellationToken;
+
+use self::connection::Connection;
+use self::dial::Ensemble;
+use self::layout::Layout;
+use self::session::Session;
+use self::timing::session_timeout;
+use crate::store::{
+    Context, Diagnosis, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Ticket, Wakeups, timed,
+};
+use crate::sync::Mutex;
+use crate::{LockInfo, Mode};
+
+/// The session of the default ttl, which also serves operators.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// With the longest keys, one renewal of this many stays under the server's limit of 1 MB.
+const RENEWAL_BATCH: usize = 128;
+
+pub(super) async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+    let shared = Shared {
+        ensemble: Ensemble::new(&mut url)?,
+        layout: Layout::new(&url.path, &context.namespace)?,
+        wakeups: context.wakeups,
+        dropped: CancellationToken::new(),
+    };
+    let store = ZooKeeper {
+        shared: Arc::new(shared),
+        client: context.client,
+        sessions: Mutex::default(),
+        sessions_started: AtomicU64::new(0),
+    };
+    store.connection().await?;
+    Ok(Arc::new(store))
+}
+
+struct ZooKeeper {
+    shared: Arc<Shared>,
+    client: Arc<str>,
+    /// By the timeout that they asked for.
+    sessions: Mutex<HashMap<Duration, Arc<Session>>>,
+    sessions_started: AtomicU64,
+}
+
+/// What all sessions of a locker have in common.
+struct Shared {
+    ensemble: Ensemble,
+    layout: Layout,
+    wakeups: Arc<Wakeups>,
+    dropped: CancellationToken,
+}
+
+impl Drop for ZooKeeper {
+    fn drop(&mut self) {
+        self.shared.dropped.cancel();
+    }
+}
+
+impl ZooKeeper {
+    /// The only session that can have a ticket with this ttl.
+    fn running(&self, ttl: Duration) -> Option<Arc<Session>> {
+        let session = self.sessions.lock().get(&session_timeout(ttl)).cloned();
+        session.filter(|session| !session.is_over())
+    }
+
+    fn running_or_new(&self, ttl: Duration) -> Arc<Session> {
+        let (mut sessions, timeout) = (self.sessions.lock(), session_timeout(ttl));
+        if let Some(session) = sessions.get(&timeout).filter(|session| !session.is_over()) {
+            return session.clone();
+        }
+        let number = self.sessions_started.fetch_add(1, Ordering::Relaxed);
+        let signature = layout::signature(&self.client, number);
+        let session = Session::start(self.shared.clone(), signature, timeout);
+        sessions.insert(timeout, session.clone());
+        session
+    }
+
+    async fn connection(&self) -> StoreResult<Arc<Connection>> {
+        self.running_or_new(USUAL_TIMEOUT).connection().await
+    }
+}
+
+fn no_min_hold() -> StoreError {
+    StoreError::unsupported(
+        "`min_hold` needs a key that outlives its holder's session: use another store",
+    )
+}
+
+impl Store for ZooKeeper {
+    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+        Box::pin(async move {
+            match op {
+                Op::Enter { ticket, queue } => {
+                    self.running_or_new(ticket.ttl).enter(&ticket, queue).await
+                }
+                Op::Renew(ticket) => match self.running(ticket.ttl) {
+                    Some(session) => session.renew_one(&ticket).await,
+                    None => Ok(Reply::Gone),
+                },
+                Op::Leave { ticket, .. } => {
+                    if let Some(session) = self.running(ticket.ttl) {
+                        session.leave(&ticket).await?;
+                    }
+                    Ok(Reply::Gone)
+                }
+                Op::Bind { .. } => Err(no_min_hold()),
+                Op::Revoke { key, force } => {
+                    self.shared
+                        .revoke(&*self.connection().await?, &key, force)
+                        .await
+                }
+            }
+        })
+    }
+
+    /// A session leaves a silent connection by itself, and cannot have a second one beside it.
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        _patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        let mut groups: HashMap<_, (Vec<_>, Vec<_>)> = HashMap::new();
+        for (index, ticket) in tickets.into_iter().enumerate() {
+            groups
+                .entry(session_timeout(ticket.ttl))
+                .or_default()
+                .extend([(index, ticket)]);
+        }
+        let batches = FuturesUnordered::new();
+        for (timeout, (indexes, tickets)) in groups {
+            for (indexes, tickets) in indexes
+                .chunks(RENEWAL_BATCH)
+                .zip(tickets.chunks(RENEWAL_BATCH))
+            {
+                let (session, indexes, tickets) =
+                    (self.running(timeout), indexes.to_vec(), tickets.to_vec());
+                batches.push(async move {
+                    let replies = match session {
+                        Some(session) => session.renew(&tickets).await,
+                        None => vec![Ok(Reply::Gone); tickets.len()],
+                    };
+                    stream::iter(indexes.into_iter().zip(replies))
+                });
+            }
+        }
+        batches.flatten().boxed()
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        async move {
+            self.shared
+                .list(&*timed(self.connection()).await?, prefix)
+                .await
+        }
+        .boxed()
+    }
+
+    fn supports(&self, _mode: Mode, min_hold: bool) -> StoreResult<()> {
+        if min_hold { Err(no_min_hold()) } else { Ok(()) }
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        async move {
+            self.shared
+                .diagnose(&*self.connection().await?, USUAL_TIMEOUT)
+                .await
+        }
+        .boxed()
+    }
+}
