@@ -4,6 +4,7 @@
 //! a program that is not installed returns `None`, after [`skip`] has reported it.
 
 mod certs;
+pub mod checker;
 mod port;
 mod process;
 mod program;

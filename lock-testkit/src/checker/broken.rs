@@ -1,0 +1,121 @@
+//! A plain Redis lock with one deliberate flaw, to show that the checker finds such flaws.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+/// What is wrong with the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub(super) enum Flaw {
+    /// It never renews, and does not notice that its key has expired.
+    NoRenewal,
+    /// Its release deletes the key, whoever holds it.
+    AnyOwnerRelease,
+    /// It counts a lease from when the reply came.
+    LeaseFromReply,
+    /// It gives the grants of one second the same token.
+    RepeatedToken,
+}
+
+pub(super) struct BrokenLock {
+    pub(super) token: u64,
+    ticket: Ticket,
+    valid_until: Arc<Mutex<Instant>>,
+    renewal: JoinHandle<()>,
+}
+
+#[derive(Clone)]
+struct Ticket {
+    connection: MultiplexedConnection,
+    key: &'static str,
+    id: u64,
+    ttl: Duration,
+    flaw: Flaw,
+}
+
+impl BrokenLock {
+    /// Polls for a while. `None` if the key stays held or the store fails.
+    pub(super) async fn acquire(
+        url: &str,
+        key: &'static str,
+        ttl: Duration,
+        flaw: Flaw,
+    ) -> Option<Self> {
+        let patient = AsyncConnectionConfig::new().set_response_timeout(Some(3 * ttl));
+        let client = Client::open(url).ok()?;
+        let connection = client.get_multiplexed_async_connection_with_config(&patient);
+        let mut ticket = Ticket {
+            connection: connection.await.ok()?,
+            key,
+            id: fastrand::u64(..),
+            ttl,
+            flaw,
+        };
+        let take = "if not redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) then return 0 end \
+            local time = redis.call('TIME') return time[1] * 1000000 + time[2]";
+        for _ in 0..100 {
+            if let (token @ 1.., until) = ticket.run(take).await? {
+                let valid_until = Arc::new(Mutex::new(until));
+                return Some(Self {
+                    token: if flaw == Flaw::RepeatedToken {
+                        token / 1_000_000
+                    } else {
+                        token
+                    },
+                    renewal: tokio::spawn(ticket.clone().renew(valid_until.clone())),
+                    ticket,
+                    valid_until,
+                });
+            }
+            sleep(Duration::from_millis(2)).await;
+        }
+        None
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        self.ticket.flaw == Flaw::NoRenewal || Instant::now() < *self.valid_until.lock().unwrap()
+    }
+
+    pub(super) async fn release(mut self) {
+        self.renewal.abort();
+        let script = match self.ticket.flaw {
+            Flaw::AnyOwnerRelease => "return redis.call('DEL', KEYS[1])",
+            _ => "return redis.call('GET', KEYS[1]) == ARGV[1] and redis.call('DEL', KEYS[1]) or 0",
+        };
+        self.ticket.run(script).await;
+    }
+}
+
+impl Ticket {
+    /// The script's number, and until when a lease that it confirmed is trusted.
+    async fn run(&mut self, script: &str) -> Option<(u64, Instant)> {
+        let (mut eval, sent) = (redis::cmd("EVAL"), Instant::now());
+        eval.arg(script).arg(1).arg(self.key).arg(self.id);
+        let reply = eval
+            .arg(self.ttl.as_millis() as u64)
+            .query_async(&mut self.connection);
+        let reply = reply.await.ok()?;
+        let start = if self.flaw == Flaw::LeaseFromReply {
+            Instant::now()
+        } else {
+            sent
+        };
+        Some((reply, start + self.ttl * 9 / 10))
+    }
+
+    async fn renew(mut self, valid_until: Arc<Mutex<Instant>>) {
+        let extend = "return redis.call('GET', KEYS[1]) == ARGV[1] \
+            and redis.call('PEXPIRE', KEYS[1], ARGV[2]) or 0";
+        while self.flaw != Flaw::NoRenewal {
+            sleep(self.ttl / 3).await;
+            if let Some((1, until)) = self.run(extend).await {
+                *valid_until.lock().unwrap() = until;
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The client processes, each behind proxies of its own.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use super::history::{Event, History};
+use super::workload::Orders;
+use crate::{Process, Route};
+
+pub(super) struct Client {
+    pub(super) route: Route,
+    process: Option<Process>,
+    orders: Orders,
+    history: Arc<Mutex<History>>,
+}
+
+impl Client {
+    pub(super) fn start(route: Route, orders: Orders, history: Arc<Mutex<History>>) -> Self {
+        let mut client = Self {
+            route,
+            process: None,
+            orders,
+            history,
+        };
+        client.restart();
+        client
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.orders.seed = fastrand::Rng::with_seed(self.orders.seed).u64(..);
+        let mut command = Command::new(std::env::current_exe().expect("the checker has no path"));
+        command.arg("--client");
+        command.arg(serde_json::to_string(&self.orders).expect("orders are plain data"));
+        let mut process = Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()));
+        let output = BufReader::new(process.child().stdout.take().expect("it is piped"));
+        let (client, history) = (self.orders.client, self.history.clone());
+        std::thread::spawn(move || {
+            for event in output
+                .lines()
+                .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+            {
+                history.lock().unwrap().record(client, event);
+            }
+        });
+        self.process = Some(process);
+    }
+
+    pub(super) fn kill(&mut self) {
+        self.report_crash();
+        self.process = None;
+    }
+
+    pub(super) fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the client was killed")
+    }
+
+    /// Records it if the process has ended by itself.
+    pub(super) fn report_crash(&mut self) {
+        if let Ok(Some(status)) = self.process().child().try_wait() {
+            let crash = Event::Wrong(format!("it ended with {status}"));
+            self.history
+                .lock()
+                .unwrap()
+                .record(self.orders.client, crash);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The kinds of fault, and the seeded order in which they strike.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::clients::Client;
+use crate::{Direction, Proxy};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    KillClient,
+    PauseClient,
+    Delay,
+    Cut,
+    Swallow,
+    HoldBack,
+    PauseServer,
+    RestartServer,
+    WipeServer,
+    KillLeader,
+    IsolateMember,
+}
+
+impl Kind {
+    pub(super) const OF_PROCESSES: [Kind; 2] = [Self::KillClient, Self::PauseClient];
+    pub(super) const OF_NETWORKS: [Kind; 4] =
+        [Self::Delay, Self::Cut, Self::Swallow, Self::HoldBack];
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::KillClient => "kill client",
+            Self::PauseClient => "pause client",
+            Self::Delay => "delay",
+            Self::Cut => "cut",
+            Self::Swallow => "swallow",
+            Self::HoldBack => "hold back",
+            Self::PauseServer => "pause server",
+            Self::RestartServer => "restart server",
+            Self::WipeServer => "restart server empty",
+            Self::KillLeader => "kill leader",
+            Self::IsolateMember => "isolate member",
+        })
+    }
+}
+
+/// One fault, before it strikes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Strike {
+    pub(super) kind: Kind,
+    pub(super) lasts: Duration,
+    direction: Direction,
+}
+
+/// Deals every kind once before any kind twice. Every other strike of a kind outlasts the lease.
+pub(super) struct Deck {
+    kinds: Vec<Kind>,
+    left: Vec<Kind>,
+    dealt: BTreeMap<Kind, usize>,
+    lease: Duration,
+    rng: Rng,
+}
+
+impl Deck {
+    pub(super) fn new(kinds: Vec<Kind>, lease: Duration, rng: Rng) -> Self {
+        Self {
+            kinds,
+            left: Vec::new(),
+            dealt: BTreeMap::new(),
+            lease,
+            rng,
+        }
+    }
+
+    /// `None` if the deck has no kinds.
+    pub(super) fn deal(&mut self) -> Option<Strike> {
+        if self.left.is_empty() {
+            self.left.clone_from(&self.kinds);
+            self.rng.shuffle(&mut self.left);
+        }
+        let kind = self.left.pop()?;
+        let dealt = self.dealt.entry(kind).or_default();
+        let leases = [1.2, 0.1][*dealt % 2] + 0.7 * self.rng.f64();
+        let direction = [Direction::Replies, Direction::Requests, Direction::Both][*dealt % 3];
+        *dealt += 1;
+        Some(Strike {
+            kind,
+            lasts: self.lease.mul_f64(leases),
+            direction,
+        })
+    }
+}
+
+impl Strike {
+    /// Starts a fault of a client or its network, and returns what else there is to say of it.
+    pub(super) fn hit(&self, client: &mut Client) -> String {
+        let (direction, delay) = (self.direction, self.lasts * 9 / 10);
+        match self.kind {
+            Kind::KillClient => client.kill(),
+            Kind::PauseClient => client.process().pause(),
+            Kind::Delay => client.route.each(|proxy| proxy.delay(direction, delay)),
+            Kind::Cut => client.route.each(Proxy::cut),
+            Kind::Swallow => client.route.each(|proxy| proxy.swallow(direction)),
+            Kind::HoldBack => client.route.each(Proxy::hold_requests),
+            kind => unreachable!("{kind} strikes a server"),
+        }
+        match self.kind {
+            Kind::Delay | Kind::Swallow => format!(", {direction:?}").to_lowercase(),
+            _ => String::new(),
+        }
+    }
+
+    /// Halfway through, a client whose requests are held back learns that its connections are gone.
+    /// So what it sends next overtakes them.
+    pub(super) fn worsen(&self, client: &Client) {
+        if self.kind == Kind::HoldBack {
+            client.route.each(Proxy::disconnect);
+        }
+    }
+
+    pub(super) fn heal(&self, client: &mut Client) {
+        match self.kind {
+            Kind::KillClient => client.restart(),
+            Kind::PauseClient => client.process().resume(),
+            Kind::HoldBack => client.route.each(Proxy::deliver_held),
+            _ => client.route.each(Proxy::heal),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What happened in a run. Times are on this machine's monotonic clock, which all processes share.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use super::faults::Kind;
+
+/// The hot keys.
+pub(super) const KEYS: [&str; 3] = ["a", "b", "c"];
+
+pub(super) fn now() -> Duration {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.try_into().expect("the clock is past zero")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Mode {
+    Exclusive,
+    Shared,
+    Permits(u32),
+}
+
+/// One key of one lease.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Hold {
+    pub(super) client: usize,
+    pub(super) key: String,
+    pub(super) mode: Mode,
+    pub(super) token: u64,
+    pub(super) asked: Duration,
+    /// Read after the grant.
+    pub(super) from: Duration,
+    /// Read before the last `check` that passed. So the lease was valid from `from` until then.
+    pub(super) until: Duration,
+}
+
+/// A line of a client's output.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Event {
+    Granted {
+        lease: u64,
+        holds: Vec<Hold>,
+    },
+    Valid {
+        lease: u64,
+        at: Duration,
+    },
+    /// A result that no fault explains.
+    Wrong(String),
+}
+
+/// The promises that a fault suspends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Voids {
+    Nothing,
+    /// The store may forget who held a key.
+    Holders,
+    /// And its tokens may start again.
+    Tokens,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    pub(super) kind: Kind,
+    /// `None` if it struck the servers.
+    pub(super) client: Option<usize>,
+    pub(super) victim: String,
+    pub(super) voids: Voids,
+    pub(super) from: Duration,
+    pub(super) until: Duration,
+}
+
+/// A write that the resource acknowledged: one more than the writer had read.
+#[derive(Clone, Debug)]
+pub(super) struct Write {
+    pub(super) key: String,
+    pub(super) token: u64,
+    pub(super) value: u64,
+    pub(super) at: Duration,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct History {
+    pub(super) holds: Vec<Hold>,
+    pub(super) faults: Vec<Fault>,
+    /// In the resource's order.
+    pub(super) writes: Vec<Write>,
+    pub(super) refused_writes: usize,
+    pub(super) wrongs: Vec<(Duration, String)>,
+    /// Each lease's part of `holds`.
+    leases: HashMap<u64, std::ops::Range<usize>>,
+}
+
+impl History {
+    pub(super) fn record(&mut self, client: usize, event: Event) {
+        match event {
+            Event::Granted { lease, holds } => {
+                let start = self.holds.len();
+                self.holds.extend(holds);
+                self.leases.insert(lease, start..self.holds.len());
+            }
+            Event::Valid { lease, at } => {
+                let holds = &mut self.holds[self.leases[&lease].clone()];
+                holds.iter_mut().for_each(|hold| hold.until = at);
+            }
+            Event::Wrong(what) => self
+                .wrongs
+                .push((now(), format!("client {client}: {what}"))),
+        }
+    }
+
+    pub(super) fn grants(&self) -> usize {
+        self.leases.len()
+    }
+
+    /// The first grant after `time` that `matches`.
+    pub(super) fn granted_since(
+        &self,
+        time: Duration,
+        matches: impl Fn(&Hold) -> bool,
+    ) -> Option<Duration> {
+        let since = self
+            .holds
+            .iter()
+            .filter(|hold| hold.from > time && matches(hold));
+        since.map(|hold| hold.from).min()
+    }
+}

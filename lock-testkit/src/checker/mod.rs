@@ -1,0 +1,142 @@
+//! The fault checker: client processes lock a few hot keys while seeded faults strike them, their
+//! network and the servers. Their history is then checked against the promises.
+
+mod broken;
+mod clients;
+mod faults;
+mod history;
+mod report;
+mod resource;
+mod run;
+mod servers;
+mod targets;
+mod timeline;
+mod verdict;
+mod workload;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::builder::PossibleValuesParser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+
+use self::broken::Flaw;
+use self::report::Report;
+use self::run::Run;
+use self::targets::TARGETS;
+use self::verdict::Violation;
+
+/// With less than this, a pass means nothing.
+const LEAST_GRANTS: usize = 100;
+const LEAST_WRITES: usize = 20;
+const LEAST_FAULTS: usize = 6;
+
+/// Starts a store's servers, strikes them and their clients with faults, and checks the lock's promises.
+///
+/// Exit status: 0 passed, 1 a promise was broken, 2 bad usage, 3 too little happened to tell.
+#[derive(Debug, Parser)]
+#[command(name = "checker")]
+pub struct Checker {
+    /// The store, and how it is deployed.
+    #[arg(long, default_value = "redis", ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(TARGETS.iter().map(|target| target.name)))]
+    store: String,
+    /// Decides the faults and the clients' choices. The timing differs from run to run.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How long to go on starting faults.
+    #[arg(long, default_value_t = 20)]
+    seconds: u32,
+    /// Checks a deliberately wrong Redis lock in place of ours.
+    #[arg(long, value_name = "NAME")]
+    broken: Option<Flaw>,
+    /// Writes the HTML timeline here, even after a pass [default: in the temporary folder, after a failure].
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    client: Option<String>,
+}
+
+impl Checker {
+    /// Runs, and prints a summary line last.
+    pub fn run(self) -> ExitCode {
+        if let Some(orders) = &self.client {
+            workload::run(serde_json::from_str(orders).expect("the checker wrote the orders"));
+        }
+        let target = TARGETS
+            .iter()
+            .find(|target| target.name.eq_ignore_ascii_case(&self.store));
+        let target = target.expect("clap has checked the name");
+        if self.broken.is_some() && target.name != "redis" {
+            let message = "the broken locks run on --store redis";
+            Self::command()
+                .error(ErrorKind::ArgumentConflict, message)
+                .exit();
+        }
+        let Some(mut run) = Run::start(target, self.seed, self.broken) else {
+            println!(
+                "INCONCLUSIVE store={}: its servers are not installed",
+                target.name
+            );
+            return ExitCode::from(3);
+        };
+        let violation = run.check(Duration::from_secs(self.seconds.into())).err();
+
+        let history = run.history.lock().unwrap();
+        let report = Report {
+            history: &history,
+            began: run.began,
+        };
+        let (grants, writes, faults) =
+            (history.grants(), history.writes.len(), history.faults.len());
+        let (word, status) = match violation {
+            Some(_) => ("FAILED", 1),
+            None if grants < LEAST_GRANTS || writes < LEAST_WRITES || faults < LEAST_FAULTS => {
+                println!(
+                    "too little happened: a pass needs {LEAST_GRANTS} grants, {LEAST_WRITES} writes and {LEAST_FAULTS} faults"
+                );
+                ("INCONCLUSIVE", 3)
+            }
+            None => ("PASSED", 0),
+        };
+        let summary = format!(
+            "{word} store={} seed={} faults={faults} grants={grants} writes={writes} fenced_out={} slowest_recovery={:.1}s violations={}",
+            target.name,
+            self.seed,
+            history.refused_writes,
+            run.slowest_recovery.as_secs_f64(),
+            violation.iter().count(),
+        );
+        let details = violation
+            .as_ref()
+            .map(|violation| report.violation(violation) + "\n");
+        let details = details.unwrap_or_default();
+        print!("{}\n{details}", report.tally(run.lease));
+        self.write_timeline(report, violation.as_ref(), &(details + &summary));
+        println!("{summary}");
+        ExitCode::from(status)
+    }
+
+    fn write_timeline(&self, report: Report<'_>, violation: Option<&Violation>, text: &str) {
+        let default = |_| {
+            std::env::temp_dir().join(format!(
+                "checker-{}-{}.html",
+                self.store,
+                std::process::id()
+            ))
+        };
+        let Some(path) = self.timeline.clone().or(violation.map(default)) else {
+            return;
+        };
+        let last_fault = report.history.faults.last().map(|fault| fault.until);
+        let focus = violation.map(|violation| violation.at).or(last_fault);
+        let end = focus.unwrap_or_default() + Duration::from_secs(1);
+        let marked = violation.map_or(&[][..], |violation| &violation.holds);
+        match std::fs::write(&path, timeline::page(report, text, end, marked)) {
+            Ok(()) => println!("timeline: {}", path.display()),
+            Err(error) => eprintln!("cannot write {}: {error}", path.display()),
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! One run: storms of faults, each followed by a calm in which the lock must recover.
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use fastrand::Rng;
+use lock_core::Locker;
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use super::broken::Flaw;
+use super::clients::Client;
+use super::faults::{Deck, Kind, Strike};
+use super::history::{Fault, History, Hold, KEYS, Voids, now};
+use super::resource::Resource;
+use super::servers::Servers;
+use super::targets::Target;
+use super::verdict::{Promise, Violation, judge};
+use super::workload::{self, Orders, REST, SOCKET, STORM};
+use crate::PATIENCE;
+
+pub(super) const CLIENTS: usize = 5;
+
+/// How many clients a storm strikes.
+const VICTIMS: usize = 3;
+
+/// What a key may take beyond its lease to be granted again.
+const SLACK: Duration = Duration::from_secs(3);
+
+pub(super) struct Run {
+    // Before `servers`, so that the clients stop first.
+    clients: Vec<Client>,
+    servers: Box<dyn Servers>,
+    pub(super) history: Arc<Mutex<History>>,
+    pub(super) began: Duration,
+    /// The longest that the store keeps the key of a silent holder.
+    pub(super) lease: Duration,
+    /// The longest that a key has taken to be granted again.
+    pub(super) slowest_recovery: Duration,
+    target: &'static Target,
+    resource: Arc<Resource>,
+    folder: TempDir,
+    runtime: Runtime,
+    rng: Rng,
+}
+
+impl Run {
+    /// `None` if the servers are not installed.
+    pub(super) fn start(target: &'static Target, seed: u64, flaw: Option<Flaw>) -> Option<Self> {
+        let servers = (target.start)(target.store)?;
+        let folder = TempDir::with_prefix("lock-checker-").expect("cannot make a folder");
+        let history = Arc::new(Mutex::default());
+        let resource = Resource::serve(&folder.path().join(SOCKET), history.clone());
+        let (mut rng, exceptions) = (Rng::with_seed(seed), target.store.exceptions);
+        let client = |client| {
+            let route = servers.deployment().route();
+            let orders = Orders {
+                client,
+                url: route.url.clone() + target.options,
+                folder: folder.path().into(),
+                seed: rng.u64(..),
+                ttl: target.ttl,
+                permits: exceptions.permits,
+                flaw,
+            };
+            Client::start(route, orders, history.clone())
+        };
+        Some(Self {
+            began: now(),
+            clients: (0..CLIENTS).map(client).collect(),
+            servers,
+            history,
+            lease: (exceptions.longest_lease)(target.ttl),
+            slowest_recovery: Duration::ZERO,
+            target,
+            resource,
+            folder,
+            runtime: Runtime::new().expect("cannot start a runtime"),
+            rng,
+        })
+    }
+
+    /// Strikes until the time is over or a promise is broken.
+    pub(super) fn check(&mut self, time: Duration) -> Result<(), Violation> {
+        let mut of_clients = Kind::OF_PROCESSES.to_vec();
+        if !self.servers.deployment().servers.is_empty() {
+            of_clients.extend(Kind::OF_NETWORKS);
+        }
+        let mut of_clients = Deck::new(of_clients, self.lease, self.rng.fork());
+        let of_servers = self.target.faults.iter().map(|&(kind, _)| kind).collect();
+        let mut of_servers = Deck::new(of_servers, self.lease, self.rng.fork());
+        self.await_every_client(self.began)?;
+        let end = now() + time;
+        // A fault of the servers can hide those of the clients, so every other storm has none.
+        for spares_servers in [true, false]
+            .into_iter()
+            .cycle()
+            .take_while(|_| now() < end)
+        {
+            let on_clients = (0..VICTIMS).filter_map(|_| of_clients.deal()).collect();
+            let on_servers = if spares_servers {
+                None
+            } else {
+                of_servers.deal()
+            };
+            let recovered = self
+                .storm(on_clients, on_servers)
+                .and_then(|calm| self.recover(calm));
+            self.judge()?;
+            recovered?;
+        }
+        self.expect_no_orphans()?;
+        self.judge()
+    }
+
+    fn judge(&mut self) -> Result<(), Violation> {
+        self.clients.iter_mut().for_each(Client::report_crash);
+        judge(&self.history.lock().unwrap()).map_or(Ok(()), Err)
+    }
+
+    /// Returns the time from which the store serves again.
+    fn storm(
+        &mut self,
+        on_clients: Vec<Strike>,
+        on_servers: Option<Strike>,
+    ) -> Result<Duration, Violation> {
+        let flag = self.folder.path().join(STORM);
+        fs::write(&flag, "").expect("cannot write a file");
+        let mut victims: Vec<_> = self.clients.iter_mut().enumerate().collect();
+        let (rng, servers, history) = (&mut self.rng, &*self.servers, &self.history);
+        rng.shuffle(&mut victims);
+        let mut lead_in = || Duration::from_millis(rng.u64(100..500));
+        let record = move |Strike { kind, .. }, client, victim, voids, from| {
+            history.lock().unwrap().faults.push(Fault {
+                kind,
+                client,
+                victim,
+                voids,
+                from,
+                until: now(),
+            })
+        };
+        scope(|threads| {
+            for (strike, (number, client)) in on_clients.into_iter().zip(victims) {
+                let lead_in = lead_in();
+                threads.spawn(move || {
+                    sleep(lead_in);
+                    let from = now();
+                    let victim = format!("client {number}{}", strike.hit(client));
+                    sleep(strike.lasts / 2);
+                    strike.worsen(client);
+                    sleep(strike.lasts / 2);
+                    strike.heal(client);
+                    record(strike, Some(number), victim, Voids::Nothing, from);
+                });
+            }
+            if let Some(strike) = on_servers {
+                let (pause, mut rng) = (lead_in(), Rng::with_seed(strike.lasts.as_nanos() as u64));
+                sleep(pause);
+                let from = now();
+                let (victim, voids) = (
+                    servers.strike(strike, &mut rng),
+                    self.target.voided_by(strike.kind),
+                );
+                record(strike, None, victim, voids, from);
+                if voids == Voids::Tokens {
+                    self.resource.reset_fences();
+                }
+            }
+        });
+        fs::remove_file(flag).expect("cannot remove a file");
+        match on_servers {
+            Some(_) => self.await_service(),
+            None => Ok(now()),
+        }
+    }
+
+    /// The store serves once a new client gets new keys, which are enough to reach every shard.
+    fn await_service(&self) -> Result<Duration, Violation> {
+        let probe = async {
+            loop {
+                let locker = workload::connect(&self.servers.deployment().url()).await;
+                let keys = (0..12).map(|_| format!("probe:{}", fastrand::u64(..)));
+                if let Ok(guard) = locker.lock_all(keys).ttl(self.lease).try_acquire().await {
+                    let serving = now();
+                    let _ = guard.release().await;
+                    return serving;
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        let served = self
+            .runtime
+            .block_on(async { tokio::time::timeout(PATIENCE, probe).await });
+        served.map_err(|_| {
+            Violation::new(Promise::Recovery, now(), "a new client gets no lock".into())
+        })
+    }
+
+    fn recover(&mut self, serving: Duration) -> Result<(), Violation> {
+        for key in KEYS {
+            let what = format!("key {key:?}");
+            let took =
+                self.await_grant(serving, self.lease + SLACK, &what, |hold| hold.key == key)?;
+            self.slowest_recovery = self.slowest_recovery.max(took);
+        }
+        self.await_every_client(serving)?;
+        sleep(Duration::from_millis(500));
+        Ok(())
+    }
+
+    fn await_every_client(&self, since: Duration) -> Result<(), Violation> {
+        (0..CLIENTS).try_for_each(|client| {
+            let what = format!("client {client}");
+            self.await_grant(since, PATIENCE / 2, &what, |hold| hold.client == client)
+                .map(drop)
+        })
+    }
+
+    fn await_grant(
+        &self,
+        since: Duration,
+        limit: Duration,
+        what: &str,
+        matches: impl Fn(&Hold) -> bool,
+    ) -> Result<Duration, Violation> {
+        loop {
+            // A grant that came in time may be reported a little later.
+            let overdue = now() > since + limit + Duration::from_secs(1);
+            match self.history.lock().unwrap().granted_since(since, &matches) {
+                Some(at) if at <= since + limit => return Ok(at - since),
+                None if !overdue => {}
+                _ => {
+                    let what = format!("{what} had no grant for {limit:?}");
+                    return Err(Violation::new(Promise::Recovery, since + limit, what));
+                }
+            }
+            sleep(Duration::from_millis(20));
+        }
+    }
+
+    fn expect_no_orphans(&self) -> Result<(), Violation> {
+        fs::write(self.folder.path().join(REST), "").expect("cannot write a file");
+        let deadline = now() + self.lease + SLACK;
+        self.runtime.block_on(async {
+            let locker = workload::connect(&self.servers.deployment().url()).await;
+            while let Some(left) = self.left_behind(&locker).await {
+                if now() > deadline {
+                    return Err(Violation::new(Promise::NoOrphans, now(), left));
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            Ok(())
+        })
+    }
+
+    async fn left_behind(&self, locker: &Locker) -> Option<String> {
+        // A try passes no waiter, so it finds the tickets that a listing does not show.
+        match locker.lock_all(KEYS).try_acquire().await {
+            Ok(guard) => drop(guard.release().await),
+            Err(error) => return Some(error.to_string()),
+        }
+        match locker.list("").await {
+            Ok(holders) if holders.is_empty() => None,
+            Err(_) if !self.target.store.exceptions.list => None,
+            listed => Some(format!("{listed:?}")),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The deployments that the checker knows: which faults strike their servers, and what each voids.
+
+use std::time::Duration;
+
+use super::faults::Kind::{self, *};
+use super::history::Voids::{self, *};
+use super::servers::Servers;
+use crate::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite};
+use crate::{Deployment, Store};
+
+pub(super) struct Target {
+    pub(super) name: &'static str,
+    pub(super) store: Store,
+    pub(super) start: fn(Store) -> Option<Box<dyn Servers>>,
+    /// Added to the clients' URL.
+    pub(super) options: &'static str,
+    pub(super) ttl: Duration,
+    pub(super) faults: &'static [(Kind, Voids)],
+}
+
+impl Target {
+    pub(super) fn voided_by(&self, kind: Kind) -> Voids {
+        let fault = self.faults.iter().find(|(other, _)| *other == kind);
+        fault.map_or(Nothing, |&(_, voids)| voids)
+    }
+}
+
+/// One server that keeps what it has confirmed.
+const fn durable(store: Store) -> Target {
+    Target {
+        name: store.name,
+        store,
+        start: |store| boxed((store.start)()),
+        options: "",
+        ttl: Duration::from_secs(1),
+        faults: match store.exceptions.tokens_survive_data_loss {
+            true => &[
+                (PauseServer, Nothing),
+                (RestartServer, Nothing),
+                (WipeServer, Holders),
+            ],
+            false => &[
+                (PauseServer, Nothing),
+                (RestartServer, Nothing),
+                (WipeServer, Tokens),
+            ],
+        },
+    }
+}
+
+const CONSENSUS: &[(Kind, Voids)] = &[
+    (PauseServer, Nothing),
+    (RestartServer, Nothing),
+    (KillLeader, Nothing),
+    (IsolateMember, Nothing),
+];
+
+/// Makes Redis keep what it has confirmed.
+const APPEND: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
+
+pub(super) const TARGETS: &[Target] = &[
+    Target {
+        faults: &[],
+        ..durable(local::FILE)
+    },
+    Target {
+        faults: &[],
+        ..durable(sqlite::SQLITE)
+    },
+    Target {
+        start: |_| {
+            let url = |addrs: &[_]| format!("redis://{}", addrs[0]);
+            boxed(Some(Deployment::new(vec![redis::start(APPEND)?], url)))
+        },
+        ..durable(redis::REDIS)
+    },
+    durable(postgres::POSTGRES),
+    durable(postgres::PGBOUNCER),
+    durable(mysql::MARIADB),
+    Target {
+        ttl: Duration::from_secs(2),
+        ..durable(etcd::ETCD)
+    },
+    Target {
+        start: |_| boxed(etcd::Cluster::start()),
+        ttl: Duration::from_secs(2),
+        faults: CONSENSUS,
+        ..durable(etcd::ETCD_CLUSTER)
+    },
+    Target {
+        faults: &[(PauseServer, Nothing), (WipeServer, Holders)],
+        ..durable(memcached::MEMCACHED)
+    },
+];
+
+fn boxed(servers: Option<impl Servers + 'static>) -> Option<Box<dyn Servers>> {
+    Some(Box::new(servers?))
+}

@@ -1,0 +1,138 @@
+use super::Mode::{Exclusive, Permits, Shared};
+use super::*;
+use crate::checker::faults::Kind;
+use crate::checker::history::{Fault, Write};
+
+/// Each hold is its mode, token, start and end. It was asked for a second before its start.
+fn history(holds: &[(Mode, u64, u64, u64)]) -> History {
+    let mut history = History::default();
+    history
+        .holds
+        .extend(holds.iter().map(|&(mode, token, from, until)| Hold {
+            client: 0,
+            key: "a".into(),
+            mode,
+            token,
+            asked: Duration::from_secs(from - 1),
+            from: Duration::from_secs(from),
+            until: Duration::from_secs(until),
+        }));
+    history
+}
+
+fn broken(holds: &[(Mode, u64, u64, u64)]) -> Option<Promise> {
+    broken_despite(Voids::Nothing, 0, holds)
+}
+
+fn broken_despite(voids: Voids, at: u64, holds: &[(Mode, u64, u64, u64)]) -> Option<Promise> {
+    let mut history = history(holds);
+    history.faults.push(Fault {
+        kind: Kind::WipeServer,
+        client: None,
+        victim: String::new(),
+        voids,
+        from: Duration::from_secs(at),
+        until: Duration::from_secs(at),
+    });
+    judge(&history).map(|violation| violation.promise)
+}
+
+#[test]
+fn leases_may_overlap_only_as_their_modes_allow() {
+    let overlap = Some(Promise::Exclusion);
+    assert_eq!(
+        broken(&[(Exclusive, 1, 10, 19), (Exclusive, 2, 20, 30)]),
+        None
+    );
+    assert_eq!(
+        broken(&[(Exclusive, 1, 10, 21), (Exclusive, 2, 20, 30)]),
+        overlap
+    );
+    assert_eq!(broken(&[(Shared, 2, 10, 40), (Shared, 1, 20, 30)]), None);
+    assert_eq!(
+        broken(&[
+            (Shared, 1, 10, 40),
+            (Shared, 2, 11, 12),
+            (Exclusive, 3, 20, 30)
+        ]),
+        overlap
+    );
+    assert_eq!(
+        broken(&[(Shared, 1, 10, 40), (Permits(2), 2, 20, 30)]),
+        overlap
+    );
+    assert_eq!(broken(&[(Permits(2), 1, 10, 40); 2]), None);
+    assert_eq!(broken(&[(Permits(2), 1, 10, 40); 3]), overlap);
+}
+
+#[test]
+fn an_exclusive_token_must_pass_every_earlier_one() {
+    let fencing = Some(Promise::Fencing);
+    assert_eq!(
+        broken(&[(Exclusive, 5, 10, 11), (Exclusive, 5, 20, 21)]),
+        fencing
+    );
+    assert_eq!(
+        broken(&[
+            (Shared, 9, 10, 11),
+            (Shared, 1, 12, 13),
+            (Exclusive, 5, 20, 21)
+        ]),
+        fencing
+    );
+}
+
+#[test]
+fn a_lease_that_is_valid_after_its_successor_breaks_exclusion() {
+    let mut history = history(&[(Exclusive, 2, 10, 11), (Exclusive, 1, 20, 21)]);
+    history.holds[1].asked = Duration::from_secs(5);
+    assert_eq!(judge(&history).unwrap().promise, Promise::Exclusion);
+}
+
+#[test]
+fn lost_data_excuses_only_the_leases_that_it_struck() {
+    let holds = [(Exclusive, 1, 10, 25), (Exclusive, 2, 20, 30)];
+    assert_eq!(broken_despite(Voids::Holders, 15, &holds), None);
+    assert_eq!(
+        broken_despite(Voids::Holders, 5, &holds),
+        Some(Promise::Exclusion)
+    );
+    assert_eq!(
+        broken_despite(Voids::Holders, 28, &holds),
+        Some(Promise::Exclusion)
+    );
+    assert_eq!(
+        broken_despite(Voids::Nothing, 15, &holds),
+        Some(Promise::Exclusion)
+    );
+}
+
+#[test]
+fn only_a_store_whose_tokens_need_its_data_may_start_them_again() {
+    let holds = [(Exclusive, 9, 10, 11), (Exclusive, 1, 20, 21)];
+    assert_eq!(broken_despite(Voids::Tokens, 15, &holds), None);
+    assert_eq!(
+        broken_despite(Voids::Tokens, 5, &holds),
+        Some(Promise::Fencing)
+    );
+    assert_eq!(
+        broken_despite(Voids::Holders, 15, &holds),
+        Some(Promise::Fencing)
+    );
+}
+
+#[test]
+fn two_writes_of_one_value_mean_that_one_was_lost() {
+    let judged = |values: [u64; 3]| {
+        let mut history = history(&[]);
+        history.writes.extend(values.map(|value| Write {
+            key: "a".into(),
+            token: 1,
+            value,
+            at: Duration::ZERO,
+        }));
+        judge(&history).map(|violation| violation.promise)
+    };
+    assert_eq!(judged([1, 2, 3]), None);
+    assert_eq!(judged([1, 2, 2]), Some(Promise::FencedWrites));
+}

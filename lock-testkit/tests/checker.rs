@@ -1,0 +1,95 @@
+//! The fault checker, run as a user runs it.
+
+use std::io::Write;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+/// The exit status and the output, or `None` if the store's servers are missing.
+fn checker(args: &[&str]) -> Option<(i32, String)> {
+    // A run judges how soon keys are granted again, so it gets the machine to itself.
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+    let output = Command::new(env!("CARGO_BIN_EXE_checker"))
+        .args(args)
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
+    if text.contains("its servers are not installed") {
+        let _ = std::io::stderr().write_all(text.as_bytes());
+        return None;
+    }
+    Some((output.status.code().unwrap(), text))
+}
+
+fn passes(store: &str) {
+    if let Some((status, text)) = checker(&["--store", store, "--seed", "1", "--seconds", "20"]) {
+        let summary = text.lines().last().unwrap();
+        assert!(status == 0 && summary.starts_with("PASSED"), "{text}");
+    }
+}
+
+#[test]
+fn a_short_pass_on_redis_breaks_no_promise() {
+    passes("redis");
+}
+
+#[test]
+fn a_short_pass_on_postgres_breaks_no_promise() {
+    passes("postgres");
+}
+
+#[test]
+fn a_short_pass_on_zookeeper_breaks_no_promise() {
+    passes("zookeeper");
+}
+
+#[test]
+fn each_broken_lock_is_caught_and_its_broken_promise_is_named() {
+    for (flaw, promise) in [
+        ("no-renewal", "exclusion"),
+        ("any-owner-release", "exclusion"),
+        ("lease-from-reply", "exclusion"),
+        ("repeated-token", "fencing"),
+    ] {
+        let page = tempfile::NamedTempFile::new().unwrap();
+        let path = page.path().to_str().unwrap();
+        // It stops at the first violation.
+        let args = [
+            "--broken",
+            flaw,
+            "--seed",
+            "7",
+            "--seconds",
+            "300",
+            "--timeline",
+            path,
+        ];
+        let Some((status, text)) = checker(&args) else {
+            return;
+        };
+        assert_eq!(status, 1, "{text}");
+        assert!(text.contains(&format!("BROKEN: {promise}")), "{text}");
+        assert!(
+            text.lines()
+                .last()
+                .unwrap()
+                .starts_with("FAILED store=redis seed=7")
+        );
+        assert!(text.matches(" holds ").count() >= 2, "{text}");
+        let page = std::fs::read_to_string(path).unwrap();
+        assert!(
+            page.contains("<svg") && page.contains("stroke='red'"),
+            "{page}"
+        );
+        assert!(!page.contains("src=") && !page.contains("href="), "{page}");
+    }
+}
+
+#[test]
+fn a_run_with_too_few_faults_does_not_pass() {
+    let (status, text) = checker(&["--store", "file", "--seconds", "0"]).unwrap();
+    assert!(
+        status == 3 && text.contains("too little happened"),
+        "{text}"
+    );
+}
