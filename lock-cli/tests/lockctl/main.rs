@@ -1,0 +1,11 @@
+//! Runs the `lockctl` binary as its users do.
+
+#![cfg(target_os = "linux")]
+
+mod list;
+mod loss;
+mod run;
+mod signals;
+mod support;
+mod terminal;
+mod usage;

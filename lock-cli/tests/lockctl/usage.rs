@@ -1,0 +1,176 @@
+//! Arguments, settings, help and completions.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use lock_testkit::Port;
+
+use crate::support::{Host, Start};
+
+const COMMANDS: [&str; 4] = ["run k --wait 0s -- echo ran", "list", "revoke k", "doctor"];
+
+#[test]
+fn bad_usage_exits_2_and_names_the_cause() {
+    let host = Host::new();
+    for (words, cause) in [
+        ("", "Usage:"),
+        ("lst", "'list'"),
+        ("run", "<KEY>"),
+        ("run k", "<COMMAND>"),
+        ("run k --", "<COMMAND>"),
+        ("run k echo ran", "-- <COMMAND>"),
+        ("run k --tll 1s -- true", "'--ttl'"),
+        ("run k --ttl 30 -- true", "write \"30s\""),
+        ("run k --ttl 1ms -- true", "100ms to 24h"),
+        ("run k --wait soon -- true", "not a duration"),
+        ("run k --max-hold 0s -- true", "zero"),
+        ("run k --min-hold 2y -- true", "366 days"),
+        ("run k --permits 0 -- true", "admit nobody"),
+        ("run k --permits 2 --shared -- true", "cannot be used with"),
+        ("revoke", "<KEY>"),
+        ("completions csh", "bash"),
+    ] {
+        assert_eq!(host.lockctl(words).exits(2).says(cause).out(), "");
+    }
+}
+
+#[test]
+fn a_bad_key_exits_2() {
+    let host = Host::new();
+    for (key, cause) in [
+        (&b""[..], "empty"),
+        (&[b'k'; 1025], "limit is 1024"),
+        (b"\xff", "UTF-8"),
+    ] {
+        let key = OsStr::from_bytes(key);
+        host.lockctl("run")
+            .arg(key)
+            .args(["--", "true"])
+            .exits(2)
+            .says(cause);
+        host.lockctl("revoke").arg(key).exits(2).says(cause);
+    }
+}
+
+#[test]
+fn options_are_read_as_people_type_them() {
+    let host = Host::new();
+    let options = ["--ttl", "1m 30S", "--wait=Forever", "k", "--permits", " 2"];
+    host.lockctl("run")
+        .args(options)
+        .args(["--", "true"])
+        .exits(0);
+}
+
+#[test]
+fn bad_configuration_exits_78() {
+    let host = Host::new();
+    for (url, cause) in [
+        ("cache:6379", "scheme"),
+        ("nosuch://h", "nosuch"),
+        ("memory:?tll=1", "unknown option"),
+    ] {
+        for words in COMMANDS {
+            assert_eq!(
+                host.lockctl(words)
+                    .env("LOCK_URL", url)
+                    .exits(78)
+                    .says(cause)
+                    .out(),
+                ""
+            );
+        }
+    }
+}
+
+#[test]
+fn a_store_that_is_down_exits_69() {
+    let (host, port) = (Host::new(), Port::reserve());
+    let url = format!("postgres://user:hunter2@{}", port.addr());
+    for job in COMMANDS.map(|words| host.lockctl(words).env("LOCK_URL", &url).start()) {
+        let job = job.exits(69).says(&port.addr().to_string());
+        assert!(job.out().is_empty() && !job.err().contains("hunter2"));
+    }
+}
+
+#[test]
+fn url_and_namespace_options_beat_the_variables_before_or_after_the_subcommand() {
+    let host = Host::new();
+    let _holder = host.hold("k --namespace billing");
+    let options = format!("--url {} --namespace billing", host.store.url());
+    for words in [format!("{options} run k"), format!("run k {options}")] {
+        let mut command = host.lockctl(&format!("{words} --wait 0s -- true"));
+        command
+            .env("LOCK_URL", "memory:")
+            .env("LOCK_NAMESPACE", "other")
+            .exits(75);
+    }
+    host.run("k --wait 0s", "true")
+        .env("LOCK_NAMESPACE", "billing")
+        .exits(75);
+    host.run("k --wait 0s", "true").exits(0);
+}
+
+#[test]
+fn neither_help_nor_a_usage_error_shows_a_password() {
+    let (host, port) = (Host::new(), Port::reserve());
+    let url = format!("postgres://user:hunter2@{}", port.addr());
+    for (words, status) in [
+        ("--help", 0),
+        ("URL", 2),
+        ("doctor URL", 2),
+        ("list --json=URL", 2),
+        ("run k --ttl URL -- true", 2),
+    ] {
+        let job = host
+            .lockctl(&words.replace("URL", &url))
+            .env("LOCK_URL", &url)
+            .exits(status);
+        let printed = job.out() + &job.err();
+        assert!(
+            !printed.is_empty() && !printed.contains("hunter2"),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
+fn help_explains_each_command_without_a_store() {
+    let host = Host::new();
+    for (words, expected) in [
+        (
+            "--help",
+            "run list revoke doctor completions LOCK_URL LOCK_NAMESPACE LOCK_OWNER Examples:",
+        ),
+        (
+            "run --help",
+            "--ttl --wait --shared --permits --min-hold --max-hold LOCK_TOKEN 69 75 76 78 126 127",
+        ),
+        ("help list", "PREFIX --json --watch"),
+        ("revoke -h", "KEY --force"),
+        ("--version", env!("CARGO_PKG_VERSION")),
+    ] {
+        let help = host.lockctl(words).env("LOCK_URL", "broken").exits(0).out();
+        for word in expected.split(' ') {
+            assert!(help.contains(word), "no {word} in {help}");
+        }
+    }
+}
+
+#[test]
+fn completions_are_printed_for_each_shell_and_work_in_bash() {
+    let host = Host::new();
+    for shell in ["bash", "elvish", "fish", "PowerShell", "zsh"] {
+        assert!(
+            host.lockctl("completions")
+                .arg(shell)
+                .exits(0)
+                .out()
+                .contains("min-hold")
+        );
+    }
+    let script = r#"source <("$LOCKCTL" completions bash)
+        COMP_WORDS=(lockctl do) COMP_CWORD=1; _lockctl lockctl do lockctl; echo "${COMPREPLY[@]}"
+        COMP_WORDS=(lockctl run --mi) COMP_CWORD=2; _lockctl lockctl --mi run; echo "${COMPREPLY[@]}""#;
+    assert_eq!(host.bash(script).exits(0).out(), "doctor\n--min-hold\n");
+}
