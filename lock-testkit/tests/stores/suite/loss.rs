@@ -111,11 +111,21 @@ pub(crate) async fn a_body_that_finishes_late_still_returns_its_value(case: &Cas
 
 pub(crate) async fn a_body_is_not_polled_again_after_a_loss(case: &Case) {
     let locker = case.locker().await;
-    let body = |lease: Lease| async move {
-        block_until("the lease ends", || lease.check().is_err());
-        tokio::task::yield_now().await;
+    let (entered, has_entered) = oneshot::channel();
+    let (resume, resumed) = oneshot::channel();
+    let body = async |lease: Lease| {
+        entered.send(lease.clone()).unwrap();
+        resumed.await.unwrap();
         forbidden(lease).await
     };
-    assert_fails!(locker.lock("k").max_hold(SLACK).run(body).await, Lost);
+    let mut call = std::pin::pin!(locker.lock("k").max_hold(SOON).run(body));
+    let lease = tokio::select! {
+        result = &mut call => panic!("it ended with {result:?}"),
+        lease = has_entered => lease.unwrap(),
+    };
+    // At the next poll, the body is ready to go on and the lease has ended.
+    assert_told(&lease).await;
+    resume.send(()).unwrap();
+    assert_fails!(call.await, Lost);
     assert_free(&locker, "k").await;
 }

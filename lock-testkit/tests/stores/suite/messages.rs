@@ -139,17 +139,23 @@ pub(crate) async fn a_late_renewal_does_not_bring_the_old_ticket_back(case: &Cas
 }
 
 pub(crate) async fn a_late_acquire_that_was_given_up_takes_nothing(case: &Case) {
-    at_each_stage(case, async |client, rival, key, stage| {
-        cancel(hold_back(client, stage, client.lock(key).acquire()).await).await;
-        reconnect(client);
-        take(client, key).await.release().await.unwrap();
-        // Time for the clean-up to pass, and then for the late request to land on a free key.
-        sleep(SLACK).await;
-        client.route.each(Proxy::deliver_held);
-        sleep(SLACK).await;
-        assert_freed(rival, key).await;
-    })
-    .await;
+    let trials = |lock_again: bool| {
+        at_each_stage(case, async move |client, rival, key, stage| {
+            let key = &format!("{key}-{lock_again}");
+            cancel(hold_back(client, stage, client.lock(key).acquire()).await).await;
+            reconnect(client);
+            // A version check alone refuses the late request only if the key was used meanwhile.
+            if lock_again {
+                take(client, key).await.release().await.unwrap();
+            }
+            // Shutdown waits for the clean-up. The late request then lands on a free key.
+            client.shutdown(PATIENCE).await;
+            client.route.each(Proxy::deliver_held);
+            sleep(SLACK).await;
+            assert_freed(rival, key).await;
+        })
+    };
+    tokio::join!(trials(false), trials(true));
 }
 
 pub(crate) async fn a_failed_release_keeps_the_value_and_is_retried(case: &Case) {

@@ -62,17 +62,21 @@ pub(crate) async fn a_handoff_gives_the_full_ttl_not_the_waiters_short_one(case:
 }
 
 pub(crate) async fn a_lease_is_renewed_about_every_third_of_its_ttl(case: &Case) {
-    let (holder, operator) = (case.client().await, case.locker().await);
+    let operator = case.locker().await;
     let ttl = ms(6000);
-    let guard = holder.lock("k").ttl(ttl).acquire().await.unwrap();
-    let before = holder.route.requests();
-    // Just after the second renewal. The holder hears of the revocation with the third.
-    sleep(2 * ttl / 3 + ms(200)).await;
-    // A renewal takes a few requests on some stores, and a session has its heartbeats.
-    let sent = holder.route.requests() - before;
-    assert!(sent <= 16 * holder.route.proxies.len(), "{sent} requests");
-    assert!(operator.revoke("k").await.unwrap());
-    within(ttl / 3 + SLACK, "the next renewal", guard.lost()).await;
+    // A holder hears of a revocation with its next renewal.
+    let trial = async |renewals: u32| {
+        let (holder, key) = (case.client().await, format!("after-{renewals}"));
+        let guard = holder.lock(&key).ttl(ttl).acquire().await.unwrap();
+        let before = holder.route.requests();
+        sleep(renewals * ttl / 3 + ms(200)).await;
+        // A renewal takes a few requests on some stores, and a session has its heartbeats.
+        let sent = holder.route.requests() - before;
+        assert!(sent <= 16 * holder.route.proxies.len(), "{sent} requests");
+        assert!(operator.revoke(&key).await.unwrap());
+        within(ttl / 3 + SLACK, "the next renewal", guard.lost()).await;
+    };
+    join_all([0, 1, 2].map(trial)).await;
 }
 
 pub(crate) async fn a_short_outage_across_a_renewal_loses_nothing(case: &Case) {
