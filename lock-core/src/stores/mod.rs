@@ -7,6 +7,8 @@ mod etcd;
 mod file;
 #[cfg(feature = "memcached")]
 mod memcached;
+#[cfg(feature = "redis")]
+mod redis;
 
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod sql;
@@ -38,7 +40,8 @@ pub(crate) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<
         #[cfg(feature = "memcached")]
         Some("memcached") => memcached::connect(url, context).await,
 
-        // #[cfg(feature = "redis")]
+        #[cfg(feature = "redis")]
+        Some("redis") => redis::connect(url, context).await,
 
         #[cfg(feature = "zookeeper")]
         Some("zookeeper") => zookeeper::connect(url, context).await,

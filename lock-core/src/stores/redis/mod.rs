@@ -1,0 +1,157 @@
+//! Redis and Valkey: one server, Sentinel, Cluster and Redlock. All run `script.lua`.
+
+mod cluster;
+mod connection;
+mod errors;
+mod inspect;
+mod lane;
+mod names;
+mod node;
+mod options;
+mod redlock;
+mod script;
+mod sentinel;
+mod subscriber;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::stream::{BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+use redis::ConnectionAddr;
+use tokio::runtime::Handle;
+
+use self::lane::{Answer, Sending};
+use self::names::Names;
+use self::node::Node;
+use self::options::{Layout, Options};
+use self::script::Request;
+use self::subscriber::Subscriber;
+use crate::LockInfo;
+use crate::store::{Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
+
+/// What all connections of one locker share.
+struct Setup {
+    options: Options,
+    names: Names,
+    context: Context,
+    cluster: bool,
+    runtime: Handle,
+}
+
+/// Knows which server has a key.
+trait Topology: Send + Sync + 'static {
+    /// Sends a request now, whether or not the answer is awaited.
+    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer>;
+
+    /// The servers that have keys.
+    fn masters(&self) -> impl Future<Output = StoreResult<Vec<Node>>> + Send;
+
+    /// A server that passes on every wake-up. If there are several, each attempt gets another.
+    fn publisher(&self, attempt: usize) -> Option<Node>;
+}
+
+pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+    let (layout, options) = options::parse(url)?;
+    let cluster = matches!(layout, Layout::Cluster(_));
+    let setup = Arc::new(Setup {
+        options,
+        names: Names::new(&context, cluster),
+        context,
+        cluster,
+        runtime: Handle::current(),
+    });
+    let node = match layout {
+        Layout::Single(host) => Node::at(&host, &setup)?,
+        Layout::Socket(path) => {
+            let address = ConnectionAddr::Unix(path.into());
+            Node::new(
+                connection::client_at(address, &setup.options.login)?,
+                &setup,
+            )
+        }
+        Layout::Sentinel {
+            sentinels,
+            master,
+            login,
+        } => {
+            let sentinel = sentinel::connect(&sentinels, master, &login, &setup).await?;
+            return RedisStore::start(sentinel, setup).await;
+        }
+        Layout::Cluster(seeds) => {
+            return RedisStore::start(cluster::connect(seeds, &setup).await?, setup).await;
+        }
+        Layout::Redlock(hosts) => return redlock::connect(&hosts, setup).await,
+    };
+    node.connect().await?;
+    RedisStore::start(node, setup).await
+}
+
+/// A store in which each key lives on one server.
+struct RedisStore<T> {
+    topology: Arc<T>,
+    subscriber: Subscriber,
+    setup: Arc<Setup>,
+}
+
+impl<T: Topology> RedisStore<T> {
+    async fn start(topology: T, setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
+        inspect::warn_of_eviction(&topology.masters().await?).await;
+        let topology = Arc::new(topology);
+        Ok(Arc::new(Self {
+            subscriber: Subscriber::new(topology.clone(), setup.clone()),
+            topology,
+            setup,
+        }))
+    }
+
+    fn send(&self, op: Op, sending: Sending) -> impl Future<Output = StoreResult<Reply>> {
+        let answer = self.topology.send(Request::Apply(op.clone()), sending);
+        answer.map(move |answer| {
+            let mut reply = script::reply(&op, &answer?)?;
+            if let (Reply::Blocked { pushed, .. }, Op::Enter { queue, .. }) = (&mut reply, op) {
+                *pushed = *pushed && queue && self.subscriber.listen();
+            }
+            Ok(reply)
+        })
+    }
+}
+
+impl<T: Topology> Store for RedisStore<T> {
+    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+        self.send(op, Sending::PLAIN).boxed()
+    }
+
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        let renewals = tickets.into_iter().enumerate().map(|(index, ticket)| {
+            let reply = self.send(Op::Renew(ticket), Sending::within(patience));
+            reply.map(move |reply| (index, reply))
+        });
+        renewals.collect::<FuturesUnordered<_>>().boxed()
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        async move {
+            let holders = inspect::list(&*self.topology, &self.setup, prefix).await?;
+            Ok(holders.into_iter().map(|(_, info)| info).collect())
+        }
+        .boxed()
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        async move {
+            let masters = self.topology.masters().await?;
+            let each = masters
+                .iter()
+                .map(|node| inspect::diagnose(node, &self.setup));
+            let each = try_join_all(each).await?.into_iter().map(|(one, _)| one);
+            Ok(each.fold(Diagnosis::default(), inspect::merge))
+        }
+        .boxed()
+    }
+}

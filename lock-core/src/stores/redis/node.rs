@@ -1,0 +1,91 @@
+//! One server that holds locks.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redis::{Client, Cmd, FromRedisValue};
+
+use super::connection::{self, read};
+use super::lane::{Answer, Failure, Lane, Sending};
+use super::script::{self, Request};
+use super::{Setup, Topology};
+use crate::store::{Fault, Host, Op, StoreError, StoreResult, timed};
+
+#[derive(Clone)]
+pub(super) struct Node {
+    pub(super) client: Arc<Client>,
+    main: Arc<Lane>,
+    /// With `replicas=N`. Waiting for replicas holds up a connection, so it has its own, and releases
+    /// and blocked requests never wait.
+    confirming: Option<Arc<Lane>>,
+}
+
+impl Node {
+    /// Connects on first use.
+    pub(super) fn new(client: Client, setup: &Arc<Setup>) -> Self {
+        let lane = |replicas| Lane::new(client.clone(), setup.clone(), replicas);
+        let replicas = setup.options.replicas;
+        Self {
+            main: lane(0),
+            confirming: (replicas > 0).then(|| lane(replicas)),
+            client: Arc::new(client),
+        }
+    }
+
+    pub(super) fn at(host: &Host, setup: &Arc<Setup>) -> StoreResult<Self> {
+        let client = connection::client(host, &setup.options.login, setup.options.tls.as_ref())?;
+        Ok(Self::new(client, setup))
+    }
+
+    pub(super) fn address(&self) -> String {
+        self.client.get_connection_info().addr().to_string()
+    }
+
+    pub(super) async fn connect(&self) -> StoreResult<()> {
+        self.main.connect().await
+    }
+
+    pub(super) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
+        read(timed(self.main.ask(command)).await?)
+    }
+
+    /// Sends a request now, whether or not the answer is awaited.
+    pub(super) fn submit(&self, request: Request, sending: Sending) -> BoxFuture<'static, Answer> {
+        let (confirming, ticket) = match (&self.confirming, request.entering()) {
+            (Some(lane), Some(ticket)) => (lane.clone(), ticket.clone()),
+            (Some(lane), None) if request.renews() => return lane.send(request, sending).boxed(),
+            _ => return self.main.send(request, sending).boxed(),
+        };
+        let entered = self.main.send(request, sending);
+        async move {
+            let reply = entered.await?;
+            if !script::is_held(&reply) {
+                return Ok(reply);
+            }
+            // WAIT covers only its own connection's writes, so the grant is written there once more.
+            let renewed = confirming.send(Request::Apply(Op::Renew(ticket)), sending);
+            renewed.await.map_err(|failure| {
+                Failure::Error(match StoreError::from(failure) {
+                    error if error.fault == Fault::NotApplied => StoreError::unknown(error),
+                    error => error,
+                })
+            })
+        }
+        .boxed()
+    }
+}
+
+impl Topology for Node {
+    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
+        self.submit(request, sending)
+    }
+
+    async fn masters(&self) -> StoreResult<Vec<Node>> {
+        Ok(vec![self.clone()])
+    }
+
+    fn publisher(&self, _attempt: usize) -> Option<Node> {
+        Some(self.clone())
+    }
+}
