@@ -11,8 +11,12 @@ pages! {
     readme: "README.md",
     attribute: "docs/attribute.md",
     attribute_macro: "lock-macros/src/distributed_lock.md",
+    configuration: "docs/configuration.md",
+    guarantees: "docs/guarantees.md",
     key_macro: "lock-macros/src/key.md",
     keys: "docs/keys.md",
     kinds: "docs/kinds.md",
     layer: "docs/layer.md",
+    operations: "docs/operations.md",
+    testing: "docs/testing.md",
 }
