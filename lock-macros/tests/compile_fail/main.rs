@@ -1,4 +1,5 @@
-//! Each mistake gets exactly one error. After changing a message, rewrite the expected output with
+//! Each mistake gets exactly one error. After changing a message, or when a new compiler rewords
+//! one of its own, rewrite the expected output with
 //! `TRYBUILD=overwrite cargo test -p macro-compile-fail`.
 
 use std::fs;
