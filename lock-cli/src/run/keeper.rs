@@ -184,9 +184,8 @@ impl Keeper<'_> {
                         family::kill();
                         return Ok(Ending::Signal(signal));
                     }
-                    interrupted |= matches!(signal, libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM)
-                        && !sys::is_ignored(signal);
                     if !whole_job {
+                        interrupted |= asks_to_end(signal);
                         sys::send(command, signal);
                     }
                 }
@@ -211,6 +210,13 @@ impl Keeper<'_> {
 /// Whether the signal would end or suspend a process that does not handle it.
 fn interrupts(signal: Signal) -> bool {
     !matches!(signal, libc::SIGCONT | libc::SIGURG | libc::SIGWINCH) && !sys::is_ignored(signal)
+}
+
+fn asks_to_end(signal: Signal) -> bool {
+    matches!(
+        signal,
+        libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM
+    ) && !sys::is_ignored(signal)
 }
 
 async fn connect(args: &ArgMatches, front: Pid) -> Result<Locker, Failure> {

@@ -119,3 +119,13 @@ fn a_suspended_waiter_lets_others_pass_and_goes_on_when_resumed() {
     waiter.expect("ready");
     waiter.finish();
 }
+
+#[test]
+fn a_command_that_exits_on_sigterm_keeps_its_status_and_leaves_no_child() {
+    let host = Host::new();
+    let script = "trap 'exit 3' TERM; sleep 300 & echo $! > child; echo ready; wait";
+    let mut job = host.run("k", script).ready();
+    job.signal(Signal::TERM);
+    let _job = job.exits(3);
+    assert_eq!(state(host.pids("child")[0]), None);
+}
