@@ -92,9 +92,11 @@ fn run() -> Command {
                 "D|forever",
                 "How long to wait for the key [default: 5s, or 0s with --min-hold]",
             )
+            .allow_hyphen_values(true)
             .value_parser(parse_wait),
             flag("shared", "Share the key with other --shared holders"),
             option("permits", "N", "Admit up to N holders")
+                .allow_negative_numbers(true)
                 .value_parser(permits)
                 .conflicts_with("shared"),
             duration(
@@ -140,11 +142,14 @@ fn duration(
     check: fn(Duration) -> Result<(), String>,
     help: &'static str,
 ) -> Arg {
-    option(name, "D", help).value_parser(move |text: &str| -> Result<Duration, Invalid> {
-        let duration = parse_duration(text)?;
-        check(duration)?;
-        Ok(duration)
-    })
+    // A negative value gets the parser's message, instead of being taken for an option.
+    option(name, "D", help)
+        .allow_hyphen_values(true)
+        .value_parser(move |text: &str| -> Result<Duration, Invalid> {
+            let duration = parse_duration(text)?;
+            check(duration)?;
+            Ok(duration)
+        })
 }
 
 /// Reads the arguments, or exits with help or a usage error.

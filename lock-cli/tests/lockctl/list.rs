@@ -1,7 +1,11 @@
 //! `lockctl list`.
 
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lock_core::Locker;
 use lock_testkit::block_until;
-use lock_testkit::servers::postgres::POSTGRES;
+use lock_testkit::servers::redis::REDIS;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
@@ -124,9 +128,7 @@ fn control_characters_in_keys_and_owners_are_escaped() {
 
 #[test]
 fn watch_with_json_prints_an_array_per_line_and_outlasts_an_outage() {
-    let Some(host) = Host::on(POSTGRES) else {
-        return;
-    };
+    let Some(host) = Host::on(REDIS) else { return };
     let route = host.store.route();
     let mut watch = host
         .lockctl("list --watch --json")
@@ -162,4 +164,35 @@ fn output_that_cannot_be_written_exits_71() {
     host.bash(r#""$LOCKCTL" list > /dev/full"#)
         .exits(71)
         .says("No space left");
+}
+
+#[tokio::test]
+async fn ten_thousand_held_locks_are_all_listed_in_pages() {
+    let Some(host) = Host::on(REDIS) else { return };
+    let locker = Locker::builder()
+        .url(host.store.url())
+        .namespace("lock")
+        .connect()
+        .await
+        .unwrap();
+    let held: Vec<_> = (0..10_000).map(|n| format!("order:{n:05}")).collect();
+    let hour = Duration::from_secs(3600);
+    let requests = stream::iter(&held).map(|key| locker.lock(key).ttl(hour).wait(hour).acquire());
+    let _guards: Vec<_> = requests.buffer_unordered(64).try_collect().await.unwrap();
+
+    let route = host.store.route();
+    route.each(|proxy| proxy.record());
+    assert_eq!(
+        keys(
+            &host
+                .lockctl("list")
+                .env("LOCK_URL", &route.url)
+                .exits(0)
+                .out()
+        ),
+        held
+    );
+    let sent = String::from_utf8_lossy(&route.proxies[0].recorded().concat()).into_owned();
+    assert!(sent.matches("\r\nSCAN\r\n").count() > 5 && !sent.contains("\r\nKEYS\r\n"));
+    assert_eq!(host.holders().len(), held.len());
 }

@@ -1,6 +1,6 @@
 //! Leases that end while the command runs, and `lockctl revoke`.
 
-use lock_testkit::servers::postgres::POSTGRES;
+use lock_testkit::servers::redis::REDIS;
 use lock_testkit::{Direction, block_until};
 use rustix::process::{Signal, kill_process};
 
@@ -39,9 +39,7 @@ fn those_who_ignore_sigterm_are_killed_before_the_next_holder_starts() {
 
 #[test]
 fn a_holder_cut_off_from_the_store_is_gone_before_the_next_starts() {
-    let Some(host) = Host::on(POSTGRES) else {
-        return;
-    };
+    let Some(host) = Host::on(REDIS) else { return };
     let route = host.store.route();
     let job = host
         .run("k --ttl 10s", STUBBORN_FAMILY)
@@ -56,9 +54,7 @@ fn a_holder_cut_off_from_the_store_is_gone_before_the_next_starts() {
 
 #[test]
 fn a_command_that_has_ended_keeps_its_status_if_the_release_fails() {
-    let Some(host) = Host::on(POSTGRES) else {
-        return;
-    };
+    let Some(host) = Host::on(REDIS) else { return };
     let job = host.hold("k --ttl 5m");
     host.store.servers[0].kill();
     job.finish().says("the command has ended, but");

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod doctor;
 mod list;
 mod loss;
 mod run;

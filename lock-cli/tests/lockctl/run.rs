@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use lock_testkit::block_until;
-use lock_testkit::servers::{local::FILE, postgres::POSTGRES};
+use lock_testkit::servers::{local::FILE, redis::REDIS};
 use rustix::process::{Signal, kill_process};
 
 use crate::support::{HOLD, Host, Start, state};
@@ -122,7 +122,7 @@ fn waiters_run_in_order_of_arrival() {
 
 #[test]
 fn contending_commands_lose_no_update() {
-    for host in [FILE, POSTGRES].into_iter().filter_map(Host::on) {
+    for host in [FILE, REDIS].into_iter().filter_map(Host::on) {
         fs::write(host.path("count"), "0").unwrap();
         let add = "n=$(cat count); sleep 0.02; echo $((n + 1)) > count";
         let jobs = [(); 10].map(|()| host.run("k --wait forever", add).start());
@@ -133,7 +133,7 @@ fn contending_commands_lose_no_update() {
 
 #[test]
 fn of_ten_processes_with_min_hold_one_runs_the_command() {
-    for host in [FILE, POSTGRES].into_iter().filter_map(Host::on) {
+    for host in [FILE, REDIS].into_iter().filter_map(Host::on) {
         // Longer than a loaded machine can take to start all ten.
         let jobs = [(); 10].map(|()| {
             host.run("nightly --min-hold 5m", "echo ran >> runs")

@@ -23,6 +23,9 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("run k --ttl 30 -- true", "write \"30s\""),
         ("run k --ttl 1ms -- true", "100ms to 24h"),
         ("run k --wait soon -- true", "not a duration"),
+        ("run k --wait -1 -- true", "not a duration"),
+        ("run k --ttl -1s -- true", "not a duration"),
+        ("run k --permits -1 -- true", "invalid value"),
         ("run k --max-hold 0s -- true", "zero"),
         ("run k --min-hold 2y -- true", "366 days"),
         ("run k --permits 0 -- true", "admit nobody"),
@@ -86,11 +89,34 @@ fn bad_configuration_exits_78() {
 #[test]
 fn a_store_that_is_down_exits_69() {
     let (host, port) = (Host::new(), Port::reserve());
-    let url = format!("postgres://user:hunter2@{}", port.addr());
+    let url = format!("redis://:hunter2@{}", port.addr());
     for job in COMMANDS.map(|words| host.lockctl(words).env("LOCK_URL", &url).start()) {
         let job = job.exits(69).says(&port.addr().to_string());
         assert!(job.out().is_empty() && !job.err().contains("hunter2"));
     }
+}
+
+#[test]
+fn every_store_is_compiled_in() {
+    let (host, port) = (Host::new(), Port::reserve());
+    let schemes = [
+        "redis",
+        "rediss",
+        "redis+cluster",
+        "postgres",
+        "mysql",
+        "zookeeper",
+        "etcd",
+        "memcached",
+    ];
+    let doctor = |url: String| host.lockctl("doctor --url").arg(url).start();
+    let jobs = schemes.map(|scheme| match scheme {
+        "postgres" | "mysql" => doctor(format!("{scheme}://user@{}/db", port.addr())),
+        _ => doctor(format!("{scheme}://{}", port.addr())),
+    });
+    drop(jobs.map(|job| job.exits(69)));
+    doctor(format!("sqlite://{}", host.path("locks.db").display())).exits(0);
+    doctor("memory:".into()).exits(0);
 }
 
 #[test]
@@ -114,7 +140,7 @@ fn url_and_namespace_options_beat_the_variables_before_or_after_the_subcommand()
 #[test]
 fn neither_help_nor_a_usage_error_shows_a_password() {
     let (host, port) = (Host::new(), Port::reserve());
-    let url = format!("postgres://user:hunter2@{}", port.addr());
+    let url = format!("redis://:hunter2@{}", port.addr());
     for (words, status) in [
         ("--help", 0),
         ("URL", 2),
