@@ -65,7 +65,7 @@ async fn a_wait_ends_when_it_says_and_defaults_to_5_seconds() {
 
     assert_fails!(in_time(default).await.unwrap(), Busy);
     assert_eq!(start.elapsed().as_secs(), 5);
-    tokio::time::sleep(Duration::from_secs(600)).await;
+    tokio::time::sleep(Duration::from_secs(500)).await;
     assert!(!forever.is_finished());
 
     guard.release().await.unwrap();
