@@ -175,20 +175,32 @@ impl Ledger {
     /// Deletes the folders that this session made and has stopped using, or `all` that it has left.
     /// The server removes empty containers too, but by default only 10,000 a minute.
     pub(super) async fn remove_idle_folders(&self, connection: &Connection, all: bool) {
-        let folders: Vec<_> = {
-            let (mut state, now) = (self.state.lock(), Instant::now());
-            let idle = state
-                .idle
-                .extract_if(|_, (since, _)| all || *since + IDLE <= now);
-            idle.filter_map(|(folder, (_, made))| made.then_some(folder))
-                .collect()
-        };
-        for page in folders.chunks(PAGE / 4) {
-            // One that is in use again refuses, and is left to the server.
-            let deletes = page
-                .iter()
-                .map(|folder| connection.send(wire::delete(folder)));
-            let _ = try_join_all(deletes).await;
+        let started = Instant::now();
+        let is_due = |since: Instant| all || since + IDLE <= started;
+        let keep = |_: &_, &mut (since, made): &mut _| made || !is_due(since);
+        self.state.lock().idle.retain(keep);
+        loop {
+            // Sent under the lock, so that each is ahead of the create of the key's next use.
+            let (folders, deletes): (Vec<_>, Vec<_>) = {
+                let idle = &self.state.lock().idle;
+                let due = idle
+                    .iter()
+                    .filter(|&(_, &(since, made))| made && is_due(since));
+                let delete = |(folder, _): (&Arc<str>, _)| {
+                    (folder.clone(), connection.send(wire::delete(folder)))
+                };
+                due.take(PAGE / 2).map(delete).unzip()
+            };
+            // A folder that is in use refuses, and is left to the server.
+            if folders.is_empty() || try_join_all(deletes).await.is_err() {
+                return;
+            }
+            let idle = &mut self.state.lock().idle;
+            for folder in folders {
+                if idle.get(&folder).is_some_and(|&(since, _)| is_due(since)) {
+                    idle.remove(&folder);
+                }
+            }
         }
     }
 }
