@@ -22,6 +22,7 @@ stores! {
     memcached: servers::memcached::MEMCACHED,
     file: servers::local::FILE,
     redis: servers::redis::REDIS,
+    zookeeper: servers::zookeeper::ZOOKEEPER,
 }
 
 struct Demo {

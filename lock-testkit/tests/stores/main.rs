@@ -31,4 +31,8 @@ conformance!(postgres, servers::postgres::POSTGRES);
 conformance!(pgbouncer, servers::postgres::PGBOUNCER);
 conformance!(mariadb, servers::mysql::MARIADB);
 conformance!(sqlite, servers::sqlite::SQLITE);
+
 conformance!(zookeeper, servers::zookeeper::ZOOKEEPER);
+conformance!(zookeeper_ensemble, servers::zookeeper::ENSEMBLE);
+#[path = "zookeeper/mod.rs"]
+mod zookeeper_only;

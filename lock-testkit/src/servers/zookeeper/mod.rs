@@ -68,7 +68,8 @@ pub fn start_at(site: Site, settings: &[&str]) -> Option<Server> {
 }
 
 fn spawn(site: Site, settings: &[&str], member: Option<ensemble::Member>) -> Option<Server> {
-    let java = Java::with(&["zookeeper"], "zookeeper")?;
+    // TLS needs the codec, which Debian's jar does not name.
+    let java = Java::with(&["zookeeper", "netty-codec"], "zookeeper")?;
     let (options, lines): (Vec<&str>, Vec<&str>) =
         settings.iter().partition(|line| line.starts_with("-D"));
     let options: Vec<_> = options.into_iter().map(String::from).collect();
