@@ -19,9 +19,16 @@ const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 struct FileStore {
     folder: Arc<Folder>,
-    /// This locker's callers take turns here, so that only one of them polls a stripe's file lock.
-    turns: Vec<tokio::sync::Mutex<()>>,
+    turns: Vec<Turns>,
     context: Context,
+}
+
+/// This locker's callers take turns, so that only one of them polls a stripe's file lock.
+#[derive(Default)]
+struct Turns {
+    /// Waiters pass here first, so that a renewal or a release is behind at most one of them.
+    entering: tokio::sync::Mutex<()>,
+    all: tokio::sync::Mutex<()>,
 }
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
@@ -51,9 +58,12 @@ impl FileStore {
     async fn update(&self, op: Op) -> StoreResult<Reply> {
         let name = self.context.qualify(op.key());
         let file = folder::file_name(&name);
-        let _turn = self.turns[usize::from(Stripe::index(&file).unwrap_or(0))]
-            .lock()
-            .await;
+        let turns = &self.turns[usize::from(Stripe::index(&file).unwrap_or(0))];
+        let _entering = match op {
+            Op::Enter { .. } => Some(turns.entering.lock().await),
+            _ => None,
+        };
+        let _turn = turns.all.lock().await;
         loop {
             let (folder, name, file, op) =
                 (self.folder.clone(), name.clone(), file.clone(), op.clone());

@@ -1,22 +1,32 @@
-//! The exception of `file:`.
+//! `file:` while a stripe of its folder is locked.
 
 use std::fs::File;
 
+use futures_util::future::join_all;
 use lock_core::Locker;
+use tempfile::TempDir;
 
 use crate::suite::{SHORT, assert_kept, take, take_short};
+
+async fn connect(folder: &TempDir) -> Locker {
+    let builder = Locker::builder().url(format!("file://{}", folder.path().display()));
+    builder.namespace("app").connect().await.unwrap()
+}
+
+/// The SHA-256 of `app:k` starts with 9c, and that of `app:other` does not.
+fn lock_stripe_of_k(folder: &TempDir) -> File {
+    let stripe = File::open(folder.path().join("9c.lock")).unwrap();
+    stripe.lock().unwrap();
+    stripe
+}
 
 #[tokio::test]
 async fn a_process_stopped_mid_update_blocks_its_key_and_holds_up_no_other() {
     let folder = tempfile::tempdir().unwrap();
-    let url = format!("file://{}", folder.path().display());
-    let connect = || Locker::builder().url(&url).namespace("app").connect();
-    let (holder, rival) = tokio::try_join!(connect(), connect()).unwrap();
+    let (holder, rival) = (connect(&folder).await, connect(&folder).await);
     let stuck = take_short(&holder, "k").await;
     let other = take_short(&holder, "other").await;
-    // The SHA-256 of `app:k` starts with 9c, and that of `app:other` does not.
-    let stripe = File::open(folder.path().join("9c.lock")).unwrap();
-    stripe.lock().unwrap();
+    let stripe = lock_stripe_of_k(&folder);
     let (blocked, ()) = tokio::join!(
         rival.lock("k").try_acquire(),
         assert_kept(&other, &rival, 2 * SHORT)
@@ -25,4 +35,21 @@ async fn a_process_stopped_mid_update_blocks_its_key_and_holds_up_no_other() {
     assert_fails!(stuck.check(), Lost);
     stripe.unlock().unwrap();
     assert!(take(&rival, "k").await.token() > stuck.token());
+}
+
+#[tokio::test]
+async fn a_holder_does_not_queue_behind_all_who_ask_for_its_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let locker = connect(&folder).await;
+    let guard = take(&locker, "k").await;
+    let stripe = lock_stripe_of_k(&folder);
+    let (asked, released, ()) = tokio::join!(
+        biased;
+        join_all([(); 3].map(|()| locker.lock("k").try_acquire())),
+        guard.release(),
+        async { stripe.unlock().unwrap() },
+    );
+    released.unwrap();
+    let granted: Vec<_> = asked.iter().map(Result::is_ok).collect();
+    assert_eq!(granted, [false, true, false]);
 }
