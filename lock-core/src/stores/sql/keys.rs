@@ -14,6 +14,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::crowds::Crowds;
 use super::dialect::{Dialect, Row, Step, escape};
 use super::plan::{Plan, allowed_lag, lag_for};
 use super::pool::Pool;
@@ -36,6 +37,7 @@ struct State {
     busy: HashMap<Arc<str>, Busy>,
     /// The rows that hold a ticket of this locker, and until when.
     known: HashMap<Arc<str>, (Row, u64)>,
+    crowds: Crowds,
     runners: u64,
 }
 
@@ -144,6 +146,10 @@ impl<D: Dialect> Keys<D> {
             // A time that was read is later than the request, so it shortens no lease however old.
             let window = read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
             let mut plan = Plan::new(ops(), row.as_ref(), at, &self.context.client);
+            let only_waits = plan.only_waits();
+            if only_waits && self.state.lock().crowds.must_give_way(key) {
+                plan.give_way();
+            }
             let mut write = plan.write.take();
             if let Some(write) = &mut write {
                 write.version = self.versions.fetch_add(1, Ordering::Relaxed);
@@ -156,7 +162,7 @@ impl<D: Dialect> Keys<D> {
                 version: write.version,
                 record: write.record.clone(),
             });
-            let name = name.clone();
+            let (name, sent) = (name.clone(), Instant::now());
             let seen = self.pool.exchange(Step { name, write }, alone, patience);
             let seen = seen.await.map_err(|error| match error.fault {
                 Fault::NotApplied if has_sent_write => StoreError::unknown(error),
@@ -164,8 +170,16 @@ impl<D: Dialect> Keys<D> {
             })?;
             has_sent_write |= new_row.is_some();
             match seen {
-                Some(seen) if seen.written => return Ok(self.finish(key, plan, new_row)),
-                Some(seen) => (row, read_at) = (seen.row, Some(seen.now)),
+                Some(seen) if seen.written => {
+                    self.state.lock().crowds.won(key);
+                    return Ok(self.finish(key, plan, new_row));
+                }
+                Some(seen) => {
+                    if only_waits && read_at.is_some() {
+                        self.state.lock().crowds.lost(key, sent.elapsed());
+                    }
+                    (row, read_at) = (seen.row, Some(seen.now));
+                }
                 // Another row of the statement may be the cause.
                 None => (alone, read_at) = (true, None),
             }
@@ -187,7 +201,7 @@ impl<D: Dialect> Keys<D> {
         for reply in &mut replies {
             match reply {
                 Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
-                Reply::Blocked { pushed, .. } if plan.ours_until.is_some() => {
+                Reply::Blocked { pushed, .. } if plan.has_places => {
                     *pushed = self.pool.dialect.pushes();
                 }
                 _ => {}
@@ -208,9 +222,10 @@ impl<D: Dialect> Keys<D> {
     /// Forgets the rows whose tickets ended without a `Leave`.
     pub(super) fn forget_ended(&self) {
         let now = self.pool.estimate_clock() as u64;
-        let known = &mut self.state.lock().known;
-        known.retain(|_, (_, until)| *until > now);
-        shrink(known);
+        let mut state = self.state.lock();
+        state.known.retain(|_, (_, until)| *until > now);
+        shrink(&mut state.known);
+        state.crowds.forget_ended();
     }
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Plan {
     pub(super) wake: Vec<String>,
     /// When the last ticket that this locker may still renew or withdraw ends.
     pub(super) ours_until: Option<u64>,
+    /// Whether this locker's waiters are in the row, so that a release will name them.
+    pub(super) has_places: bool,
 }
 
 impl Plan {
@@ -45,6 +47,7 @@ impl Plan {
                 write: None,
                 wake: Vec::new(),
                 ours_until: None,
+                has_places: false,
             };
         };
         let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
@@ -71,12 +74,26 @@ impl Plan {
             }
         });
         let ours = record.tickets.iter().filter(|e| e.id.starts_with(client));
+        let ours_until = ours.map(|entry| entry.expires).max().filter(|&t| t > now);
         Self {
             replies,
             write,
             wake,
-            ours_until: ours.map(|entry| entry.expires).max().filter(|&t| t > now),
+            ours_until,
+            has_places: ours_until.is_some(),
         }
+    }
+
+    /// Whether the write only takes or refreshes places in the queue.
+    pub(super) fn only_waits(&self) -> bool {
+        let is_blocked = |reply| matches!(reply, &Reply::Blocked { .. });
+        self.replies.iter().all(is_blocked)
+    }
+
+    /// Leaves out a write that [only waits](Self::only_waits). The replies are true without it, and the
+    /// waiters will ask again.
+    pub(super) fn give_way(&mut self) {
+        self.has_places &= self.write.take().is_none();
     }
 }
 

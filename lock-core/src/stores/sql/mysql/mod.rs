@@ -20,6 +20,8 @@ const DEADLOCK: u16 = 1213;
 /// What MariaDB's snapshot isolation says instead of waiting.
 const ROW_CHANGED: u16 = 1020;
 const NO_TABLE: u16 = 1146;
+/// What a user with rights on single tables is told of any other, existing or not.
+const TABLE_DENIED: u16 = 1142;
 
 pub(crate) async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
     let settings = Settings::take(&mut url)?;
@@ -109,6 +111,13 @@ impl Dialect for MySql {
                     )),
                     _ => error,
                 })?;
+            }
+            Err(error) if code(&error) == Some(TABLE_DENIED) => {
+                return Err(StoreError::refused(format!(
+                    "{}: see the DDL and the grants in docs/stores/mysql.md, or name another table \
+                     with `table=`",
+                    classify(error)
+                )));
             }
             probed => probed.map_err(classify)?,
         }

@@ -13,7 +13,7 @@ use crate::store::{ROUND_TRIP, StoreError, StoreResult, StoreUrl};
 use crate::stores::sql::settings::take_any;
 
 /// They tune the application's own driver, and weaken nothing if ignored.
-const IGNORED: [&str; 15] = [
+const IGNORED: [&str; 17] = [
     "client_encoding",
     "connect_timeout",
     "connection_limit",
@@ -23,6 +23,8 @@ const IGNORED: [&str; 15] = [
     "keepalives_idle",
     "keepalives_interval",
     "load_balance_hosts",
+    "options[lock_timeout]",
+    "options[statement_timeout]",
     "pool_timeout",
     "sslnegotiation",
     "sslsni",
@@ -64,8 +66,19 @@ impl Server {
         if let Some(database) = url.take("dbname").or(path).or(env("PGDATABASE")) {
             config.dbname(database);
         }
-        if let Some(options) = url.take("options") {
-            config.options(options);
+        // The second is sqlx's spelling.
+        let options = [
+            url.take("options"),
+            url.take("options[search_path]").map(|path| {
+                format!(
+                    "-c search_path={}",
+                    path.replace('\\', r"\\").replace(' ', r"\ ")
+                )
+            }),
+        ];
+        let options: Vec<_> = options.into_iter().flatten().collect();
+        if !options.is_empty() {
+            config.options(options.join(" "));
         }
         let name = url.take("application_name");
         config.application_name(name.as_deref().unwrap_or("distributed-lock"));
