@@ -8,6 +8,8 @@
 
 #[macro_use]
 mod suite;
+#[macro_use]
+mod sql;
 
 #[path = "file/mod.rs"]
 mod file_only;
@@ -36,3 +38,10 @@ conformance!(zookeeper, servers::zookeeper::ZOOKEEPER);
 conformance!(zookeeper_ensemble, servers::zookeeper::ENSEMBLE);
 #[path = "zookeeper/mod.rs"]
 mod zookeeper_only;
+
+#[path = "mariadb/mod.rs"]
+mod mariadb_only;
+#[path = "postgres/mod.rs"]
+mod postgres_only;
+#[path = "sqlite/mod.rs"]
+mod sqlite_only;

@@ -1,0 +1,60 @@
+//! A standby is promoted behind the primary's address.
+
+use lock_testkit::servers::postgres::{self, Pair};
+
+use crate::sql::*;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_synchronous_standby_keeps_the_holder_and_the_same_lockers_go_on() {
+    let Some(pair) = Pair::start(true) else {
+        return;
+    };
+    let (holder, rival) = (connect(&pair.url()).await, connect(&pair.url()).await);
+    assert_problems(&holder, &[]).await;
+    let guard = holder.lock("k").ttl(4 * PATIENCE).acquire().await.unwrap();
+    let waiting = tokio::spawn(rival.lock("k").wait(4 * PATIENCE).run(token));
+    pair.fail_over();
+
+    drop(take(&holder, "other").await);
+    assert_kept(&guard, &rival, SHORT).await;
+    assert!(!waiting.is_finished());
+    let old = guard.token();
+    guard.release().await.unwrap();
+    assert!(waiting.await.unwrap().unwrap() > old);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_standby_that_lagged_forgets_the_holder_who_is_told_and_tokens_still_grow() {
+    let Some(pair) = Pair::start(false) else {
+        return;
+    };
+    let (holder, rival) = (connect(&pair.url()).await, connect(&pair.url()).await);
+    assert_problems(&holder, &["asynchronous"]).await;
+    pair.replication.cut();
+    let forgotten = take(&holder, "k").await;
+    pair.fail_over();
+
+    let next = take(&rival, "k").await;
+    assert!(next.token() > forgotten.token());
+    assert_told(&forgotten).await;
+    let _ = forgotten.release().await;
+    assert_kept(&next, &holder, ms(1)).await;
+    drop(take(&holder, "other").await);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_standby_grants_nothing_and_of_several_hosts_the_writable_one_is_used() {
+    let Some(pair) = Pair::start(false) else {
+        return;
+    };
+    let (primary, standby) = (pair.primary.addr(), pair.standby.addr());
+    let error = Locker::connect(&postgres::url(standby)).await.unwrap_err();
+    assert!(error.to_string().contains("read-only"), "{error}");
+
+    let locker = connect(&format!("postgres://lock@{standby},{primary}/postgres")).await;
+    let old = assert_free(&locker, "k").await;
+    pair.primary.kill();
+    assert_fails!(locker.lock("k").try_acquire().await, Unavailable);
+    pair.promote();
+    assert!(locker.lock("k").wait(PATIENCE).run(token).await.unwrap() > old);
+}
