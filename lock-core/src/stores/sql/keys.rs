@@ -35,10 +35,18 @@ pub(super) struct Keys<D: Dialect> {
 #[derive(Default)]
 struct State {
     busy: HashMap<Arc<str>, Busy>,
-    /// The rows that hold a ticket of this locker, and until when.
-    known: HashMap<Arc<str>, (Row, u64)>,
+    /// The rows that hold a ticket of this locker.
+    known: HashMap<Arc<str>, Known>,
     crowds: Crowds,
     runners: u64,
+}
+
+struct Known {
+    row: Row,
+    /// When this locker's last ticket in it ends.
+    until: u64,
+    /// Whether it was last seen by waiters behind other waiters, who will have changed it by the next poll.
+    is_far_back: bool,
 }
 
 /// A key with a write under way.
@@ -130,8 +138,12 @@ impl<D: Dialect> Keys<D> {
     /// Applies the operations that someone still waits for, and leaves those in `batch`.
     async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
         let name = escape(&self.context.qualify(key));
-        let mut row = self.state.lock().known.get(key).map(|(row, _)| row.clone());
-        // The time of a read made since the operations were asked for. Without one, we guess.
+        let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
+        let (mut row, guesses) = match self.state.lock().known.get(key) {
+            Some(known) if known.is_far_back && only_enters => (None, false),
+            known => (known.map(|known| known.row.clone()), true),
+        };
+        // The time of a read made since the operations were asked for.
         let mut read_at = None;
         // Repeating a revocation could end the next holder's lease, so its outcome must be exact.
         let mut alone = batch.iter().any(|p| matches!(p.op, Op::Revoke { .. }));
@@ -141,23 +153,12 @@ impl<D: Dialect> Keys<D> {
             let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
                 return Ok(Vec::new());
             };
-            let ops = || batch.iter().map(|pending| &pending.op);
-            let at = read_at.unwrap_or_else(|| self.pool.estimate_clock());
-            // A time that was read is later than the request, so it shortens no lease however old.
-            let window = read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
-            let mut plan = Plan::new(ops(), row.as_ref(), at, &self.context.client);
-            let only_waits = plan.only_waits();
-            if only_waits && self.state.lock().crowds.must_give_way(key) {
-                plan.give_way();
-            }
-            let mut write = plan.write.take();
-            if let Some(write) = &mut write {
-                write.version = self.versions.fetch_add(1, Ordering::Relaxed);
-                write.not_after = at + window;
-                write.missing = read_at.is_some() && row.is_none();
-            } else if read_at.is_some() {
+            let mut plan = (guesses || read_at.is_some())
+                .then(|| self.plan(key, batch, row.as_ref(), read_at));
+            if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
                 return Ok(self.finish(key, plan, row));
             }
+            let write = plan.as_mut().and_then(|plan| plan.write.take());
             let new_row = write.as_ref().map(|write| Row {
                 version: write.version,
                 record: write.record.clone(),
@@ -169,31 +170,52 @@ impl<D: Dialect> Keys<D> {
                 _ => error,
             })?;
             has_sent_write |= new_row.is_some();
-            match seen {
-                Some(seen) if seen.written => {
+            match (seen, plan) {
+                (Some(seen), Some(plan)) if seen.written => {
                     self.state.lock().crowds.won(key);
                     return Ok(self.finish(key, plan, new_row));
                 }
-                Some(seen) => {
-                    if only_waits && read_at.is_some() {
+                (Some(seen), plan) => {
+                    if read_at.is_some() && plan.is_some_and(|plan| plan.only_waits) {
                         self.state.lock().crowds.lost(key, sent.elapsed());
                     }
                     (row, read_at) = (seen.row, Some(seen.now));
                 }
                 // Another row of the statement may be the cause.
-                None => (alone, read_at) = (true, None),
+                (None, _) => (alone, read_at) = (true, None),
             }
             tries += 1;
             if tries > 3 {
-                // The row is contended or locked. The clock's last digits serve as jitter.
-                let pause = at.unsigned_abs() % (1000 * tries.min(20));
+                // The row is contended or locked.
+                let pause = RandomState::new().hash_one(key) % (1000 * tries.min(20));
                 tokio::time::sleep(Duration::from_micros(pause)).await;
             }
         }
     }
 
+    /// Without `read_at`, the row and the time are a guess.
+    fn plan(&self, key: &str, batch: &[Pending], row: Option<&Row>, read_at: Option<i64>) -> Plan {
+        let ops = || batch.iter().map(|pending| &pending.op);
+        let at = read_at.unwrap_or_else(|| self.pool.estimate_clock());
+        let gives_way = self.state.lock().crowds.must_give_way(key);
+        let mut plan = Plan::new(ops(), row, at, &self.context.client, gives_way);
+        if let Some(write) = &mut plan.write {
+            write.version = self.versions.fetch_add(1, Ordering::Relaxed);
+            // A time that was read is later than the request, so it shortens no lease however old.
+            write.not_after = at + read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
+            write.missing = read_at.is_some() && row.is_none();
+        }
+        plan
+    }
+
     fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>) -> Vec<Reply> {
-        self.remember(key, row.zip(plan.ours_until));
+        let is_far_back = |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. });
+        let known = row.zip(plan.ours_until).map(|(row, until)| Known {
+            row,
+            until,
+            is_far_back: plan.replies.iter().all(is_far_back),
+        });
+        self.remember(key, known);
         for id in &plan.wake {
             self.context.wakeups.wake(id);
         }
@@ -210,7 +232,7 @@ impl<D: Dialect> Keys<D> {
         replies
     }
 
-    fn remember(&self, key: &Arc<str>, row: Option<(Row, u64)>) {
+    fn remember(&self, key: &Arc<str>, row: Option<Known>) {
         let known = &mut self.state.lock().known;
         match row {
             Some(row) => known.insert(key.clone(), row),
@@ -223,7 +245,7 @@ impl<D: Dialect> Keys<D> {
     pub(super) fn forget_ended(&self) {
         let now = self.pool.estimate_clock() as u64;
         let mut state = self.state.lock();
-        state.known.retain(|_, (_, until)| *until > now);
+        state.known.retain(|_, known| known.until > now);
         shrink(&mut state.known);
         state.crowds.forget_ended();
     }

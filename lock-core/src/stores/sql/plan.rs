@@ -21,15 +21,21 @@ pub(super) struct Plan {
     pub(super) ours_until: Option<u64>,
     /// Whether this locker's waiters are in the row, so that a release will name them.
     pub(super) has_places: bool,
+    /// Whether every reply is `Blocked`.
+    pub(super) only_waits: bool,
 }
 
 impl Plan {
     /// The caller fills in the write's `version`, `not_after` and `missing`.
+    ///
+    /// With `gives_way`, a write that only takes or refreshes places in the queue is left out. The
+    /// replies are true without it, and the waiters will ask again.
     pub(super) fn new<'a>(
         ops: impl Iterator<Item = &'a Op>,
         row: Option<&Row>,
         at: i64,
         client: &str,
+        gives_way: bool,
     ) -> Self {
         let now = at.max(1) as u64;
         let record = match row {
@@ -48,6 +54,7 @@ impl Plan {
                 wake: Vec::new(),
                 ours_until: None,
                 has_places: false,
+                only_waits: false,
             };
         };
         let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
@@ -58,7 +65,9 @@ impl Plan {
             wake.extend(outcome.wake);
         }
         let (wake, others) = wake.into_iter().partition(|id| id.starts_with(client));
-        let write = changed.then(|| {
+        let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
+        let is_left_out = changed && only_waits && gives_way;
+        let write = (changed && !is_left_out).then(|| {
             let holders = || record.tickets.iter().filter(|entry| entry.grant.is_some());
             let owners: Vec<_> = holders().map(|entry| &*entry.owner).collect();
             let held_until = holders().map(|entry| entry.ends().min(LAST_TIME)).max();
@@ -80,20 +89,9 @@ impl Plan {
             write,
             wake,
             ours_until,
-            has_places: ours_until.is_some(),
+            has_places: ours_until.is_some() && !is_left_out,
+            only_waits,
         }
-    }
-
-    /// Whether the write only takes or refreshes places in the queue.
-    pub(super) fn only_waits(&self) -> bool {
-        let is_blocked = |reply| matches!(reply, &Reply::Blocked { .. });
-        self.replies.iter().all(is_blocked)
-    }
-
-    /// Leaves out a write that [only waits](Self::only_waits). The replies are true without it, and the
-    /// waiters will ask again.
-    pub(super) fn give_way(&mut self) {
-        self.has_places &= self.write.take().is_none();
     }
 }
 

@@ -90,7 +90,11 @@ fn list<'a>(names: impl Iterator<Item = &'a String>) -> String {
 }
 
 fn hex(text: &str) -> String {
-    let digits = text.bytes().flat_map(|byte| [byte >> 4, byte & 15]);
-    let digits = digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]));
-    format!("X'{}'", digits.collect::<String>())
+    const DIGITS: &[u8; 16] = b"0123456789abcdef";
+    let mut literal = String::with_capacity(2 * text.len() + 3) + "X'";
+    for &byte in text.as_bytes() {
+        literal.push(DIGITS[(byte >> 4) as usize] as char);
+        literal.push(DIGITS[(byte & 15) as usize] as char);
+    }
+    literal + "'"
 }
