@@ -13,6 +13,7 @@ pages! {
     attribute_macro: "lock-macros/src/distributed_lock.md",
     configuration: "docs/configuration.md",
     guarantees: "docs/guarantees.md",
+    fencing_sql: "docs/fencing-sql.md",
     key_macro: "lock-macros/src/key.md",
     keys: "docs/keys.md",
     kinds: "docs/kinds.md",

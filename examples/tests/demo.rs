@@ -21,6 +21,10 @@ stores! {
     etcd_cluster: servers::etcd::ETCD_CLUSTER,
     memcached: servers::memcached::MEMCACHED,
     file: servers::local::FILE,
+    mariadb: servers::mysql::MARIADB,
+    pgbouncer: servers::postgres::PGBOUNCER,
+    postgres: servers::postgres::POSTGRES,
+    sqlite: servers::sqlite::SQLITE,
     redis: servers::redis::REDIS,
     zookeeper: servers::zookeeper::ZOOKEEPER,
 }
