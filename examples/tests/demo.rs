@@ -92,7 +92,7 @@ fn passes(url: Option<&str>) -> String {
     let words = output.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
         "oversold by",
-        "with the lock 20 0 balance",
+        "with the lock 10 0 balance",
         "SIGKILL B takes over",
         "SIGSTOP C takes over",
         "the fence refuses it",

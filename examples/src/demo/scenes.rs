@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use std::time::Instant;
 
-const STOCK: u32 = 20;
-const BUYERS: usize = 60;
+const STOCK: u32 = 10;
+const BUYERS: usize = 24;
 
 /// More buyers than stock, all at once.
 pub(crate) async fn rush(books: &Books, replicas: &[Replica]) -> Result<()> {
