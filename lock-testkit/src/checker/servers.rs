@@ -5,7 +5,7 @@ use std::thread::sleep;
 use fastrand::Rng;
 
 use super::faults::{Kind, Strike};
-use crate::servers::etcd;
+use crate::servers::{etcd, zookeeper};
 use crate::{Deployment, Server};
 
 /// A running store, as faults see it.
@@ -21,7 +21,9 @@ pub(super) trait Servers: Sync {
     fn isolate(&self, _member: Option<usize>) {}
 
     /// Waits until the members that are running again have found their roles.
-    fn settle(&self) {}
+    fn settle(&self) {
+        self.deployment().servers.iter().for_each(Server::wait_ready);
+    }
 
     /// Strikes a member, heals it, and returns its name.
     fn strike(&self, strike: Strike, rng: &mut Rng) -> String {
@@ -87,8 +89,22 @@ impl Servers for etcd::Cluster {
     fn await_successor(&self, dead: usize) {
         self.leader_among(&others(dead));
     }
+}
 
-    fn settle(&self) {
-        self.deployment.servers.iter().for_each(Server::wait_ready);
+impl Servers for zookeeper::Ensemble {
+    fn deployment(&self) -> &Deployment {
+        &self.deployment
+    }
+
+    fn leader(&self, _: &mut Rng) -> usize {
+        self.leader()
+    }
+
+    fn isolate(&self, member: Option<usize>) {
+        member.map_or_else(|| self.heal(), |member| self.cut_off(member));
+    }
+
+    fn await_successor(&self, _: usize) {
+        self.leader();
     }
 }

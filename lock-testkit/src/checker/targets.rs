@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::faults::Kind::{self, *};
 use super::history::Voids::{self, *};
 use super::servers::Servers;
-use crate::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite};
+use crate::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
 use crate::{Deployment, Store};
 
 pub(super) struct Target {
@@ -77,6 +77,16 @@ pub(super) const TARGETS: &[Target] = &[
     durable(postgres::POSTGRES),
     durable(postgres::PGBOUNCER),
     durable(mysql::MARIADB),
+    Target {
+        ttl: Duration::from_secs(4),
+        ..durable(zookeeper::ZOOKEEPER)
+    },
+    Target {
+        start: |_| boxed(zookeeper::Ensemble::start(&[])),
+        ttl: Duration::from_secs(4),
+        faults: CONSENSUS,
+        ..durable(zookeeper::ENSEMBLE)
+    },
     Target {
         ttl: Duration::from_secs(2),
         ..durable(etcd::ETCD)
