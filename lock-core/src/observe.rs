@@ -28,7 +28,8 @@ impl Waiting {
 
 /// The time from a grant until its guard is gone.
 pub(crate) struct Holding {
-    pub(crate) span: Span,
+    /// Never entered, so that `Span::current()` in a body stays the user's own span.
+    span: Span,
     timer: Timer,
 }
 

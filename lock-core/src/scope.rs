@@ -98,7 +98,6 @@ impl Scope {
             if cancels {
                 guard.check()?;
             }
-            let _span = guard.holding.as_ref().map(|holding| holding.span.enter());
             let poll = self.0.as_current(|| body.as_mut().poll(cx));
             if cancels && poll.is_pending() && lost.as_mut().poll(cx).is_ready() {
                 guard.check()?;

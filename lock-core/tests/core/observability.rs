@@ -19,7 +19,6 @@ async fn eventful_hold() {
         .ttl(Duration::from_secs(3))
         .on_lost(OnLost::Continue);
     let body = async |_| {
-        tracing::info!("inside the body");
         tokio::spawn(rival.acquire()).await.unwrap().unwrap_err();
         locks.set_unavailable(true);
         sleep(Duration::from_secs(4)).await;
@@ -43,7 +42,7 @@ async fn the_wait_and_the_hold_are_spans_and_trouble_is_a_warning() {
             ["lock_wait{key=\"order:4711\" mode=exclusive}", "close"],
             [
                 "lock_hold{key=\"order:4711\" mode=exclusive token=",
-                "inside the body",
+                "close",
             ],
             ["WARN", "lease lost"],
             ["WARN", "finished after its lease was lost"],

@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use lock_core::{distributed_lock, testing};
 use tokio::join;
-use tracing_subscriber::registry::{LookupSpan, Registry};
 use transactional::transactional;
 
 use crate::support::{Gate, Outcome, is_held, until_waiting};
@@ -85,13 +84,7 @@ async fn above_a_transaction_attribute_the_key_is_free_before_the_commit() {
 async fn instrument_works_on_either_side() {
     struct NotDebug;
     async fn in_own_span(name: &str) -> Outcome<bool> {
-        let span = tracing::Span::current().with_subscriber(|(id, subscriber)| {
-            let registry: &Registry = subscriber.downcast_ref().unwrap();
-            let mut spans = registry.span(id).unwrap().scope();
-            let own = spans.find(|span| span.name() != "lock_hold");
-            own.unwrap().metadata()
-        });
-        let span = span.unwrap();
+        let span = tracing::Span::current().metadata().unwrap();
         assert!(span.fields().iter().map(|field| field.name()).eq(["id"]));
         Ok(span.name() == name && is_held("order:7").await)
     }
