@@ -249,7 +249,7 @@ impl<'a> Acquisition<'a> {
                     ahead,
                     pushed,
                     time_left,
-                }) => (pace.blocked(ahead, pushed, time_left), None),
+                }) => (pace.blocked(now, ahead, pushed, time_left), None),
                 Ok(Reply::Conflict { permits }) => {
                     let reason =
                         format!("it is in use with permits={permits}: use one count for one key");

@@ -22,7 +22,10 @@ pub(super) trait Servers: Sync {
 
     /// Waits until the members that are running again have found their roles.
     fn settle(&self) {
-        self.deployment().servers.iter().for_each(Server::wait_ready);
+        self.deployment()
+            .servers
+            .iter()
+            .for_each(Server::wait_ready);
     }
 
     /// Strikes a member, heals it, and returns its name.
