@@ -3,6 +3,7 @@
 
 mod connection;
 mod endpoints;
+mod entering;
 mod inspect;
 mod ops;
 mod queue;

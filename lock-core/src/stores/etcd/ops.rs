@@ -7,16 +7,14 @@ use futures_util::future::{try_join, try_join_all};
 use tokio::time::Instant;
 
 use super::connection::Connection;
+use super::entering::Entering;
 use super::queue::{self, HOLD, Queue, Value};
 use super::renewal::renew;
 use super::tickets::{Held, State, Tickets};
 use super::watch::Watcher;
-use super::wire::{Compare, Grant, KeepAlive, Lease, Put, Range, Step, Txn};
-use crate::store::{Context, Op, Reply, StoreError, StoreResult, Ticket, unix_micros};
+use super::wire::{Compare, Grant, KeepAlive, Put, Range, Step, Txn};
+use crate::store::{Context, Op, Reply, StoreResult, Ticket};
 use crate::sync::Mutex;
-
-/// The longest lease that etcd grants, in seconds.
-const LONGEST: u128 = 9_000_000_000;
 
 pub(super) struct Ops<'a> {
     pub(super) connection: Arc<Connection>,
@@ -50,7 +48,7 @@ impl Ops<'_> {
             state: &state,
             path: &path,
             folder: &folder,
-            leases: Vec::new(),
+            fresh: Vec::new(),
         };
         let is_new = state.lock().leases.is_empty();
         let mut queue = if is_new {
@@ -93,12 +91,12 @@ impl Ops<'_> {
                 (state.waiting, state.watcher) = (None, None);
             }
             let fresh = entering
-                .leases
+                .fresh
                 .iter()
                 .find(|(_, lease)| lease.id == mine.kv.lease);
             return match fresh {
                 Some((_, lease)) => Ok(super::renewal::reply(mine, lease)),
-                // An earlier try wrote the grant, so part of its lease is spent.
+                // An earlier try wrote the grant, or the leader has changed.
                 None => Ok(self.renew(ticket).await?.0),
             };
         }
@@ -147,9 +145,7 @@ impl Ops<'_> {
     }
 
     async fn bind(&self, ticket: &Arc<Ticket>, min_hold: Duration) -> StoreResult<Reply> {
-        let grant = self.connection.call(Grant {
-            seconds: seconds(min_hold),
-        });
+        let grant = self.connection.call(Grant::of(min_hold));
         let ((reply, node), lease) = try_join(self.renew(ticket), grant).await?;
         self.tickets.state(ticket).lock().holds.push(lease.id);
         let (Reply::Held { .. }, Some(node)) = (reply, node) else {
@@ -187,7 +183,8 @@ impl Ops<'_> {
             let mut state = state.lock();
             (state.watcher, state.held) = (None, None);
             let holds = if keep_min_hold { &[] } else { &state.holds[..] };
-            [&state.leases[..], holds].concat()
+            let leases = state.leases.iter().map(|(_, lease)| lease);
+            leases.chain(holds).copied().collect::<Vec<_>>()
         };
         let revoke = |lease| self.connection.revoke(lease);
         try_join_all(leases.into_iter().map(revoke)).await?;
@@ -234,58 +231,6 @@ impl Ops<'_> {
     }
 }
 
-/// The writes of one `Enter`.
-struct Entering<'a> {
-    ops: &'a Ops<'a>,
-    ticket: &'a Ticket,
-    state: &'a Mutex<State>,
-    path: &'a str,
-    folder: &'a Range,
-    /// The leases granted since the engine asked, by the seconds asked for.
-    leases: Vec<(i64, Lease)>,
-}
-
-impl Entering<'_> {
-    /// Writes the ticket, as granted or as waiting, if `when` holds. Returns the queue after that.
-    async fn write(&mut self, granted: bool, when: Compare) -> StoreResult<Queue> {
-        let ttl = if granted {
-            self.ticket.ttl
-        } else {
-            self.ticket.waiting_ttl()
-        };
-        let put = Put {
-            key: self.path.into(),
-            value: Value::new(self.ticket, granted.then(unix_micros)).encode(),
-            lease: self.lease(seconds(ttl)).await?,
-            keep_lease: false,
-        };
-        let read = Step::read(self.folder.clone());
-        let txn = Txn {
-            when: Some(when),
-            then: vec![Step::put(put), read.clone()],
-            otherwise: vec![read],
-        };
-        let mut done = self.ops.connection.call(txn).await?;
-        let read = done.steps.pop().and_then(|step| step.read);
-        let read = read.ok_or_else(|| StoreError::unknown("etcd left out part of its reply"))?;
-        Ok(Queue::new(read.kvs, done.header.revision))
-    }
-
-    async fn lease(&mut self, seconds: i64) -> StoreResult<i64> {
-        if let Some((_, lease)) = self.leases.iter().find(|(asked, _)| *asked == seconds) {
-            return Ok(lease.id);
-        }
-        let lease = self.ops.connection.call(Grant { seconds }).await?;
-        let mut state = self.state.lock();
-        if state.left {
-            return Err(StoreError::unknown("the ticket is being withdrawn"));
-        }
-        state.leases.push(lease.id);
-        self.leases.push((seconds, lease));
-        Ok(lease.id)
-    }
-}
-
 fn without_time(verdict: Reply, pushed: bool) -> Reply {
     match verdict {
         Reply::Blocked { ahead, .. } => Reply::Blocked {
@@ -295,11 +240,4 @@ fn without_time(verdict: Reply, pushed: bool) -> Reply {
         },
         reply => reply,
     }
-}
-
-fn seconds(duration: Duration) -> i64 {
-    duration
-        .as_nanos()
-        .div_ceil(1_000_000_000)
-        .clamp(1, LONGEST) as i64
 }

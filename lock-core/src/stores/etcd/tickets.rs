@@ -11,9 +11,9 @@ use crate::sync::Mutex;
 
 #[derive(Default)]
 pub(super) struct State {
-    /// Every lease that a write of the ticket has named. Once they are revoked, etcd refuses that
-    /// write however late it arrives, so no tombstone is needed.
-    pub(super) leases: Vec<i64>,
+    /// Every lease that a write of the ticket has named, after the seconds asked for. Once they are
+    /// revoked, etcd refuses that write however late it arrives, so no tombstone is needed.
+    pub(super) leases: Vec<(i64, i64)>,
     /// The same for its hold.
     pub(super) holds: Vec<i64>,
     /// The lease of its place in the queue, and when that was last refreshed.

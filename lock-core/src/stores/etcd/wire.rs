@@ -2,6 +2,8 @@
 //!
 //! A `oneof` is written as its separate fields, which is the same on the wire.
 
+use std::time::Duration;
+
 use prost::Message;
 
 /// A request, with its method and its reply.
@@ -208,6 +210,16 @@ pub(super) struct Stepped {
 pub(super) struct Grant {
     #[prost(int64, tag = "1")]
     pub(super) seconds: i64,
+}
+
+impl Grant {
+    /// Rounds up, to at most the longest lease that etcd grants.
+    pub(super) fn of(ttl: Duration) -> Self {
+        let seconds = ttl.as_nanos().div_ceil(1_000_000_000);
+        Self {
+            seconds: seconds.clamp(1, 9_000_000_000) as i64,
+        }
+    }
 }
 
 #[derive(Clone, Message)]

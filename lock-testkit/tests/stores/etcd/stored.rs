@@ -177,6 +177,31 @@ async fn a_release_wakes_the_waiter_before_its_refresh_even_after_a_compaction()
 }
 
 #[tokio::test]
+async fn a_waiter_is_granted_its_full_ttl_whether_its_first_lease_is_half_spent_or_over() {
+    let _turn = TURN.acquire().await;
+    let Some(server) = etcd::start(&[]) else {
+        return;
+    };
+    let locker = connect(&url(&server)).await.unwrap();
+    let trial = async |(key, waited)| {
+        let guard = take(&locker, key).await;
+        let proxy = lock_testkit::Proxy::start(server.addr());
+        let waiter = connect(&etcd::url(&[proxy.addr()])).await.unwrap();
+        let waiter = tokio::spawn(waiter.lock(key).ttl(ms(6000)).wait(PATIENCE).acquire());
+        until_waiting(&locker, key).await;
+        tokio::time::sleep(waited).await;
+        let released = Instant::now();
+        guard.release().await.unwrap();
+        let silenced = waiter.await.unwrap().unwrap();
+        proxy.cut();
+        let _next = locker.lock(key).wait(PATIENCE).acquire().await.unwrap();
+        assert!(released.elapsed() >= ms(6000));
+        assert_fails!(silenced.check(), Lost);
+    };
+    tokio::join!(trial(("half spent", ms(3000))), trial(("over", ms(7000))));
+}
+
+#[tokio::test]
 async fn many_locks_are_renewed_and_listed_and_leave_no_key_lease_or_watch() {
     let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
