@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
+use tokio::time::Instant;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
@@ -35,6 +36,7 @@ pub(super) struct Connection {
     login: Arc<Login>,
     /// Locked while logging in, so that many calls with an expired session hash one password.
     logging_in: tokio::sync::Mutex<()>,
+    last_reply: Mutex<Instant>,
 }
 
 impl Connection {
@@ -49,6 +51,7 @@ impl Connection {
             channel: channel.map_err(|error| transport_error(&error))?,
             login,
             logging_in: Default::default(),
+            last_reply: Mutex::new(Instant::now()),
         };
         let greeting = async {
             let old = connection.session();
@@ -89,6 +92,10 @@ impl Connection {
     /// Sends a request whose replies do not end.
     pub(super) async fn subscribe<R: Rpc>(&self, request: R) -> StoreResult<Streaming<R::Reply>> {
         Ok(self.send(vec![request], self.session()).await?)
+    }
+
+    pub(super) fn silent_for(&self) -> Duration {
+        self.last_reply.lock().elapsed()
     }
 
     fn session(&self) -> Session {
@@ -140,6 +147,7 @@ impl Connection {
         while let Some(reply) = stream.message().await? {
             replies.push(reply);
         }
+        *self.last_reply.lock() = Instant::now();
         Ok(replies)
     }
 

@@ -14,6 +14,9 @@ use crate::store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreResult, StoreU
 
 const RETRY: Duration = Duration::from_millis(100);
 
+/// How long a member is tried before the next one is tried too.
+const HEAD_START: Duration = Duration::from_millis(100);
+
 pub(super) struct Endpoints {
     members: Vec<Endpoint>,
     login: Arc<Login>,
@@ -75,14 +78,14 @@ impl Endpoints {
     /// Connects to the first member that reaches a quorum. Fails once each has failed.
     pub(super) async fn connect(self: Arc<Self>) -> StoreResult<Connection> {
         let this = &*self;
-        let attempt = |index: usize, again: bool| async move {
-            if again {
-                tokio::time::sleep(RETRY).await;
+        let attempt = |index: usize, delay: Duration| async move {
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
             }
             (index, this.open(index).await)
         };
         let mut attempts: FuturesUnordered<_> = (0..self.count())
-            .map(|index| attempt(index, false))
+            .map(|index| attempt(index, HEAD_START * index as u32))
             .collect();
         let mut failed = vec![false; self.count()];
         let mut cause = StoreError::not_applied("no member answered");
@@ -94,7 +97,7 @@ impl Endpoints {
             };
             // The members that fail during an election must not wait for a frozen one.
             if error.is_transient() {
-                attempts.push(attempt(index, true));
+                attempts.push(attempt(index, RETRY));
             } else {
                 // One member's certificate may be bad and the next one's good, but a frozen member
                 // must not hide a wrong password.

@@ -10,7 +10,7 @@ use super::EtcdStore;
 use super::queue::{Queue, escape};
 use super::wire::{KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
 use crate::LockInfo;
-use crate::store::{Diagnosis, StoreResult, Warning, timed, unix_micros};
+use crate::store::{CONNECT, Diagnosis, StoreResult, Warning, timed, unix_micros};
 
 const PAGE: i64 = 2000;
 
@@ -19,10 +19,9 @@ const LEASES_AT_ONCE: usize = 64;
 
 impl EtcdStore {
     async fn ask<R: Rpc>(&self, request: R) -> StoreResult<R::Reply> {
-        timed(
-            self.link
-                .call(|connection| async move { connection.call(request).await }),
-        )
+        timed(self.route.call(CONNECT, |connection| async move {
+            connection.call(request).await
+        }))
         .await
     }
 

@@ -8,6 +8,7 @@ mod inspect;
 mod ops;
 mod queue;
 mod renewal;
+mod route;
 mod tickets;
 mod watch;
 mod wire;
@@ -22,30 +23,31 @@ use futures_util::{FutureExt, StreamExt};
 use self::connection::Connection;
 use self::endpoints::Endpoints;
 use self::ops::Ops;
+use self::route::Route;
 use self::tickets::Tickets;
 use crate::LockInfo;
-use crate::store::{Context, Diagnosis, Link, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
+use crate::store::{CONNECT, Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
 
 /// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
 /// before it takes a connection to be dead.
 const LEAST_PATIENCE: Duration = Duration::from_millis(300);
 
 struct EtcdStore {
-    link: Link<Connection>,
+    route: Route,
     endpoints: usize,
     context: Context,
     tickets: Tickets,
 }
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
-    let endpoints = Arc::new(Endpoints::parse(url, &context)?);
+    let endpoints = Endpoints::parse(url, &context)?;
     let store = EtcdStore {
         endpoints: endpoints.count(),
-        link: Link::new(move || endpoints.clone().connect()),
+        route: Route::new(endpoints),
         context,
         tickets: Tickets::default(),
     };
-    store.link.call(|_| async { Ok(()) }).await?;
+    store.route.call(CONNECT, |_| async { Ok(()) }).await?;
     Ok(Arc::new(store))
 }
 
@@ -66,7 +68,7 @@ impl EtcdStore {
     ) -> Vec<(usize, StoreResult<Reply>)> {
         let batch = &batch;
         let renew = |connection| async move { renewal::renew(&self.on(connection), batch).await };
-        let replies = match self.link.call_within(patience, renew).await {
+        let replies = match self.route.call(patience, renew).await {
             Ok(renewed) => renewed.into_iter().map(|(reply, _)| Ok(reply)).collect(),
             Err(error) => vec![Err(error); batch.len()],
         };
@@ -76,8 +78,8 @@ impl EtcdStore {
 
 impl Store for EtcdStore {
     fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.link
-            .call(|connection| self.on(connection).apply(op))
+        self.route
+            .call(CONNECT, |connection| self.on(connection).apply(op))
             .boxed()
     }
 

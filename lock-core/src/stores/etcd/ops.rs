@@ -13,7 +13,7 @@ use super::renewal::renew;
 use super::tickets::{Held, State, Tickets};
 use super::watch::Watcher;
 use super::wire::{Compare, Grant, KeepAlive, Put, Range, Step, Txn};
-use crate::store::{Context, Op, Reply, StoreResult, Ticket};
+use crate::store::{Context, Op, Reply, StoreResult, Ticket, timed};
 use crate::sync::Mutex;
 
 pub(super) struct Ops<'a> {
@@ -51,7 +51,8 @@ impl Ops<'_> {
             fresh: Vec::new(),
         };
         let is_new = state.lock().leases.is_empty();
-        let mut queue = if is_new {
+        // Repeating the first write confirms an unanswered grant in two round trips.
+        let mut queue = if state.lock().waiting.is_none() {
             entering
                 .write(true, Compare::created_at(folder.clone(), 0))
                 .await?
@@ -66,6 +67,10 @@ impl Ops<'_> {
             let is_turn = match verdict {
                 Reply::Held { .. } => true,
                 Reply::Blocked { .. } if may_wait => false,
+                refusal if is_new && mine.is_none() => {
+                    self.discard(ticket, &state);
+                    return Ok(without_time(refusal, false));
+                }
                 refusal => {
                     self.withdraw(ticket, false).await?;
                     return Ok(without_time(refusal, false));
@@ -190,6 +195,15 @@ impl Ops<'_> {
         try_join_all(leases.into_iter().map(revoke)).await?;
         self.tickets.forget(ticket);
         Ok(Reply::Gone)
+    }
+
+    /// For a ticket that was never written. Its leases hold nothing, so nobody waits for their end.
+    fn discard(&self, ticket: &Ticket, state: &Mutex<State>) {
+        for (_, lease) in state.lock().leases.drain(..) {
+            let connection = self.connection.clone();
+            tokio::spawn(async move { timed(connection.revoke(lease)).await });
+        }
+        self.tickets.forget(ticket);
     }
 
     async fn revoke(&self, key: &str, force: bool) -> StoreResult<Reply> {

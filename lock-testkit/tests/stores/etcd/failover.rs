@@ -185,6 +185,31 @@ async fn a_leader_that_wakes_up_deposed_ends_no_lease_unless_doctor_warns_of_it(
 }
 
 #[tokio::test]
+async fn an_acquire_that_times_out_on_a_slow_link_finishes_on_the_same_connection() {
+    let _turn = TURN.acquire().await;
+    let Some(server) = etcd::start(&[]) else {
+        return;
+    };
+    let (holder, proxy) = (
+        connect(&url(&server)).await.unwrap(),
+        Proxy::start(server.addr()),
+    );
+    let slow = connect(&etcd::url(&[proxy.addr()])).await.unwrap();
+    let guard = take(&holder, "k").await;
+    // Joining a queue takes four round trips, and the engine's two seconds allow three.
+    proxy.delay(lock_testkit::Direction::Replies, ms(520));
+    proxy.record();
+    let waiter = tokio::spawn(slow.lock("k").wait(PATIENCE).acquire());
+    let waits = async || holder.list("k").await.unwrap()[0].waiters == 1;
+    eventually("the waiter is listed", waits).await;
+    sleep(ms(1000)).await;
+    guard.release().await.unwrap();
+    let _guard = waiter.await.unwrap().unwrap();
+    let opens_http2 = |request: &Vec<u8>| request.starts_with(b"PRI * HTTP/2.0");
+    assert!(!proxy.recorded().iter().any(opens_http2));
+}
+
+#[tokio::test]
 async fn a_restart_keeps_a_holder_and_a_loss_of_the_data_does_not() {
     let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
