@@ -317,7 +317,10 @@ impl<'a> Acquisition<'a> {
             while grant.check().is_ok() {
                 let sent = engine.driver.now();
                 match timed(engine.store.apply(op.clone())).await {
-                    Ok(reply) => return Ok(grant.renewed(index, sent, reply)),
+                    Ok(reply) => {
+                        grant.renewed(index, sent, reply);
+                        return Ok(());
+                    }
                     Err(error) if error.is_transient() => {
                         tokio::time::sleep(Duration::from_millis(50)).await
                     }
