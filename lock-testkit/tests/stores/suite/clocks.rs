@@ -48,8 +48,21 @@ impl Clock {
     }
 }
 
+/// Where clients' clocks count, a sweep by the stepped client would end other cases' leases.
+async fn out_of_harms_way(case: &Case) -> Case {
+    Case {
+        deployment: match case.store.exceptions.own_clock {
+            true => case.deployment.clone(),
+            false => case.own_deployment().await.into(),
+        },
+        store: case.store,
+        namespace: case.namespace.clone(),
+    }
+}
+
 pub(crate) async fn a_step_of_the_holders_clock_matters_only_without_a_store_clock(case: &Case) {
     let Some(clock) = Clock::new() else { return };
+    let case = &out_of_harms_way(case).await;
     let rival = case.locker().await;
     let mut holder = clock.worker(case.worker_command(&case.deployment.url()));
     let old = holder.number_after("held").await;
@@ -72,6 +85,7 @@ pub(crate) async fn a_step_of_the_holders_clock_matters_only_without_a_store_clo
 
 pub(crate) async fn a_step_of_a_waiters_clock_matters_only_without_a_store_clock(case: &Case) {
     let Some(clock) = Clock::new() else { return };
+    let case = &out_of_harms_way(case).await;
     let (holder, route) = (case.locker().await, case.deployment.route());
     let guard = take_short(&holder, "k").await;
     let (old, mut waiter) = (guard.token(), None);
