@@ -10,27 +10,14 @@ use crate::sync::Mutex;
 
 /// The tickets that this locker is acquiring. A wake-up is only a hint, so a spare one does no harm.
 #[derive(Debug, Default)]
-pub(crate) struct Wakeups(Mutex<HashMap<Box<str>, Waiter>>);
-
-#[derive(Debug)]
-struct Waiter {
-    key: Arc<str>,
-    woken: Arc<Notify>,
-}
+pub(crate) struct Wakeups(Mutex<HashMap<Box<str>, Arc<Notify>>>);
 
 impl Wakeups {
     /// Wakes the ticket, if it is ours and still waits.
     pub(crate) fn wake(&self, id: &str) {
         if let Some(waiter) = self.0.lock().get(id) {
-            waiter.woken.notify_one();
+            waiter.notify_one();
         }
-    }
-
-    /// Wakes each waiter for a key, where the store keeps no queue.
-    pub(crate) fn wake_key(&self, key: &str) {
-        let waiters = self.0.lock();
-        let on_key = waiters.values().filter(|waiter| &*waiter.key == key);
-        on_key.for_each(|waiter| waiter.woken.notify_one());
     }
 
     /// Wakes everyone, for when the channel that carries wake-ups has gone down or come back.
@@ -38,17 +25,13 @@ impl Wakeups {
         self.0
             .lock()
             .values()
-            .for_each(|waiter| waiter.woken.notify_one());
+            .for_each(|waiter| waiter.notify_one());
     }
 
     /// Listens from now on. A wake-up that comes before the wait is kept.
     pub(crate) fn listen<'a>(&'a self, ticket: &'a Ticket) -> Listener<'a> {
         let woken = Arc::new(Notify::new());
-        let waiter = Waiter {
-            key: ticket.key.clone(),
-            woken: woken.clone(),
-        };
-        self.0.lock().insert(ticket.id.clone(), waiter);
+        self.0.lock().insert(ticket.id.clone(), woken.clone());
         Listener {
             wakeups: self,
             id: &ticket.id,
