@@ -27,6 +27,9 @@ stores! {
     sqlite: servers::sqlite::SQLITE,
     redis: servers::redis::REDIS,
     zookeeper: servers::zookeeper::ZOOKEEPER,
+    redis_sentinel: servers::redis::SENTINEL,
+    redis_cluster: servers::redis::CLUSTER,
+    redlock: servers::redis::REDLOCK,
 }
 
 struct Demo {

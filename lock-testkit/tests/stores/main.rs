@@ -27,6 +27,14 @@ conformance!(memcached, servers::memcached::MEMCACHED);
 #[path = "memcached/mod.rs"]
 mod memcached_only;
 
+conformance!(redis, servers::redis::REDIS);
+conformance!(redis_replicated, servers::redis::REPLICATED);
+conformance!(redis_sentinel, servers::redis::SENTINEL);
+conformance!(redis_cluster, servers::redis::CLUSTER);
+conformance!(redlock, servers::redis::REDLOCK);
+#[path = "redis/mod.rs"]
+mod redis_only;
+
 conformance!(memory, servers::local::MEMORY);
 conformance!(file, servers::local::FILE);
 conformance!(postgres, servers::postgres::POSTGRES);

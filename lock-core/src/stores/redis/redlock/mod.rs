@@ -13,6 +13,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
@@ -22,7 +23,9 @@ use super::node::Node;
 use super::script::Request;
 use super::subscriber::Subscriber;
 use super::{Setup, inspect};
-use crate::store::{Diagnosis, Host, Op, Reply, Store, StoreError, StoreResult, Ticket, Warning};
+use crate::store::{
+    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket, Warning,
+};
 use crate::sync::Mutex;
 use crate::{LockInfo, Mode};
 
@@ -222,10 +225,14 @@ impl Redlock {
     }
 
     async fn diagnosis(&self) -> Diagnosis {
-        let each = self
-            .voters
-            .iter()
-            .map(|voter| inspect::diagnose(&voter.node, &self.setup));
+        let each = self.voters.iter().map(|voter| {
+            // The engine allows one round trip for the whole, and a silent server is a finding.
+            let diagnosis = timeout(
+                ROUND_TRIP * 3 / 4,
+                inspect::diagnose(&voter.node, &self.setup),
+            );
+            diagnosis.map(|ended| ended.unwrap_or_else(|_| Err(StoreError::unknown("no reply"))))
+        });
         let (mut all, mut run_ids) = (Diagnosis::default(), HashSet::new());
         for (voter, diagnosis) in self
             .voters

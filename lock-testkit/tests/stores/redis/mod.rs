@@ -1,0 +1,143 @@
+//! What only Redis does.
+
+mod access;
+mod cluster;
+mod durability;
+mod neighbours;
+mod redlock;
+mod sentinel;
+mod single;
+mod stored;
+mod tls;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use lock_core::{Guard, Lease, LockError, Locker};
+use lock_testkit::servers::redis::{self as servers, ask, info, tell};
+use lock_testkit::{Deployment, PATIENCE, Proxy, Server, block_until, eventually};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::suite::{
+    PROMPT, SHORT, SOON, assert_busy, assert_free, assert_kept, assert_told, ms, take,
+    take_short, token, within,
+};
+
+const SECRET: &str = "planted-s3cret";
+
+/// The value, or the end of the test if its server is not installed.
+macro_rules! started {
+    ($server:expr) => {
+        match $server {
+            Some(server) => server,
+            None => return,
+        }
+    };
+}
+use started;
+
+fn url(server: &Server) -> String {
+    format!("redis://{}", server.addr())
+}
+
+async fn try_connect(url: &str) -> Result<Locker, LockError> {
+    let builder = Locker::builder().url(url).namespace("lock");
+    builder.owner("tester").connect().await
+}
+
+async fn connect(url: &str) -> Locker {
+    try_connect(url).await.unwrap()
+}
+
+/// Asserts that connecting, or else the first lock, fails at once with a `Config` that names the cause.
+async fn assert_refused(url: &str, cause: &str) {
+    let attempt = async {
+        try_connect(url)
+            .await?
+            .lock("k")
+            .wait(PATIENCE)
+            .run(token)
+            .await
+    };
+    let error = within(PROMPT, "it is refused", attempt).await.unwrap_err();
+    let printed = format!("{error} {error:?}");
+    assert!(
+        matches!(error, LockError::Config { .. }),
+        "{url}: {printed}"
+    );
+    assert!(printed.contains(cause), "{url}: {printed}");
+    assert!(!printed.contains(SECRET), "{printed}");
+}
+
+#[track_caller]
+fn assert_unavailable<T: std::fmt::Debug>(result: Result<T, LockError>, cause: &str) {
+    let error = result.unwrap_err();
+    let printed = format!("{error:?}");
+    assert!(matches!(error, LockError::Unavailable { .. }), "{printed}");
+    assert!(printed.contains(cause), "{printed}");
+}
+
+fn keys(server: &Server) -> Vec<String> {
+    let mut keys: Vec<String> = ask(server, &["KEYS", "*"]);
+    keys.sort();
+    keys
+}
+
+fn has(server: &Server, name: &str) -> bool {
+    keys(server).iter().any(|key| key == name)
+}
+
+/// What `lockctl doctor` would warn of.
+async fn warnings(locker: &Locker) -> String {
+    let diagnosis = lock_core::__private::diagnose(locker).await.unwrap();
+    format!("{:?}", diagnosis.warnings)
+}
+
+/// Starts a waiter for `k`, and returns once the store has queued it.
+async fn queued(locker: &Locker) -> tokio::task::JoinHandle<Result<Guard, LockError>> {
+    let task = tokio::spawn(locker.lock("k").wait(PATIENCE).acquire());
+    let listed = async || locker.list("k").await.unwrap()[0].waiters > 0;
+    eventually("the waiter is queued", listed).await;
+    task
+}
+
+/// Three clients that take the key `hot` in turn, for as long as this exists.
+struct Contention {
+    grants: Arc<Mutex<Vec<(usize, Instant)>>>,
+    tasks: JoinSet<()>,
+}
+
+impl Contention {
+    async fn start(url: &str) -> Self {
+        let (grants, mut tasks) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
+        for client in 0..3 {
+            let (request, grants) = (connect(url).await.lock("hot"), grants.clone());
+            tasks.spawn(async move {
+                loop {
+                    let guard = request.clone().ttl(SHORT).wait(PATIENCE).acquire().await;
+                    grants.lock().unwrap().push((client, Instant::now()));
+                    sleep(ms(5)).await;
+                    drop(guard.unwrap());
+                }
+            });
+        }
+        let mut contention = Self { grants, tasks };
+        contention.all_are_granted_within(PATIENCE).await;
+        contention
+    }
+
+    async fn all_are_granted_within(&mut self, limit: Duration) {
+        let since = Instant::now();
+        let granted = |client| {
+            let grants = self.grants.lock().unwrap();
+            grants
+                .iter()
+                .any(|grant| grant.0 == client && grant.1 > since)
+        };
+        let all = eventually("each client is granted", async || (0..3).all(granted));
+        within(limit, "each client is granted", all).await;
+        println!("all were granted after {:?}", since.elapsed());
+        assert!(self.tasks.try_join_next().is_none(), "a client failed");
+    }
+}

@@ -1,0 +1,124 @@
+//! Majorities.
+
+use lock_testkit::Direction;
+
+use super::*;
+
+fn start() -> Option<Deployment> {
+    (servers::REDLOCK.start)()
+}
+
+#[tokio::test]
+async fn tokens_grow_across_majorities_when_one_server_is_an_hour_ahead() {
+    let group = started!(start());
+    let route = group.route();
+    let locker = connect(&route.url).await;
+    let ahead = assert_free(&locker, "k").await + 3_600_000_000;
+    tell(&group.servers[0], &format!("SET lock:%%mark {ahead}"));
+    route.proxies[2].cut();
+    let first = take(&locker, "k").await;
+    let first_token = first.token();
+    assert!(first_token > ahead);
+    first.release().await.unwrap();
+    route.proxies[2].heal();
+    group.servers[0].kill();
+    assert!(take(&locker, "k").await.token() > first_token);
+}
+
+/// With one server out, before or after connecting, no call waits for it. With two, none succeeds.
+async fn works_without_a_minority(fault: fn(&Server)) {
+    let group = started!(start());
+    let before = connect(&group.url()).await;
+    let held = take_short(&before, "held").await;
+    eventually("all have it", async || {
+        group.servers.iter().all(|one| has(one, "lock:held"))
+    })
+    .await;
+    fault(&group.servers[0]);
+    let after = connect(&group.url()).await;
+    // Waiting for the missing server would take two seconds a call.
+    let cycles = async {
+        for locker in [&before, &after].repeat(25) {
+            assert_free(locker, "k").await;
+        }
+    };
+    within(2 * PROMPT, "the calls end", cycles).await;
+    assert_kept(&held, &after, SHORT).await;
+    assert_eq!(after.list("").await.unwrap().len(), 1);
+    assert!(warnings(&after).await.contains("is not usable"));
+    drop(Contention::start(&group.url()).await);
+
+    fault(&group.servers[1]);
+    for locker in [&before, &after] {
+        assert_unavailable(locker.lock("k").try_acquire().await, "");
+    }
+    let cleared = eventually("it is clear", async || !has(&group.servers[2], "lock:k"));
+    within(PROMPT, "nothing is left on the third", cleared).await;
+    assert_told(&held).await;
+}
+
+#[tokio::test]
+async fn one_stopped_server_changes_nothing_and_two_make_it_unavailable() {
+    works_without_a_minority(Server::kill).await;
+}
+
+#[tokio::test]
+async fn one_frozen_server_changes_nothing_and_two_make_it_unavailable() {
+    works_without_a_minority(Server::pause).await;
+}
+
+#[tokio::test]
+async fn a_minority_that_is_taken_blocks_nobody_and_a_majority_does() {
+    let group = started!(start());
+    let locker = connect(&group.url()).await;
+    tell(&group.servers[0], "SET lock:k theirs");
+    assert_eq!(locker.list("").await.unwrap(), []);
+    assert_free(&locker, "k").await;
+    tell(&group.servers[1], "SET lock:k theirs");
+    assert_busy(&locker, "k").await;
+    let cleared = eventually("it is clear", async || !has(&group.servers[2], "lock:k"));
+    within(PROMPT, "the one vote is given back", cleared).await;
+}
+
+#[tokio::test]
+async fn a_grant_that_reaches_a_slow_server_after_the_release_does_not_stay() {
+    let group = started!(start());
+    let route = group.route();
+    let locker = connect(&route.url).await;
+    assert_free(&locker, "warm").await;
+    route.proxies[2].stall(Direction::Requests);
+    let granted = assert_free(&locker, "k").await;
+    route.proxies[2].heal();
+    let slow = &group.servers[2];
+    let arrived = async || ask::<Option<u64>>(slow, &["GET", "lock:%%mark"]) >= Some(granted);
+    eventually("the grant arrives", arrived).await;
+    let cleared = eventually("it is clear", async || !has(slow, "lock:k"));
+    within(PROMPT, "the late grant is removed", cleared).await;
+}
+
+#[tokio::test]
+async fn a_release_is_published_to_a_waiter() {
+    let group = started!(start());
+    let locker = connect(&group.url()).await;
+    let guard = take(&locker, "k").await;
+    let waiter = tokio::spawn(locker.lock("k").wait(PATIENCE).run(token));
+    let server = &group.servers[0];
+    eventually("it subscribes", async || {
+        info(server, "pubsub_channels").unwrap() == "1"
+    })
+    .await;
+    guard.release().await.unwrap();
+    waiter.await.unwrap().unwrap();
+    let published = |one| ask::<String>(one, &["INFO", "commandstats"]).contains("cmdstat_publish");
+    assert!(group.servers.iter().any(published));
+}
+
+#[tokio::test]
+async fn a_wrong_password_is_refused_and_a_server_listed_twice_is_found() {
+    let group = started!(start());
+    let wrong = group.url().replace("://", &format!("://nobody:{SECRET}@"));
+    assert_refused(&wrong, "refused the user name or the password").await;
+    let alias = Proxy::start(group.servers[0].addr());
+    let locker = connect(&format!("{},{}", group.url(), alias.addr())).await;
+    assert!(warnings(&locker).await.contains("votes twice"));
+}

@@ -1,0 +1,221 @@
+//! One server: what goes over the wire, and what the server may do to us.
+
+use futures_util::future::try_join_all;
+
+use super::*;
+
+async fn proxied(server: &Server) -> (Locker, Proxy) {
+    let proxy = Proxy::start(server.addr());
+    (connect(&format!("redis://{}", proxy.addr())).await, proxy)
+}
+
+fn script_calls(proxy: &Proxy) -> usize {
+    let sent = proxy.recorded().concat();
+    String::from_utf8_lossy(&sent).matches("EVALSHA").count()
+}
+
+fn subscriptions(server: &Server) -> usize {
+    ask::<Vec<String>>(server, &["PUBSUB", "CHANNELS"]).len()
+}
+
+#[tokio::test]
+async fn a_free_lock_costs_one_request_to_take_and_one_to_release() {
+    let server = started!(servers::start(&[]));
+    let (locker, proxy) = proxied(&server).await;
+    let before = proxy.requests();
+    proxy.record();
+    let guard = take(&locker, "k").await;
+    assert_eq!((proxy.requests() - before, script_calls(&proxy)), (1, 1));
+    guard.release().await.unwrap();
+    assert_eq!((proxy.requests() - before, script_calls(&proxy)), (2, 2));
+    assert_eq!(proxy.connections(), 1);
+}
+
+#[tokio::test]
+async fn renewals_that_are_due_together_share_script_calls() {
+    let server = started!(servers::start(&[]));
+    let (locker, proxy) = proxied(&server).await;
+    let acquire = |key: u32| locker.lock(key.to_string()).ttl(3 * SHORT).acquire();
+    let guards = try_join_all((0..2000).map(acquire)).await.unwrap();
+    proxy.record();
+    sleep(3 * SHORT).await;
+    guards.iter().for_each(|guard| guard.check().unwrap());
+    let calls = script_calls(&proxy);
+    assert!(
+        (16..200).contains(&calls),
+        "{calls} calls for 6,000 renewals"
+    );
+}
+
+#[tokio::test]
+async fn a_release_wakes_only_the_next_waiter_and_waiters_do_not_poll() {
+    let server = started!(servers::start(&[]));
+    let guard = take(&connect(&url(&server)).await, "k").await;
+    let (locker, proxy) = proxied(&server).await;
+    let first = queued(&locker).await;
+    let second = tokio::spawn(locker.lock("k").wait(PATIENCE).acquire());
+    eventually("it subscribes", async || subscriptions(&server) == 1).await;
+    proxy.record();
+    let since = Instant::now();
+    sleep(SHORT).await;
+    let refreshes = 2 * (since.elapsed().as_secs() as usize + 3);
+    assert!(
+        script_calls(&proxy) <= refreshes,
+        "{}",
+        script_calls(&proxy)
+    );
+    guard.release().await.unwrap();
+    let _guard = first.await.unwrap().unwrap();
+    let stats: String = ask(&server, &["INFO", "commandstats"]);
+    assert!(stats.contains("cmdstat_publish:calls=1,"), "{stats}");
+    second.abort();
+}
+
+#[tokio::test]
+async fn a_lost_subscription_comes_back_and_ends_with_its_locker() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    let guard = take(&locker, "k").await;
+    let waiter = queued(&locker).await;
+    for _ in 0..2 {
+        eventually("it subscribes", async || subscriptions(&server) == 1).await;
+        tell(&server, "CLIENT KILL TYPE pubsub");
+    }
+    guard.release().await.unwrap();
+    drop(within(SOON, "it enters", waiter).await.unwrap().unwrap());
+    drop(locker);
+    let alone = async || info(&server, "connected_clients").unwrap() == "1";
+    eventually("the connections close", alone).await;
+}
+
+#[tokio::test]
+async fn forgotten_scripts_fail_no_acquire_renewal_or_release() {
+    let server = started!(servers::start(&[]));
+    let (locker, rival) = (connect(&url(&server)).await, connect(&url(&server)).await);
+    tell(&server, "SCRIPT FLUSH");
+    let guard = locker.lock("k").ttl(SHORT).try_acquire().await.unwrap();
+    tell(&server, "SCRIPT FLUSH");
+    sleep(SHORT).await;
+    guard.check().unwrap();
+    tell(&server, "SCRIPT FLUSH");
+    guard.release().await.unwrap();
+    assert_free(&rival, "k").await;
+    server.restart_empty();
+    assert_free(&locker, "k").await;
+}
+
+#[tokio::test]
+async fn an_evicted_holder_is_told_and_the_next_token_is_larger() {
+    let server = started!(servers::start(&["--maxmemory-policy", "allkeys-random"]));
+    let locker = connect(&url(&server)).await;
+    let guard = locker.lock("k").ttl(3 * SHORT).acquire().await.unwrap();
+    tell(&server, "CONFIG SET maxmemory 1");
+    eventually("all is evicted", async || keys(&server).is_empty()).await;
+    tell(&server, "CONFIG SET maxmemory 0");
+    assert_told(&guard).await;
+    let reason = guard.check().unwrap_err().to_string();
+    assert!(reason.contains("no longer has"), "{reason}");
+    assert!(assert_free(&locker, "k").await > guard.token());
+}
+
+#[tokio::test]
+async fn a_full_server_grants_nothing_new_but_renews_and_releases() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    let (alone, awaited) = (
+        take_short(&locker, "j").await,
+        take_short(&locker, "k").await,
+    );
+    let waiter = queued(&locker).await;
+    tell(&server, "CONFIG SET maxmemory 1");
+    let result = locker.lock("new").wait(SHORT + ms(500)).acquire().await;
+    assert_unavailable(result, "OOM");
+    for guard in [alone, awaited] {
+        guard.check().unwrap();
+        guard.release().await.unwrap();
+    }
+    waiter.await.unwrap().unwrap().release().await.unwrap();
+    assert_eq!(keys(&server), ["lock:%%mark"]);
+}
+
+#[tokio::test]
+async fn nothing_stays_behind_a_key() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    for round in 0..10 {
+        let acquire = |key| {
+            locker
+                .lock(format!("{round}-{key}"))
+                .wait(PATIENCE)
+                .acquire()
+        };
+        let guards = try_join_all((0..500).map(acquire)).await.unwrap();
+        assert_eq!(locker.list("").await.unwrap().len(), 500);
+        try_join_all(guards.into_iter().map(Guard::release))
+            .await
+            .unwrap();
+    }
+    assert_eq!(keys(&server), ["lock:%%mark"]);
+}
+
+#[tokio::test]
+async fn a_name_that_moves_to_a_new_master_is_followed() {
+    let (old, new) = (started!(servers::start(&[])), started!(servers::start(&[])));
+    let (locker, proxy) = proxied(&old).await;
+    assert_free(&locker, "k").await;
+    servers::replicate(&old, &new, new.addr());
+    assert_unavailable(try_connect(&url(&old)).await, "replica");
+    proxy.retarget(new.addr());
+    let _guard = take(&locker, "k").await;
+    assert!(has(&new, "lock:k"));
+}
+
+#[tokio::test]
+async fn the_doctor_names_each_weakness_and_none_on_a_sound_server() {
+    let durable = ["--appendonly", "yes", "--appendfsync", "always"];
+    let server = started!(servers::start(&durable));
+    let locker = connect(&url(&server)).await;
+    assert_eq!(warnings(&locker).await, "[]");
+    let diagnosis = lock_core::__private::diagnose(&locker).await.unwrap();
+    assert!(diagnosis.server.is_some() && diagnosis.clock_skew.unwrap().abs() < 2.0);
+    let strict = connect(&format!("{}?replicas=1", url(&server))).await;
+    assert!(warnings(&strict).await.contains("grants nothing"));
+
+    let replica = started!(servers::start(&[]));
+    servers::replicate(&replica, &server, server.addr());
+    tell(
+        &server,
+        "CONFIG SET appendfsync no maxmemory 1gb maxmemory-policy volatile-lru",
+    );
+    tell(&server, "ACL SETUSER default resetchannels");
+    let found = warnings(&locker).await;
+    for fix in [
+        "restart_grace=",
+        "noeviction",
+        "replicas=1",
+        "&lock:%%wake:*",
+    ] {
+        assert!(found.contains(fix), "{found}");
+    }
+}
+
+#[tokio::test]
+async fn connect_warns_once_if_the_server_may_evict() {
+    let server = started!(servers::start(&["--maxmemory", "1gb"]));
+    // The warning comes from the library's own thread, so the subscriber has to be global.
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+    subscriber.with_writer(log.reopen().unwrap()).init();
+    let warned = || {
+        let log = std::fs::read_to_string(&log).unwrap();
+        log.matches(&format!("{} may evict", server.addr())).count()
+    };
+    connect(&url(&server)).await;
+    assert_eq!(warned(), 0);
+    tell(&server, "CONFIG SET maxmemory-policy volatile-lru");
+    let locker = connect(&url(&server)).await;
+    server.restart();
+    tell(&server, "CONFIG SET maxmemory-policy volatile-lru");
+    assert_free(&locker, "k").await;
+    assert_eq!(warned(), 1);
+}
