@@ -16,9 +16,13 @@ local WAITING_TTL, TOMBSTONE_MS, NEVER = 3000000, 60000, 2 ^ 53
 
 local operations = (#ARGV - 1) / 4
 local TOMBSTONES, MARK = KEYS[operations + 1], KEYS[operations + 2]
-local time = call('TIME')
-local now = time[1] * 1000000 + time[2]
-local mark
+local now, mark
+
+-- Once for the whole batch, and not at all for plain releases.
+local function read_clock()
+  local time = call('TIME')
+  now = time[1] * 1000000 + time[2]
+end
 
 local function raise_mark(least, step)
   mark = mark or tonumber(call('GET', MARK) or 0) or error('the token mark is not a number', 0)
@@ -38,9 +42,8 @@ local function load_queue_rules()
       match(text, '^(%d+) (%d+) (%d+) (%d+) (%d+) ([01]) (%w+) (.*)$')
     if not expires then error(FOREIGN, 0) end
     return {
-      id = id, expires = tonumber(expires), place = tonumber(place), token = tonumber(token),
-      since = tonumber(since), held_until = tonumber(held_until), revoked = revoked == '1',
-      mode = mode, owner = owner,
+      id = id, expires = expires + 0, place = place + 0, token = token + 0, since = since + 0,
+      held_until = held_until + 0, revoked = revoked == '1', mode = mode, owner = owner,
     }
   end
 
@@ -114,14 +117,15 @@ local function load_queue_rules()
   end
 
   local function open(key, summary, id, text)
-    local q = { key = key, tickets = {}, writes = {}, drops = {}, wake = {} }
     local due, last, head, tail, size, front, mode, permits, with_permits, watcher = match(
       summary or '0 0 1 1 0 0 x 0 0 -', '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%w+) (%d+) (%d+) (%S+)$')
     if not due then error(FOREIGN, 0) end
-    q.due, q.ends, q.head, q.tail = tonumber(due), tonumber(last), tonumber(head), tonumber(tail)
-    q.size, q.front, q.mode, q.watcher = tonumber(size), tonumber(front), mode, watcher
-    q.permits, q.with_permits = tonumber(permits), tonumber(with_permits)
-    q.tickets[id] = text and decode(id, text)
+    local q = {
+      key = key, due = due + 0, ends = last + 0, head = head + 0, tail = tail + 0, size = size + 0,
+      front = front + 0, mode = mode, permits = permits + 0, with_permits = with_permits + 0,
+      watcher = watcher, tickets = { [id] = text and decode(id, text) },
+      writes = {}, drops = {}, wake = {},
+    }
     if q.due <= now then
       sweep(q)
       admit(q)
@@ -134,7 +138,7 @@ local function load_queue_rules()
     for i = 1, #list, 1000 do call(command, key, unpack(list, i, min(i + 999, #list))) end
   end
 
-  local function save(q, id)
+  local function save(q)
     if q.size == 0 then
       call('DEL', q.key)
     elseif q.changed or #q.writes > 0 then
@@ -149,7 +153,7 @@ local function load_queue_rules()
     if q.size == 0 and q.watcher ~= '-' then q.wake[1] = q.watcher end
     for _, woken in ipairs(q.wake) do
       -- A user without channels may not publish, and its waiters poll.
-      if woken ~= id then pcall_redis('PUBLISH', ARGV[1] .. string.sub(woken, 1, 16), woken) end
+      pcall_redis('PUBLISH', ARGV[1] .. string.sub(woken, 1, 16), woken)
     end
   end
 
@@ -253,16 +257,14 @@ local function load_queue_rules()
     local q = open(key, summary, id, text)
     if name == 'describe' then return describe(q) end
     local reply = rules[name](q, q.tickets[id], ttl * 1000, name, detail, id)
-    save(q, id)
+    save(q)
     return reply
   end
 end
 
 -- What follows serves a key with a single ticket, which needs none of the above.
 
-local ENTERS = { enter = true, try = true, watch = true }
-local queue_rules, all_free, now_text
-local entered = {}
+local queue_rules, all_free, entered, now_text
 
 local function take_free(key, id, ttl, detail)
   now_text = now_text or format('%d', now)
@@ -274,15 +276,20 @@ local function take_free(key, id, ttl, detail)
 end
 
 local function bury(id)
+  if not now then read_clock() end
   call('ZREMRANGEBYSCORE', TOMBSTONES, '-inf', now)
   call('ZADD', TOMBSTONES, now + TOMBSTONE_MS * 1000, id)
   call('PEXPIRE', TOMBSTONES, TOMBSTONE_MS)
 end
 
 local function apply(index, key, name, id, ttl, detail)
-  local enters = ENTERS[name]
+  local enters = name == 'enter' or name == 'try' or name == 'watch'
   if enters then
-    if all_free == nil then all_free = call('EXISTS', unpack(KEYS, index, operations + 1)) == 0 end
+    if not now then read_clock() end
+    if not entered then
+      -- One call shows, as a rule, that every key to enter is free and that there are no tombstones.
+      all_free, entered = call('EXISTS', unpack(KEYS, index, operations + 1)) == 0, {}
+    end
     if not all_free then
       if tonumber(call('ZSCORE', TOMBSTONES, id) or 0) > now then return GONE end
     elseif not entered[key] then
@@ -299,13 +306,15 @@ local function apply(index, key, name, id, ttl, detail)
     if time_left ~= -2 then return { FOREIGN, time_left } end
     return enters and take_free(key, id, ttl, detail) or GONE
   end
-  if text and not summary then
-    if name == 'leave' or name == 'withdraw' then
-      call('DEL', key)
-      return GONE
-    end
+  local alone = text and not summary
+  if alone and (name == 'leave' or name == 'withdraw') then
+    call('DEL', key)
+    return GONE
+  end
+  if not now then read_clock() end
+  if alone and name == 'renew' then
     local expires, rest, token = match(text, '^(%d+)( 0 (%d+) .*)$')
-    if name == 'renew' and expires and tonumber(expires) > now and expires - now <= ttl * 1000 then
+    if expires and tonumber(expires) > now and expires - now <= ttl * 1000 then
       call('PEXPIRE', key, ttl)
       call('HSET', key, id, format('%d', now + ttl * 1000) .. rest)
       return tonumber(token)
