@@ -160,6 +160,10 @@ pub fn info(server: &Server, field: &str) -> Option<String> {
 /// Makes one server the replica of another, which it reaches at `addr`, and waits until it follows.
 pub fn replicate(replica: &Server, master: &Server, addr: SocketAddr) {
     tell(replica, &format!("REPLICAOF 127.0.0.1 {}", addr.port()));
+    // Valkey's WAIT can count a replica that has yet to load its first copy.
+    block_until("the replica has its copy", || {
+        info(replica, "master_link_status").as_deref() == Some("up")
+    });
     wait_until_followed(master);
 }
 

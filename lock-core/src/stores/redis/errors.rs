@@ -73,3 +73,24 @@ pub(super) fn from_client(error: RedisError) -> StoreError {
         StoreError::unknown(error)
     }
 }
+
+/// A server that disagrees about TLS may hang up on the first request without a word.
+pub(super) fn explain_hang_up(error: StoreError, tls: bool) -> StoreError {
+    let text = error.to_string().to_lowercase();
+    let signs = [
+        "reset",
+        "broken pipe",
+        "end of file",
+        "eof",
+        "closed",
+        "terminated",
+    ];
+    if !error.is_transient() || !signs.iter().any(|sign| text.contains(sign)) {
+        return error;
+    }
+    let hint = match tls {
+        true => "if the server wants a client certificate, check `cert` and `key`",
+        false => "if the server speaks only TLS, write rediss://",
+    };
+    StoreError::new(error.fault, format!("{error}; {hint}"))
+}

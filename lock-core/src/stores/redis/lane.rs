@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use redis::{Client, Cmd, Value};
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::connection::{Connection, read};
 use super::script::{self, Request};
@@ -79,6 +80,7 @@ pub(super) struct Lane {
     replicas: u32,
     pending: Mutex<Vec<Pending>>,
     window: Semaphore,
+    silent_since: Mutex<Option<Instant>>,
 }
 
 impl Lane {
@@ -93,6 +95,7 @@ impl Lane {
             setup,
             replicas,
             pending: Mutex::default(),
+            silent_since: Mutex::default(),
             // Each WAIT holds up the connection, so a second request would gain nothing.
             window: Semaphore::new(if replicas > 0 { 1 } else { WINDOW }),
         })
@@ -116,9 +119,7 @@ impl Lane {
         if is_first {
             self.setup.runtime.spawn(self.clone().flush());
         }
-        futures_util::FutureExt::map(answered, |answer| {
-            answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected())))
-        })
+        answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
     }
 
     /// Sends a plain command. An error reply is a value here, and leaves the connection in use.
@@ -131,7 +132,13 @@ impl Lane {
         self.link.call(|_| async { Ok(()) }).await
     }
 
+    /// When the server was first sent a request after its last reply.
+    pub(super) fn silent_since(&self) -> Option<Instant> {
+        *self.silent_since.lock()
+    }
+
     async fn flush(self: Arc<Self>) {
+        self.silent_since.lock().get_or_insert_with(Instant::now);
         let _place = timeout(WINDOW_WAIT, self.window.acquire()).await;
         let mut batch = std::mem::take(&mut *self.pending.lock());
         batch.sort_by_key(|pending| pending.request.entering().is_some());
@@ -149,6 +156,9 @@ impl Lane {
                 false => StoreError::not_applied(format!("no connection within {ROUND_TRIP:?}")),
             })
         });
+        if answers.is_ok() {
+            *self.silent_since.lock() = None;
+        }
         let answers = answers.unwrap_or_else(|error| vec![Err(Failure::Error(error)); batch.len()]);
         for (pending, answer) in batch.into_iter().zip(answers) {
             let _ = pending.answer.send(answer);

@@ -1,5 +1,7 @@
 //! Redis and Valkey: one server, Sentinel, Cluster and Redlock. All run `script.lua`.
 
+#[cfg(test)]
+mod agreement;
 mod cluster;
 mod connection;
 mod errors;
@@ -54,6 +56,12 @@ trait Topology: Send + Sync + 'static {
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
     let (layout, options) = options::parse(url)?;
+    let tls = options.tls.is_some();
+    let connected = start(layout, options, context).await;
+    connected.map_err(|error| errors::explain_hang_up(error, tls))
+}
+
+async fn start(layout: Layout, options: Options, context: Context) -> StoreResult<Arc<dyn Store>> {
     let cluster = matches!(layout, Layout::Cluster(_));
     let setup = Arc::new(Setup {
         options,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::{Client, Cmd, FromRedisValue};
+use tokio::time::Instant;
 
 use super::connection::{self, read};
 use super::lane::{Answer, Failure, Lane, Sending};
@@ -40,6 +41,10 @@ impl Node {
 
     pub(super) fn address(&self) -> String {
         self.client.get_connection_info().addr().to_string()
+    }
+
+    pub(super) fn silent_since(&self) -> Option<Instant> {
+        self.main.silent_since()
     }
 
     pub(super) async fn connect(&self) -> StoreResult<()> {

@@ -21,7 +21,13 @@ async fn any_key_works_in_any_namespace_and_renewals_travel_by_node() {
 
     let route = group.route();
     let locker = connect(&route.url).await;
-    let acquire = |key: u32| locker.lock(key.to_string()).ttl(3 * SHORT).acquire();
+    let acquire = |key: u32| {
+        locker
+            .lock(key.to_string())
+            .ttl(3 * SHORT)
+            .wait(PATIENCE)
+            .acquire()
+    };
     let guards = try_join_all((0..1000).map(acquire)).await.unwrap();
     let before = route.requests();
     sleep(3 * SHORT).await;

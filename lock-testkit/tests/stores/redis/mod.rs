@@ -20,8 +20,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::suite::{
-    PROMPT, SHORT, SOON, assert_busy, assert_free, assert_kept, assert_told, ms, take,
-    take_short, token, within,
+    PROMPT, SHORT, SOON, assert_busy, assert_free, assert_kept, assert_told, ms, take, take_short,
+    token, within,
 };
 
 const SECRET: &str = "planted-s3cret";

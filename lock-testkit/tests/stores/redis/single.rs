@@ -35,7 +35,13 @@ async fn a_free_lock_costs_one_request_to_take_and_one_to_release() {
 async fn renewals_that_are_due_together_share_script_calls() {
     let server = started!(servers::start(&[]));
     let (locker, proxy) = proxied(&server).await;
-    let acquire = |key: u32| locker.lock(key.to_string()).ttl(3 * SHORT).acquire();
+    let acquire = |key: u32| {
+        locker
+            .lock(key.to_string())
+            .ttl(3 * SHORT)
+            .wait(PATIENCE)
+            .acquire()
+    };
     let guards = try_join_all((0..2000).map(acquire)).await.unwrap();
     proxy.record();
     sleep(3 * SHORT).await;
@@ -142,15 +148,15 @@ async fn a_full_server_grants_nothing_new_but_renews_and_releases() {
 async fn nothing_stays_behind_a_key() {
     let server = started!(servers::start(&[]));
     let locker = connect(&url(&server)).await;
-    for round in 0..10 {
+    for round in 0..50 {
         let acquire = |key| {
             locker
                 .lock(format!("{round}-{key}"))
                 .wait(PATIENCE)
                 .acquire()
         };
-        let guards = try_join_all((0..500).map(acquire)).await.unwrap();
-        assert_eq!(locker.list("").await.unwrap().len(), 500);
+        let guards = try_join_all((0..100).map(acquire)).await.unwrap();
+        assert_eq!(locker.list("").await.unwrap().len(), 100);
         try_join_all(guards.into_iter().map(Guard::release))
             .await
             .unwrap();

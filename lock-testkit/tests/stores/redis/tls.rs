@@ -32,11 +32,17 @@ async fn needs_the_right_certificates(url: &str, certs: &Certs, servers: &[Serve
     let stranger = Certs::loopback();
     assert_refused(&format!("{url}?{}", files(&stranger, certs)), "certificate").await;
     assert_refused(url, "certificate").await;
-    assert!(
-        try_connect(&format!("{url}?{}", files(certs, &stranger)))
-            .await
-            .is_err()
-    );
+    // The server's alert races with its hanging up, so the kind of error varies.
+    for client in [
+        files(certs, &stranger),
+        format!("cacert={}", certs.ca.display()),
+    ] {
+        let error = try_connect(&format!("{url}?{client}")).await.unwrap_err();
+        assert!(
+            format!("{error:?}").contains("`cert` and `key`"),
+            "{error:?}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -46,6 +52,8 @@ async fn on_one_server() {
     let url = format!("rediss://{public}");
     needs_the_right_certificates(&url, &certs, std::slice::from_ref(&server)).await;
     let options = files(&certs, &certs);
+    let plain = try_connect(&format!("redis://{public}")).await;
+    assert_unavailable(plain, "write rediss://");
     assert_refused(
         &format!("redis://{public}?{options}"),
         "does not ask for TLS",

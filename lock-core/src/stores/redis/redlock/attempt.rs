@@ -8,9 +8,10 @@ use futures_util::future::{BoxFuture, Shared, join_all};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::quorum::{Voter, gather};
+use super::quorum::{gather, send};
 use crate::store::{Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult, Ticket};
 use crate::stores::redis::lane::Sending;
+use crate::stores::redis::node::Node;
 use crate::stores::redis::script::Request;
 
 type Outcome<T> = Shared<BoxFuture<'static, StoreResult<T>>>;
@@ -26,7 +27,7 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn start(voters: &[Arc<Voter>], of: &Ticket, number: u64, watch: bool) -> Arc<Self> {
+    pub(super) fn start(voters: &[Node], of: &Ticket, number: u64, watch: bool) -> Arc<Self> {
         let ticket = Arc::new(Ticket {
             id: format!("{}.{number:x}", of.id).into(),
             key: of.key.clone(),
@@ -41,7 +42,7 @@ impl Attempt {
             true => Request::Watch(ticket.clone()),
             false => Request::Apply(op.clone()),
         };
-        let enter = |voter: &Arc<Voter>| voter.send(request.clone(), op.clone(), Sending::PLAIN);
+        let enter = |voter: &Node| send(voter, &request, &op, Sending::PLAIN);
         Arc::new(Self {
             entered: voters
                 .iter()
@@ -54,7 +55,7 @@ impl Attempt {
     }
 
     /// Removes an attempt that failed. Waits only for the servers that are known to have granted it.
-    pub(super) async fn undo(&self, voters: &[Arc<Voter>], closed: &CancellationToken) {
+    pub(super) async fn undo(&self, voters: &[Node], closed: &CancellationToken) {
         let mut granted = Vec::new();
         for (voter, entered) in voters.iter().zip(&self.entered) {
             let removal = self.remove(voter, entered, None, closed);
@@ -69,7 +70,7 @@ impl Attempt {
     /// waits for the same removal.
     pub(super) fn leave(
         &self,
-        voters: &[Arc<Voter>],
+        voters: &[Node],
         keep_min_hold: bool,
         closed: &CancellationToken,
     ) -> Outcome<()> {
@@ -90,7 +91,7 @@ impl Attempt {
     /// is down could make up the majority while a live one still has the ticket.
     fn remove(
         &self,
-        voter: &Arc<Voter>,
+        voter: &Node,
         entered: &Outcome<Reply>,
         keep_min_hold: Option<bool>,
         closed: &CancellationToken,
@@ -115,7 +116,7 @@ impl Attempt {
             };
             let mut pause = Duration::from_millis(10);
             loop {
-                let reply = voter.send(Request::Apply(op.clone()), op.clone(), Sending::PLAIN);
+                let reply = send(&voter, &Request::Apply(op.clone()), &op, Sending::PLAIN);
                 match reply.await {
                     Err(error)
                         if error.is_transient() && may_be_there && Instant::now() < expired => {}

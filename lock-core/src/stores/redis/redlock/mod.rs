@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
-use self::quorum::{Voter, gather, majority};
+use self::quorum::{gather, majority, send};
 use super::lane::Sending;
 use super::node::Node;
 use super::script::Request;
@@ -30,7 +30,7 @@ use crate::sync::Mutex;
 use crate::{LockInfo, Mode};
 
 struct Redlock {
-    voters: Vec<Arc<Voter>>,
+    voters: Vec<Node>,
     subscribers: Vec<Subscriber>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
@@ -42,16 +42,15 @@ struct Redlock {
 pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
     let nodes = hosts.iter().map(|host| Node::at(host, &setup));
     let nodes = nodes.collect::<StoreResult<Vec<_>>>()?;
-    let voters: Vec<_> = nodes.iter().cloned().map(Voter::new).collect();
     let connecting = nodes
         .iter()
         .map(|node| async move { node.connect().await.map(|()| node.clone()) });
     let connecting: Vec<_> = connecting.collect();
-    inspect::warn_of_eviction(&gather(&voters, connecting, |_| false).await?).await;
+    inspect::warn_of_eviction(&gather(&nodes, connecting, |_| false).await?).await;
     let subscriber = |node| Subscriber::new(Arc::new(node), setup.clone());
     Ok(Arc::new(Redlock {
-        voters,
-        subscribers: nodes.into_iter().map(subscriber).collect(),
+        subscribers: nodes.iter().cloned().map(subscriber).collect(),
+        voters: nodes,
         setup,
         attempts: Arc::default(),
         attempts_made: AtomicU64::new(0),
@@ -82,8 +81,8 @@ impl Redlock {
         op: &Op,
         sending: Sending,
     ) -> Vec<impl Future<Output = StoreResult<Reply>> + use<>> {
-        let send = |voter: &Arc<Voter>| voter.send(request.clone(), op.clone(), sending);
-        self.voters.iter().map(send).collect()
+        let ask = |voter: &Node| send(voter, request, op, sending);
+        self.voters.iter().map(ask).collect()
     }
 
     async fn enter(&self, ticket: &Ticket, queue: bool) -> StoreResult<Reply> {
@@ -209,7 +208,7 @@ impl Redlock {
         let lists = self
             .voters
             .iter()
-            .map(|voter| inspect::list(&voter.node, &self.setup, prefix));
+            .map(|voter| inspect::list(voter, &self.setup, prefix));
         let lists = gather(&self.voters, lists.collect::<Vec<_>>(), |_| false).await?;
         let unheard = self.voters.len() - lists.len();
         let mut copies = HashMap::<_, Vec<_>>::new();
@@ -227,10 +226,7 @@ impl Redlock {
     async fn diagnosis(&self) -> Diagnosis {
         let each = self.voters.iter().map(|voter| {
             // The engine allows one round trip for the whole, and a silent server is a finding.
-            let diagnosis = timeout(
-                ROUND_TRIP * 3 / 4,
-                inspect::diagnose(&voter.node, &self.setup),
-            );
+            let diagnosis = timeout(ROUND_TRIP * 3 / 4, inspect::diagnose(voter, &self.setup));
             diagnosis.map(|ended| ended.unwrap_or_else(|_| Err(StoreError::unknown("no reply"))))
         });
         let (mut all, mut run_ids) = (Diagnosis::default(), HashSet::new());
@@ -239,7 +235,7 @@ impl Redlock {
             .iter()
             .zip(join_all(each.collect::<Vec<_>>()).await)
         {
-            let address = voter.node.address();
+            let address = voter.address();
             match diagnosis {
                 Ok((one, run_id)) => {
                     all = inspect::merge(all, one);

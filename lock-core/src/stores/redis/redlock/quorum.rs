@@ -1,61 +1,38 @@
 //! Asks independent servers in parallel, and stops waiting as soon as the outcome is clear.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use crate::store::{Fault, StoreError, StoreResult};
-use crate::store::{Op, Reply};
+use crate::store::{Fault, Op, Reply, StoreError, StoreResult};
 use crate::stores::redis::lane::Sending;
 use crate::stores::redis::node::Node;
 use crate::stores::redis::script::{self, Request};
-use crate::sync::Mutex;
 
 /// When a majority has answered and disagrees, a server that has been silent for this long is given up.
-const STRAGGLER: Duration = Duration::from_millis(200);
+const STRAGGLER: Duration = Duration::from_millis(500);
 
-pub(super) struct Voter {
-    pub(super) node: Node,
-    /// When it was first asked something after its last reply.
-    silent_since: Mutex<Option<Instant>>,
+/// Sends `request` now, and reads the answer as the reply to `op`.
+pub(super) fn send(
+    voter: &Node,
+    request: &Request,
+    op: &Op,
+    sending: Sending,
+) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
+    let (answer, op) = (voter.submit(request.clone(), sending), op.clone());
+    answer.map(move |answer| script::reply(&op, &answer?))
 }
 
-impl Voter {
-    pub(super) fn new(node: Node) -> Arc<Self> {
-        Arc::new(Self {
-            node,
-            silent_since: Mutex::default(),
-        })
-    }
-
-    /// Sends `request` now, and reads the answer as the reply to `op`.
-    pub(super) fn send(
-        self: &Arc<Self>,
-        request: Request,
-        op: Op,
-        sending: Sending,
-    ) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
-        self.silent_since.lock().get_or_insert_with(Instant::now);
-        let voter = self.clone();
-        self.node.submit(request, sending).map(move |answer| {
-            let value = answer?;
-            *voter.silent_since.lock() = None;
-            script::reply(&op, &value)
-        })
-    }
-}
-
-pub(super) fn majority(voters: &[Arc<Voter>]) -> usize {
+pub(super) fn majority(voters: &[Node]) -> usize {
     voters.len() / 2 + 1
 }
 
 /// Collects one answer per voter until they are `enough`, or until only stragglers are missing.
 /// Fails unless a majority answers.
 pub(super) async fn gather<T>(
-    voters: &[Arc<Voter>],
+    voters: &[Node],
     answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
     enough: impl Fn(&[T]) -> bool,
 ) -> StoreResult<Vec<T>> {
@@ -74,8 +51,7 @@ pub(super) async fn gather<T>(
         } else {
             let quorate_at = *quorate_at.get_or_insert_with(Instant::now);
             let awaited = voters.iter().zip(&missing).filter(|(_, missing)| **missing);
-            let silences =
-                awaited.map(|(voter, _)| voter.silent_since.lock().unwrap_or(quorate_at));
+            let silences = awaited.map(|(voter, _)| voter.silent_since().unwrap_or(quorate_at));
             let deadline = silences.max().unwrap_or(quorate_at).min(quorate_at) + STRAGGLER;
             timeout_at(deadline, pending.next()).await.unwrap_or(None)
         };
@@ -91,7 +67,7 @@ pub(super) async fn gather<T>(
     let refused = failures.iter().all(|(_, error)| !error.is_transient());
     let causes = failures
         .iter()
-        .map(|(index, error)| format!("{}: {error}", voters[*index].node.address()));
+        .map(|(index, error)| format!("{}: {error}", voters[*index].address()));
     Err(StoreError::new(
         if refused {
             Fault::Refused
