@@ -1,0 +1,379 @@
+//! The rows of the table: their servers, contenders, workloads and targets.
+
+use std::time::Duration;
+
+use lock_testkit::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
+use lock_testkit::{Deployment, Store};
+
+use crate::child::{CRATES, CURATOR, Child};
+use crate::client::{Job, KEPT_TTL, Outcome};
+use crate::contenders::REENTRIES;
+use crate::relay::{DELAY, Relay};
+use crate::stats::{jain, median, quantile};
+use crate::table::Target::*;
+use crate::table::{Line, Rounds};
+use crate::{Options, chart};
+
+/// `None` if a program is missing.
+type Lines = Option<Vec<Line>>;
+type Row = (&'static str, fn(&Options) -> Lines);
+
+pub(crate) const ROWS: &[Row] = &[
+    ("redis-1", |o| {
+        free(o, start(redis::REDIS)?, ON_REDIS, 1, 0.9)
+    }),
+    ("redis-64", |o| {
+        free(o, start(redis::REDIS)?, ON_REDIS, 64, 1.0)
+    }),
+    ("redis-hot", hot),
+    ("redis-held", held),
+    ("postgres-1", |o| {
+        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 1, 1.0)
+    }),
+    ("postgres-64", |o| {
+        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 64, 1.5)
+    }),
+    ("zookeeper-1", |o| {
+        free(o, durable_zookeeper()?, &["ours", CURATOR], 1, 1.0)
+    }),
+    ("zookeeper-64", |o| {
+        free(o, durable_zookeeper()?, &["ours", CURATOR], 64, 1.2)
+    }),
+    ("handoff-memory", |o| handoff(o, start(local::MEMORY)?)),
+    ("handoff-file", |o| handoff(o, start(local::FILE)?)),
+    ("handoff-sqlite", |o| handoff(o, start(sqlite::SQLITE)?)),
+    ("handoff-postgres", |o| {
+        handoff(o, start(postgres::POSTGRES)?)
+    }),
+    ("handoff-mariadb", |o| handoff(o, start(mysql::MARIADB)?)),
+    ("handoff-zookeeper", |o| handoff(o, durable_zookeeper()?)),
+    ("handoff-etcd", |o| handoff(o, start(etcd::ETCD)?)),
+    ("handoff-memcached", |o| {
+        handoff(o, start(memcached::MEMCACHED)?)
+    }),
+    ("handoff-redlock", |o| handoff(o, redlock()?)),
+    ("overhead", overhead),
+    ("scale-waiters", |o| {
+        scale(o, "waiters", 64, |n| (0, crowd(n)))
+    }),
+    ("scale-held", |o| {
+        scale(o, "held locks", 1000, |n| {
+            (n, Job::Cycle { tasks: 64, keys: 1 })
+        })
+    }),
+    ("scale-keys", |o| {
+        scale(o, "keys", 1024, |n| {
+            (
+                0,
+                Job::Cycle {
+                    tasks: 64,
+                    keys: n / 64,
+                },
+            )
+        })
+    }),
+];
+
+const ON_REDIS: &[&str] = &["ours", "rslock", "floor"];
+const ON_POSTGRES: &[&str] = &["ours", "distributed-lock", "its try_acquire"];
+const HOT: Job = Job::Contend {
+    clients: 4,
+    tasks: 16,
+    section: Duration::from_millis(1),
+};
+const SLOW_ROUNDS: u16 = 3;
+
+fn crowd(waiters: usize) -> Job {
+    Job::Contend {
+        clients: 4,
+        tasks: waiters / 4,
+        section: Duration::ZERO,
+    }
+}
+
+fn start(store: Store) -> Option<Deployment> {
+    (store.start)()
+}
+
+fn durable_zookeeper() -> Option<Deployment> {
+    let server = zookeeper::start(&["forceSync=yes", "preAllocSize=65536"])?;
+    Some(Deployment::new(vec![server], zookeeper::url))
+}
+
+fn redlock() -> Option<Deployment> {
+    let servers = (0..3).map(|_| redis::start(&[])).collect::<Option<_>>()?;
+    Some(Deployment::new(servers, |at| {
+        format!("redlock://{},{},{}", at[0], at[1], at[2])
+    }))
+}
+
+fn free(
+    options: &Options,
+    store: Deployment,
+    names: &[&'static str],
+    tasks: usize,
+    ratio: f64,
+) -> Lines {
+    let job = Job::Cycle { tasks, keys: 1 };
+    let mut clients = clients(options, names, &url(options, &store))?;
+    if let Some(curator) = clients.iter_mut().find(|client| client.name == CURATOR) {
+        // The optimising compiler wants thousands of calls. This warms the server for both.
+        curator.run(Job::Cycle { tasks: 64, keys: 1 }, options.seconds * 10);
+    }
+    let rounds = timed(&mut clients, options.rounds, job, options.seconds);
+    Some(vec![Line::new(
+        "cycles/s",
+        &rounds,
+        rate,
+        RatioAtLeast(ratio),
+    )])
+}
+
+fn hot(options: &Options) -> Lines {
+    let (store, names) = (start(redis::REDIS)?, &["ours", "rslock"]);
+    let mut direct = clients(options, names, &url(options, &store))?;
+    let rounds = timed(&mut direct, options.rounds, HOT, options.seconds * 3);
+    drop(direct);
+    if let Some(path) = &options.chart {
+        let waits = |rounds: &[Outcome]| {
+            rounds
+                .iter()
+                .flat_map(|round| round.waits.clone())
+                .collect()
+        };
+        let waits = rounds
+            .iter()
+            .map(|(name, rounds)| (*name, waits(rounds)))
+            .collect();
+        std::fs::write(path, chart::svg(&waits)).expect("cannot write the chart");
+    }
+
+    let (url, relays) = relayed(options, &store);
+    let counted = interleave(&mut clients(options, names, &url)?, 1, |client| {
+        client.run(HOT, Duration::ZERO);
+        let before = relays[0].commands();
+        let grants = client.run(HOT, options.seconds * 2).waits.len();
+        (relays[0].commands() - before) as f64 / grants as f64
+    });
+    let p99 = |round: &Outcome| quantile(&round.waits, 0.99) * 1e3;
+    Some(vec![
+        Line::new("grants/s", &rounds, rate, RatioAtLeast(0.9)),
+        Line::new("p99 wait, ms", &rounds, p99, RatioAtMost(0.1)),
+        Line::new(
+            "Jain fairness",
+            &rounds,
+            |round| jain(&round.grants),
+            AtLeast(0.99),
+        ),
+        Line::new(
+            "requests per grant",
+            &counted,
+            |&requests| requests,
+            AtMost(3.5),
+        ),
+    ])
+}
+
+fn held(options: &Options) -> Lines {
+    let store = start(redis::REDIS)?;
+    let (server, (url, relays)) = (&store.servers[0], relayed(options, &store));
+    let mut clients = clients(options, &["ours", "rslock"], &url)?;
+    let rounds = interleave(&mut clients, options.rounds.min(SLOW_ROUNDS), |client| {
+        client.run(
+            Job::Keep {
+                locks: 10_000 / options.shrink,
+            },
+            Duration::ZERO,
+        );
+        let before = relays[0].commands();
+        let idle = client.run(Job::Idle, options.seconds * 5);
+        let requests = (relays[0].commands() - before) as f64 / idle.seconds;
+        server.pause();
+        std::thread::sleep(Duration::from_secs(1));
+        server.resume();
+        // By then each lease has been renewed or has run out.
+        std::thread::sleep(KEPT_TTL);
+        let lost = client.run(Job::Release, Duration::ZERO).lost;
+        // Each round's memory is that of a new process.
+        *client = Child::start(client.name, &url).expect("it started before");
+        [
+            idle.memory_kib / 1024.0,
+            100.0 * idle.cpu / idle.seconds,
+            requests,
+            lost as f64,
+        ]
+    });
+    Some(vec![
+        Line::new("memory, MiB", &rounds, |round| round[0], AtMost(10.0)),
+        Line::new("% of a core", &rounds, |round| round[1], AtMost(2.0)),
+        Line::new("requests/s", &rounds, |round| round[2], AtMost(100.0)),
+        // One bad round is a miss, which a median would hide.
+        Line::new(
+            "lost over 1 s pauses, in all",
+            &totals(&rounds, |round| round[3]),
+            |&lost| lost,
+            AtMost(0.0),
+        ),
+    ])
+}
+
+fn totals<T>(rounds: &Rounds<T>, figure: impl Fn(&T) -> f64) -> Rounds<f64> {
+    rounds
+        .iter()
+        .map(|(name, rounds)| (*name, vec![rounds.iter().map(&figure).sum()]))
+        .collect()
+}
+
+fn handoff(options: &Options, store: Deployment) -> Lines {
+    let mut ours = clients(options, &["ours"], &url(options, &store))?;
+    let rounds = timed(
+        &mut ours,
+        options.rounds.min(SLOW_ROUNDS),
+        HOT,
+        options.seconds / 2,
+    );
+    let figure = |round: &Outcome| median(&round.handoffs) * 1e3;
+    Some(vec![Line::new(
+        "median handoff, ms",
+        &rounds,
+        figure,
+        Under(50.0),
+    )])
+}
+
+fn overhead(options: &Options) -> Lines {
+    let mut clients = clients(
+        options,
+        &["route", "layer", "attribute", "re-entry"],
+        "memory:",
+    )?;
+    let rounds = timed(
+        &mut clients,
+        options.rounds,
+        Job::Cycle { tasks: 1, keys: 1 },
+        options.seconds / 4,
+    );
+    let added = |client: usize| {
+        let pairs: Vec<_> = rounds[client].1.iter().zip(&rounds[0].1).collect();
+        let measure = format!("µs added by the {}", rounds[client].0);
+        Line::new(
+            &measure,
+            &vec![("ours", pairs)],
+            |(with, bare)| cost(with) - cost(bare),
+            Under(10.0),
+        )
+    };
+    let nested: Rounds<f64> = vec![("ours", rounds[3].1.iter().map(cost).collect())];
+    let reentry = Line::new(
+        "µs per re-entry",
+        &nested,
+        |cost| cost / f64::from(REENTRIES),
+        Under(1.0),
+    );
+    Some(vec![added(1), added(2), reentry])
+}
+
+/// For a size, `workload` gives the locks to keep meanwhile, and the job.
+fn scale(options: &Options, what: &str, size: usize, workload: fn(usize) -> (usize, Job)) -> Lines {
+    let store = start(redis::REDIS)?;
+    let mut clients = clients(options, &["ours"], &url(options, &store))?;
+    let client = &mut clients[0];
+    let size = (size / options.shrink).max(64);
+    let mut sizes = [("ours", size * 10), ("a tenth", size)];
+    let mut run = |&mut (_, size): &mut (_, usize)| {
+        let (locks, job) = workload(size);
+        client.run(Job::Keep { locks }, Duration::ZERO);
+        let outcome = client.run(job, options.seconds);
+        assert_eq!(
+            client.run(Job::Release, Duration::ZERO).lost,
+            0,
+            "locks were lost"
+        );
+        outcome
+    };
+    run(&mut sizes[1]);
+    let rounds = take_turns(&mut sizes, options.rounds, run);
+    let rounds = sizes.iter().map(|size| size.0).zip(rounds).collect();
+    let measure = format!("µs per grant with {} {what}", size * 10);
+    Some(vec![Line::new(&measure, &rounds, cost, RatioAtMost(1.3))])
+}
+
+fn rate(round: &Outcome) -> f64 {
+    round.grants.iter().sum::<f64>() / round.seconds
+}
+
+/// In microseconds.
+fn cost(round: &Outcome) -> f64 {
+    1e6 / rate(round)
+}
+
+/// The URL for measuring speed, which has no relay unless there is to be a delay.
+fn url(options: &Options, store: &Deployment) -> String {
+    match options.delay {
+        true => relayed(options, store).0,
+        false => store.url(),
+    }
+}
+
+fn relayed(options: &Options, store: &Deployment) -> (String, Vec<Relay>) {
+    let (mut url, mut relays) = (store.url(), Vec::new());
+    for server in &store.servers {
+        let relay = Relay::start(server.addr(), DELAY * u32::from(options.delay));
+        let direct = server.addr().to_string();
+        assert!(url.contains(&direct), "the URL would go round the relay");
+        url = url.replace(&direct, &relay.addr.to_string());
+        relays.push(relay);
+    }
+    (url, relays)
+}
+
+fn clients(options: &Options, names: &[&'static str], url: &str) -> Option<Vec<Child>> {
+    let names = names
+        .iter()
+        .filter(|name| !(options.no_crates && CRATES.contains(name)));
+    names.map(|name| Child::start(name, url)).collect()
+}
+
+/// Warms each client up, and then runs the rounds.
+fn timed(clients: &mut [Child], rounds: u16, job: Job, length: Duration) -> Rounds<Outcome> {
+    for client in &mut *clients {
+        client.run(job, length / 2);
+    }
+    interleave(clients, rounds, |client| client.run(job, length))
+}
+
+fn interleave<T>(
+    clients: &mut [Child],
+    rounds: u16,
+    run: impl FnMut(&mut Child) -> T,
+) -> Rounds<T> {
+    let results = take_turns(clients, rounds, run);
+    clients
+        .iter()
+        .map(|client| client.name)
+        .zip(results)
+        .collect()
+}
+
+/// Each round starts with the next contender, so that none is always first.
+fn take_turns<C, T>(
+    contenders: &mut [C],
+    rounds: u16,
+    mut run: impl FnMut(&mut C) -> T,
+) -> Vec<Vec<T>> {
+    let mut results: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
+    for round in 0..usize::from(rounds) {
+        for turn in 0..contenders.len() {
+            let next = (round + turn) % contenders.len();
+            results[next].push(run(&mut contenders[next]));
+        }
+    }
+    results
+}
+
+#[test]
+fn contenders_take_turns_at_going_first() {
+    let mut clock = 0..;
+    let times = take_turns(&mut [(); 3], 2, |()| clock.next().unwrap());
+    assert_eq!(times, [[0, 5], [1, 3], [2, 4]]);
+}

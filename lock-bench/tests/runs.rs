@@ -1,0 +1,127 @@
+//! Each workload runs and counts. Whether it is fast is not judged here.
+
+use std::process::{Command, Output};
+
+fn bench(args: &[&str]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lock-bench"));
+    command.args(["--rounds=1", "--seconds=0.1", "--shrink=100"]);
+    command.args(args).output().unwrap()
+}
+
+/// The cells of each line of the table, or `None` if a server is missing.
+fn table(args: &[&str]) -> Option<Vec<Vec<String>>> {
+    let output = bench(args);
+    let (text, errors) = (
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    );
+    if text.contains("not run") {
+        return lock_testkit::skip("a server", "that scripts/test names");
+    }
+    assert!(output.status.success(), "{text}{errors}");
+    let cells = |line: &str| {
+        line.split('|')
+            .skip(1)
+            .map(|cell| cell.trim().into())
+            .collect()
+    };
+    Some(
+        text.lines()
+            .filter(|line| line.starts_with("| `"))
+            .map(cells)
+            .collect(),
+    )
+}
+
+fn last_number(cell: &str) -> f64 {
+    cell.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn each_workload_runs_and_counts() {
+    let folder = tempfile::tempdir().unwrap();
+    let chart = folder.path().join("waits.svg");
+    let rows = [
+        "redis",
+        "postgres-1",
+        "zookeeper-1",
+        "handoff-memory",
+        "overhead",
+        "scale",
+    ];
+    let options = ["--no-crates", "--delay", "--chart", chart.to_str().unwrap()];
+    let Some(lines) = table(&[&rows[..], &options].concat()) else {
+        return;
+    };
+    assert_eq!(lines.len(), 19);
+    for line in &lines {
+        let ours = last_number(&line[2]);
+        match (&*line[0], &*line[1]) {
+            (
+                _,
+                "cycles/s" | "requests per grant" | "p99 wait, ms" | "memory, MiB"
+                | "µs per re-entry",
+            ) => assert!(ours > 0.0, "{line:?}"),
+            (
+                "`scale-held`" | "`scale-keys`" | "`overhead`" | "`handoff-memory`"
+                | "`redis-held`",
+                _,
+            ) => assert!(ours.is_finite(), "{line:?}"),
+            // A short round on a busy machine may end before the first grant.
+            _ => assert!(
+                ["met", "**missed**", "no peer"].contains(&&*line[6]),
+                "{line:?}"
+            ),
+        }
+    }
+    for (line, other) in [(0, "floor"), (11, "Curator")] {
+        let beside = &lines[line][3];
+        assert!(
+            beside.starts_with(other) && last_number(beside) > 0.0,
+            "{beside}"
+        );
+    }
+    assert!(
+        std::fs::read_to_string(chart)
+            .unwrap()
+            .contains("<polyline")
+    );
+}
+
+#[test]
+#[ignore = "builds the other crates, which takes minutes"]
+fn the_other_crates_run_and_count() {
+    let Some(lines) = table(&["redis", "postgres"]) else {
+        return;
+    };
+    assert_eq!(lines.len(), 12);
+    for line in lines {
+        assert!(
+            ["rslock ", "distributed-lock "]
+                .iter()
+                .any(|peer| line[3].starts_with(peer)),
+            "{line:?}"
+        );
+        if line[1] == "cycles/s" {
+            assert!(
+                line[3].split(';').all(|other| last_number(other) > 0.0),
+                "{line:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn options_that_would_measure_nothing_are_refused() {
+    for (args, reason) in [
+        (&["redis-6"][..], "there are redis-1, redis-64"),
+        (
+            &["overhead", "--chart=waits.svg"],
+            "needs the row redis-hot",
+        ),
+    ] {
+        let output = bench(args);
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(reason));
+    }
+}
