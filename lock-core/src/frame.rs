@@ -1,6 +1,7 @@
 //! Reentrancy: the leases that the running code is inside of.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -24,6 +25,8 @@ pub(crate) struct Frame {
     pub(crate) turns: Vec<OwnedMutexGuard<()>>,
     pub(crate) outer: Option<Arc<Frame>>,
     pub(crate) work: TaskTrackerToken,
+    /// Whether work that ended after the lease has been reported. A stream is reported once.
+    pub(crate) was_late: AtomicBool,
 }
 
 /// A key of a frame, as the store holds it.

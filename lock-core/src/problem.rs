@@ -8,8 +8,9 @@ use crate::{LockError, Mode};
 /// The response for an error.
 pub fn problem(error: &LockError) -> Response<String> {
     use LockError::*;
-    const AGAIN: &str = "The request was not processed. Try again shortly.";
-    const UNPROCESSED: &str = "The request was not processed.";
+    // A handler may return an error after it has done part of its work, so none of these says more.
+    const AGAIN: &str = "A lock that the request needs was not available. It may be shortly.";
+    const FAILED: &str = "A lock that the request needs could not be used.";
     let (status, kind, title, detail) = match error {
         Busy {
             mode: Mode::Permits(_),
@@ -55,7 +56,7 @@ pub fn problem(error: &LockError) -> Response<String> {
             StatusCode::INTERNAL_SERVER_ERROR,
             "internal",
             "Locking failed",
-            UNPROCESSED,
+            FAILED,
         ),
     };
     if status.is_server_error() {

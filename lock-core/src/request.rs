@@ -188,7 +188,8 @@ impl LockRequest {
     }
 
     /// Leader election: waits without limit, runs `body` while it leads, and stands again after losing
-    /// the lease or the store. It returns when the body does.
+    /// the lease or the store. It returns when the body does, unless the body fails after the lease
+    /// was lost: that counts as the loss.
     ///
     /// # Errors
     /// The body's own, or any error of [`acquire`](Self::acquire) but `Busy` and `Unavailable`.
@@ -204,9 +205,18 @@ impl LockRequest {
         loop {
             // An endless wait outlasts every outage, so only a term can end in a way worth retrying.
             let guard = candidacy.clone().acquire().await?;
-            let term = async { Scope::around(guard).await?.run(&mut body).await };
-            if let Ok(output) = term.await {
-                return output;
+            let Ok(scope) = Scope::around(guard).await else {
+                continue;
+            };
+            let lease = scope.lease();
+            let output = scope.call(&mut body).await;
+            let lost = lease.check().is_err();
+            scope.exit().await;
+            match output {
+                // The body may have noticed the loss first, through `lease.check()?`.
+                Ok(Err(_)) if lost => {}
+                Ok(output) => return output,
+                Err(_) => {}
             }
         }
     }

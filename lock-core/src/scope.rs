@@ -2,9 +2,13 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::iter::successors;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::OwnedMutexGuard;
 use tracing::Instrument;
 
@@ -75,6 +79,7 @@ impl Scope {
             turns,
             outer,
             work,
+            was_late: false.into(),
         }));
         // Even a body that would outlive a loss does not start after one.
         if let Err(lost) = scope.0.guard.check() {
@@ -105,10 +110,28 @@ impl Scope {
             poll.map(Ok::<_, LockError>)
         })
         .await?;
-        if guard.check().is_err() {
+        if guard.check().is_err() && !self.0.was_late.swap(true, Ordering::Relaxed) {
             observe::late(guard.key());
         }
         Ok(output)
+    }
+
+    /// As [`watch`](Self::watch), for work that goes on after the enclosing calls have stopped
+    /// watching their own leases.
+    pub async fn watch_with_outer<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
+        let mut losses = FuturesUnordered::new();
+        for Frame { guard, .. } in
+            successors(self.0.outer.as_deref(), |frame| frame.outer.as_deref())
+        {
+            if guard.terms.on_lost == OnLost::Cancel {
+                losses.push(guard.lost().map(move |()| guard.check()));
+            }
+        }
+        tokio::select! {
+            biased;
+            Some(Err(lost)) = losses.next() => Err(lost),
+            output = self.watch(body) => output,
+        }
     }
 
     /// Releases the lease, unless a nested call that has left this task still uses it.
@@ -134,11 +157,17 @@ impl Scope {
         body: impl FnOnce(Lease) -> F,
     ) -> Result<F::Output, LockError> {
         // The body is dropped before the release starts, on every path.
-        let output = self
-            .watch(pin!(self.0.as_current(|| body(self.lease()))))
-            .await;
+        let output = self.call(body).await;
         self.exit().await;
         output
+    }
+
+    pub(crate) async fn call<F: Future>(
+        &self,
+        body: impl FnOnce(Lease) -> F,
+    ) -> Result<F::Output, LockError> {
+        self.watch(pin!(self.0.as_current(|| body(self.lease()))))
+            .await
     }
 }
 

@@ -102,7 +102,7 @@ impl Source {
     }
 
     async fn step(&mut self) -> Option<Step> {
-        let frame = match self.scope.watch(self.body.frame()).await {
+        let frame = match self.scope.watch_with_outer(self.body.frame()).await {
             Ok(frame) => frame?,
             Err(lost) => Err(lost.into()),
         };

@@ -22,9 +22,6 @@ use crate::{args, text};
 /// How long the children of an interrupted command get to end, while the lease is still good.
 const INTERRUPTED_GRACE: Duration = Duration::from_secs(5);
 
-/// How long an abandoned ticket gets to leave the store's queue.
-const WITHDRAWAL: Duration = Duration::from_secs(2);
-
 enum Ending {
     Status(u8),
     Signal(Signal),
@@ -87,7 +84,8 @@ impl Keeper<'_> {
             Ok(Err(error)) => Err(error.into()),
             Err(signal) => Ok(Ending::Signal(signal)),
         };
-        locker.shutdown(WITHDRAWAL).await;
+        // It waits a round trip for the abandoned ticket to leave the store's queue.
+        locker.shutdown(Duration::ZERO).await;
         ending
     }
 

@@ -120,7 +120,7 @@ impl<'a> Acquisition<'a> {
             () = reply.closed() => Err(LockError::ShuttingDown {}),
             result = self.take_all() => result,
             () = engine.shutdown.refuses(wanted.nested).cancelled() => Err(LockError::ShuttingDown {}),
-            () = engine.driver.sleep_until(overdue) => Err(engine.error(StoreError::unknown("no reply in time"))),
+            () = engine.driver.sleep_until(overdue) => Err(engine.error(StoreError::unknown("no reply in time; if it is only slow, raise `wait`"))),
         };
         match result {
             // If the caller has just gone, dropping the guard releases the keys.
@@ -266,12 +266,13 @@ impl<'a> Acquisition<'a> {
                 continue;
             }
             let next = now + pause;
+            // A waiter asks once more as its wait ends: the key may have come free since its last poll.
             let woken = now < *deadline
                 && tokio::select! {
                     biased;
                     () = listener.woken() => true,
                     () = self.grant.ended() => return Err(Stop::StartOver),
-                    () = engine.driver.sleep_until(next.min(*deadline)) => next < *deadline,
+                    () = engine.driver.sleep_until(next.min(*deadline)) => next < *deadline || error.is_none(),
                 };
             if !woken {
                 return Err(Stop::Failed(

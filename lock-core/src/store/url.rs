@@ -67,6 +67,11 @@ impl StoreUrl {
             )));
         }
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        if !is_local && hosts.contains('=') {
+            return Err(StoreError::refused(
+                "the URL has settings among its hosts: write scheme://user:password@host:port?name=value",
+            ));
+        }
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
 
         let mut options: Vec<(String, String)> = Vec::new();
@@ -84,7 +89,9 @@ impl StoreUrl {
             password: Some(decode(password)?).filter(|password| !password.is_empty()),
             path: decode(path)?,
             hosts: hosts.into(),
-            doubtful: query.contains('@') || options.iter().any(|(name, _)| name.contains("pass")),
+            doubtful: query.contains('@')
+                || options.iter().any(|(name, _)| name.contains("pass"))
+                || (!is_local && path.contains(['@', '='])),
             options,
             known: Vec::new(),
         })
@@ -265,10 +272,12 @@ mod tests {
         #[test]
         fn no_part_of_a_raw_password_is_printed(
             password in "(zq|77|[#/?@:&=,% ]){1,6}",
-            form in prop::sample::select(&["redis://u:PW@h:1/0", "u:PW@h", "redis://h?password=PW"][..]),
+            form in prop::sample::select(&["redis://u:PW@h:1/0", "u:PW@h", "redis://h?password=PW", "redis:/u:PW@h", "redis://h:1,password=PW,ssl=True", "redis://h/0&password=PW"][..]),
         ) {
             // A password that starts with a slash makes the user name of the second form a scheme.
             prop_assume!(!(form.starts_with("u:") && password.starts_with('/')));
+            // And without a `?`, what follows an `@` can only be read as the host.
+            prop_assume!(!(form.contains(",password") && password.contains('@')));
             let printed = printed(&form.replace("PW", &password));
             prop_assert!(!printed.contains("zq") && !printed.contains("77"), "{printed}");
         }

@@ -72,6 +72,18 @@ async fn a_lost_lease_cuts_the_body_short() {
 }
 
 #[tokio::test]
+async fn losing_the_key_of_an_outer_layer_cuts_the_body_short() {
+    let locks = testing::install();
+    let (app, chunks) = streamer(order_lock().hold_for_body());
+    let app = app.layer(LockLayer::new("shop"));
+    let mut client = Client::send(serve(app).await, "GET", "/orders/7").await;
+    chunks.send(Ok("first")).unwrap();
+    client.expect("first").await;
+    locks.lose("shop");
+    assert!(!client.closed().await.contains(LAST_CHUNK));
+}
+
+#[tokio::test]
 async fn on_lost_continue_lets_the_body_end() {
     let locks = testing::install();
     let layer = order_lock().hold_for_body().on_lost(OnLost::Continue);
