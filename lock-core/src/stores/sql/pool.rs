@@ -17,7 +17,8 @@ const BATCH: usize = 256;
 pub(super) struct Pool<D: Dialect> {
     pub(super) dialect: D,
     size: usize,
-    idle: Mutex<Vec<D::Connection>>,
+    /// Each connection that is not in use, and when it last answered.
+    idle: Mutex<Vec<(D::Connection, Instant)>>,
     /// The second lane takes the writes that may insert. Only those can wait for another
     /// transaction, so they never share a statement or a turn with renewals.
     lanes: [Mutex<Lane>; 2],
@@ -52,7 +53,7 @@ impl<D: Dialect> Pool<D> {
             clock: Mutex::new((0, Instant::now())),
         };
         let connection = pool.take().await?;
-        pool.idle.lock().push(connection);
+        pool.idle.lock().push((connection, Instant::now()));
         Ok(Arc::new(pool))
     }
 
@@ -81,13 +82,15 @@ impl<D: Dialect> Pool<D> {
         let index = usize::from(write.is_some_and(|write| write.expected == 0));
         let mut lane = self.lanes[index].lock();
         lane.queue.push_back(queued);
-        let before = lane.workers.len();
-        lane.workers
-            .retain(|_, since| since.is_none_or(|since| since.elapsed() < patience));
-        if lane.workers.len() < before {
-            // What silenced one connection has probably struck the others.
-            self.disconnect();
-        }
+        lane.workers.retain(|_, since| {
+            let Some(since) = since.filter(|since| since.elapsed() >= patience) else {
+                return true;
+            };
+            // What silenced one connection has probably struck those that have not answered since.
+            // The others stay, or a slow server would be made slower by a stream of new connections.
+            self.idle.lock().retain(|&(_, answered)| answered > since);
+            false
+        });
         let limit = (self.size + 1 - index) / 2;
         if lane.workers.len() < limit && lane.workers.values().all(Option::is_some) {
             lane.hired += 1;
@@ -154,8 +157,8 @@ impl<D: Dialect> Pool<D> {
     }
 
     async fn take(&self) -> StoreResult<D::Connection> {
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|c| !D::is_closed(c));
-        if let Some(connection) = idle {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|(c, _)| !D::is_closed(c));
+        if let Some((connection, _)) = idle {
             return Ok(connection);
         }
         match timeout(CONNECT, self.dialect.connect()).await {
@@ -170,19 +173,15 @@ impl<D: Dialect> Pool<D> {
     /// A failure closes the idle connections too: they lead to the same dead or demoted server.
     fn put_back<T>(&self, connection: D::Connection, result: StoreResult<T>) -> StoreResult<T> {
         if result.is_err() {
-            self.disconnect();
+            self.idle.lock().clear();
+            self.dialect.disconnect();
             return result;
         }
         let mut idle = self.idle.lock();
         if idle.len() < self.size {
-            idle.push(connection);
+            idle.push((connection, Instant::now()));
         }
         result
-    }
-
-    fn disconnect(&self) {
-        self.idle.lock().clear();
-        self.dialect.disconnect();
     }
 }
 

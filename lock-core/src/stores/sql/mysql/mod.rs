@@ -91,8 +91,8 @@ impl Dialect for MySql {
 
     async fn connect(&self) -> StoreResult<Conn> {
         let mut connection = self.server.connect().await?;
-        connection.query_drop(SESSION).await.map_err(classify)?;
-        if one_row(&mut connection, "SELECT @@read_only + 0").await? {
+        let greeting = format!("SELECT @@read_only + 0; {SESSION}");
+        if one_row(&mut connection, &greeting).await? {
             return Err(StoreError::not_applied(
                 "the server is read-only: locks need the primary",
             ));

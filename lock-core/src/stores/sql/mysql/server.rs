@@ -62,6 +62,9 @@ impl Server {
             .socket(socket)
             // Behind a tunnel, the socket that the server names belongs to another server.
             .prefer_socket(false)
+            // Asking the server for these two would cost each connection a round trip.
+            .max_allowed_packet(Some(1 << 30))
+            .wait_timeout(Some(28_800))
             .tcp_keepalive(Some(Duration::from_secs(30)));
         Ok(Self {
             options: options.into(),
