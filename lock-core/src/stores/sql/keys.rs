@@ -176,8 +176,11 @@ impl<D: Dialect> Keys<D> {
                     return Ok(self.finish(key, plan, new_row));
                 }
                 (Some(seen), plan) => {
-                    if read_at.is_some() && plan.is_some_and(|plan| plan.only_waits) {
-                        self.state.lock().crowds.lost(key, sent.elapsed());
+                    if read_at.is_some() {
+                        if plan.is_some_and(|plan| plan.only_waits) {
+                            self.state.lock().crowds.lost(key, sent.elapsed());
+                        }
+                        self.answer_tries(batch, seen.row.as_ref(), seen.now);
                     }
                     (row, read_at) = (seen.row, Some(seen.now));
                 }
@@ -189,6 +192,30 @@ impl<D: Dialect> Keys<D> {
                 // The row is contended or locked.
                 let pause = RandomState::new().hash_one(key) % (1000 * tries.min(20));
                 tokio::time::sleep(Duration::from_micros(pause)).await;
+            }
+        }
+    }
+
+    /// Answers the single tries that a read shows to be blocked. They need no write, so they should not
+    /// wait for a renewal that is losing its races.
+    fn answer_tries(&self, batch: &mut Vec<Pending>, row: Option<&Row>, now: i64) {
+        let frees = |p: &Pending| matches!(p.op, Op::Leave { .. } | Op::Revoke { .. });
+        if batch.iter().any(frees) {
+            return;
+        }
+        for pending in std::mem::take(batch) {
+            let plan = matches!(pending.op, Op::Enter { queue: false, .. }).then(|| {
+                Plan::new(
+                    [&pending.op].into_iter(),
+                    row,
+                    now,
+                    &self.context.client,
+                    true,
+                )
+            });
+            match plan.filter(|plan| plan.only_waits) {
+                Some(plan) => drop(pending.reply.send(Ok(plan.replies[0]))),
+                None => batch.push(pending),
             }
         }
     }

@@ -45,6 +45,7 @@ macro_rules! sql_cases {
             a_free_grant_and_its_release_are_one_request_each,
             renewals_share_statements_on_a_small_pool,
             a_row_that_someone_has_locked_holds_up_no_other_renewal,
+            a_try_does_not_wait_for_a_renewal_that_cannot_be_written,
             an_insert_that_stalled_past_a_sweep_is_refused,
             sessions_in_different_time_zones_agree_on_a_lease,
             a_user_who_may_not_create_tables_works_on_the_documented_one,

@@ -61,6 +61,22 @@ pub(crate) async fn a_row_that_someone_has_locked_holds_up_no_other_renewal(db: 
     assert!(take(&locker, "k0").await.token() > guards[0].token());
 }
 
+pub(crate) async fn a_try_does_not_wait_for_a_renewal_that_cannot_be_written(db: &Db) {
+    let (locker, proxy) = db.client("").await;
+    let _held = locker.lock("k").ttl(3 * SHORT).acquire().await.unwrap();
+    let mut session = db.session().await;
+    session.sql("BEGIN").await;
+    session
+        .sql("SELECT 1 FROM distributed_locks FOR UPDATE")
+        .await;
+    let before = proxy.requests();
+    eventually("it repeats the renewal", async || {
+        proxy.requests() > before + 3
+    })
+    .await;
+    assert_busy(&locker, "k").await;
+}
+
 pub(crate) async fn an_insert_that_stalled_past_a_sweep_is_refused(db: &Db) {
     let rival = db.locker("sweep_after=1s").await;
     let (stalled, proxy) = db.client("sweep_after=8s").await;
