@@ -125,7 +125,7 @@ async fn each_ssl_mode_checks_the_certificate() {
 
 #[tokio::test]
 async fn a_url_that_requires_tls_never_connects_without() {
-    let Some(server) = mysql::start(&["--loose-skip-ssl"]) else {
+    let Some(server) = mysql::start(&["--ssl-cert=missing.pem", "--loose-skip-ssl"]) else {
         return;
     };
     let url = mysql::url(server.addr());
