@@ -7,10 +7,13 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use crate::Mode;
-use crate::store::{StoreError, StoreResult};
+use crate::store::{StoreError, StoreResult, Ticket};
 
 /// The server's counter has 31 bits and misbehaves at their end, so a folder is replaced before that.
 const LAST_SEQUENCE: i64 = 2_000_000_000;
+
+/// What a folder holds if a locker made it. No other folder is ours to delete.
+pub(super) const FOLDER_DATA: &[u8] = b"v1";
 
 /// Where a locker's keys are.
 pub(super) struct Layout {
@@ -101,7 +104,14 @@ pub(super) struct Data<'a> {
     pub(super) revoked: bool,
 }
 
-impl Data<'_> {
+impl<'a> Data<'a> {
+    pub(super) fn of(ticket: &'a Ticket) -> Self {
+        Self {
+            owner: (*ticket.owner).into(),
+            revoked: false,
+        }
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a string and a flag are always JSON")
     }
@@ -204,7 +214,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::store::{Op, Record, Reply, Ticket};
+    use crate::store::{Op, Record, Reply};
 
     #[test]
     fn paths_stay_readable_and_escape_what_zookeeper_forbids() {

@@ -38,8 +38,8 @@ struct State {
     wanted: HashSet<Arc<str>>,
     /// Folders that may hold a stray, and from when on a clean sweep settles it.
     doubtful: HashMap<Arc<str>, Instant>,
-    /// Folders that a node has left: when, and whether this session made them.
-    idle: HashMap<Arc<str>, (Instant, bool)>,
+    /// Folders that a node has left, and when.
+    idle: HashMap<Arc<str>, Instant>,
 }
 
 /// The responsibility for one node, from before its create is sent.
@@ -47,7 +47,6 @@ pub(super) struct Node {
     ledger: Arc<Ledger>,
     pub(super) folder: Arc<str>,
     pub(super) stem: Arc<str>,
-    pub(super) made_folder: bool,
     pub(super) fate: Fate,
 }
 
@@ -63,11 +62,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         let (mut state, now) = (self.ledger.state.lock(), Instant::now());
         state.wanted.remove(&self.stem);
-        let idle = state
-            .idle
-            .entry(self.folder.clone())
-            .or_insert((now, false));
-        *idle = (now, idle.1 || self.made_folder);
+        state.idle.insert(self.folder.clone(), now);
         let settled = match self.fate {
             Fate::Absent => return,
             Fate::Created => now,
@@ -101,12 +96,10 @@ impl Ledger {
         let stem: Arc<str> = layout::stem(&self.signature, state.serial, mode).into();
         state.wanted.insert(stem.clone());
         let idle = state.idle.remove(&folder);
-        let made_folder = idle.is_some_and(|(_, made)| made);
         let node = Node {
             ledger: self.clone(),
             folder,
             stem,
-            made_folder,
             fate: Fate::Unknown,
         };
         Ok((node, idle.is_some()))
@@ -172,36 +165,39 @@ impl Ledger {
         outcome
     }
 
-    /// Deletes the folders that this session made and has stopped using, or `all` that it has left.
+    /// Deletes the folders that this session has stopped using, or `all` that it has left.
     /// The server removes empty containers too, but by default only 10,000 a minute.
     pub(super) async fn remove_idle_folders(&self, connection: &Connection, all: bool) {
-        let started = Instant::now();
-        let is_due = |since: Instant| all || since + IDLE <= started;
-        let keep = |_: &_, &mut (since, made): &mut _| made || !is_due(since);
-        self.state.lock().idle.retain(keep);
-        loop {
-            // Sent under the lock, so that each is ahead of the create of the key's next use.
-            let (folders, deletes): (Vec<_>, Vec<_>) = {
-                let idle = &self.state.lock().idle;
-                let due = idle
-                    .iter()
-                    .filter(|&(_, &(since, made))| made && is_due(since));
-                let delete = |(folder, _): (&Arc<str>, _)| {
-                    (folder.clone(), connection.send(wire::delete(folder)))
-                };
-                due.take(PAGE / 2).map(delete).unzip()
-            };
-            // A folder that is in use refuses, and is left to the server.
-            if folders.is_empty() || try_join_all(deletes).await.is_err() {
+        let now = Instant::now();
+        let mut due: Vec<_> = self.state.lock().idle.clone().into_iter().collect();
+        due.retain(|&(_, since)| all || since + IDLE <= now);
+        for page in due.chunks(PAGE / 2) {
+            let mut removals = Vec::new();
+            for (folder, since) in page {
+                removals.push(self.remove_folder(connection, folder, *since));
+            }
+            if try_join_all(removals).await.is_err() {
                 return;
             }
-            let idle = &mut self.state.lock().idle;
-            for folder in folders {
-                if idle.get(&folder).is_some_and(|&(since, _)| is_due(since)) {
-                    idle.remove(&folder);
-                }
-            }
         }
+    }
+
+    async fn remove_folder(
+        &self,
+        connection: &Connection,
+        folder: &str,
+        since: Instant,
+    ) -> StoreResult<()> {
+        let found = connection.send(wire::get(folder, false)).await?;
+        if found.is_ok_and(|(data, _)| data == layout::FOLDER_DATA) {
+            // One that is in use refuses, and is left to its last user.
+            let _ = connection.send(wire::delete(folder)).await?;
+        }
+        let idle = &mut self.state.lock().idle;
+        if idle.get(folder) == Some(&since) {
+            idle.remove(folder);
+        }
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod admin;
 mod connection;
+mod create;
 mod dial;
 mod layout;
 mod ledger;
@@ -100,8 +101,22 @@ impl ZooKeeper {
         session
     }
 
+    /// The session for this ttl, and its connection.
+    async fn connected(&self, ttl: Duration) -> StoreResult<(Arc<Session>, Arc<Connection>)> {
+        if let Some(session) = self.running(ttl) {
+            match session.connection().await {
+                // That it has expired meanwhile says nothing against the servers.
+                Err(_) if session.is_over() => {}
+                connection => return Ok((session, connection?)),
+            }
+        }
+        let session = self.running_or_new(ttl);
+        let connection = session.connection().await?;
+        Ok((session, connection))
+    }
+
     async fn connection(&self) -> StoreResult<Arc<Connection>> {
-        self.running_or_new(USUAL_TIMEOUT).connection().await
+        Ok(self.connected(USUAL_TIMEOUT).await?.1)
     }
 }
 
@@ -116,7 +131,8 @@ impl Store for ZooKeeper {
         Box::pin(async move {
             match op {
                 Op::Enter { ticket, queue } => {
-                    self.running_or_new(ticket.ttl).enter(&ticket, queue).await
+                    let (session, connection) = self.connected(ticket.ttl).await?;
+                    session.enter(&connection, &ticket, queue).await
                 }
                 Op::Renew(ticket) => match self.running(ticket.ttl) {
                     Some(session) => session.renew_one(&ticket).await,

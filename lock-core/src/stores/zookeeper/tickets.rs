@@ -7,10 +7,11 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::time::Instant;
 
 use super::connection::Connection;
+use super::create::Created;
 use super::layout::{Data, Place, blockers};
 use super::ledger::{Fate, Node, remove};
 use super::session::Session;
-use super::wire::{self, Code, Life, well_formed};
+use super::wire::{self, Code};
 use crate::Mode;
 use crate::store::{Reply, StoreError, StoreResult, Ticket};
 
@@ -63,14 +64,6 @@ impl Promise {
     }
 }
 
-fn data_of(ticket: &Ticket) -> Vec<u8> {
-    Data {
-        owner: (*ticket.owner).into(),
-        revoked: false,
-    }
-    .encode()
-}
-
 impl Session {
     fn stored(&self, ticket: &Ticket) -> Option<Stored> {
         Some(self.tickets.lock().get(&ticket.id)?.stored.clone())
@@ -89,15 +82,39 @@ impl Session {
         }
     }
 
-    pub(super) async fn enter(&self, ticket: &Ticket, queue: bool) -> StoreResult<Reply> {
-        let connection = &*self.connection().await?;
+    pub(super) async fn enter(
+        &self,
+        connection: &Connection,
+        ticket: &Ticket,
+        queue: bool,
+    ) -> StoreResult<Reply> {
         let folder: Arc<str> = self.shared.layout.folder(&ticket.key).into();
         let promise = Promise::of(connection);
         let known = self.stored(ticket);
         let is_new = known.is_none();
         let (stored, children) = match known {
             Some(stored) => (stored, connection.send(wire::children(&folder)).await?),
-            None => self.create(connection, ticket, &folder, promise).await?,
+            None => {
+                let created = self.create(connection, ticket, &folder).await?;
+                let Created {
+                    node,
+                    path,
+                    token,
+                    children,
+                } = created;
+                let stored = Stored {
+                    path: path.into(),
+                    token,
+                    version: 0,
+                };
+                let entry = Entry {
+                    node,
+                    stored: stored.clone(),
+                    expires: promise.expiry(ticket),
+                };
+                self.tickets.lock().insert(ticket.id.clone(), entry);
+                (stored, children)
+            }
         };
         let places = self
             .ledger
@@ -132,86 +149,6 @@ impl Session {
         }
     }
 
-    /// Makes the ticket's node and lists its folder, usually in one round trip.
-    async fn create(
-        &self,
-        connection: &Connection,
-        ticket: &Ticket,
-        folder: &Arc<str>,
-        promise: Promise,
-    ) -> StoreResult<(Stored, wire::Answer<Vec<String>>)> {
-        let private = self.shared.ensemble.has_credentials();
-        let (mut node, folder_exists) = self.ledger.open(folder.clone(), ticket.mode)?;
-        let (path, data) = (format!("{folder}/{}", node.stem), data_of(ticket));
-        let mut missing = StoreError::not_applied("the key's folder keeps being removed");
-        // Each attempt makes more of the path: nothing, the folder, and then all above it too.
-        for attempt in usize::from(!folder_exists)..4 {
-            let above = self.shared.layout.ancestors().filter(|_| attempt >= 2);
-            let parents = above.map(|path| (path, Life::Persistent));
-            let parents = parents.chain((attempt >= 1).then_some((&**folder, Life::Container)));
-            let mut making = Vec::new();
-            for (path, life) in parents {
-                making.push((
-                    path,
-                    connection.send(wire::create(path, &[], life, private)),
-                ));
-            }
-            node.fate = Fate::Unknown;
-            let created = connection.send(wire::create(&path, &data, Life::Ticket, private));
-            let children = connection.send(wire::children(folder));
-            for (path, made) in making {
-                match made.await? {
-                    Ok(_) => node.made_folder |= path == &**folder,
-                    Err(Code::NODE_EXISTS | Code::NO_NODE) => {}
-                    // It matters only if the node does not exist, which this does not tell.
-                    Err(code) => missing = code.at(path),
-                }
-            }
-            let (path, stat) = match created.await? {
-                Ok(created) => created,
-                Err(Code::NO_NODE) => {
-                    node.fate = Fate::Absent;
-                    continue;
-                }
-                Err(code) => {
-                    let error = code.at(folder);
-                    if !error.is_transient() {
-                        node.fate = Fate::Absent;
-                    }
-                    return Err(error);
-                }
-            };
-            node.fate = Fate::Created;
-            let name = path.rsplit('/').next().unwrap_or_default();
-            if well_formed(Place::parse(name.into()))?.is_worn_out() {
-                // Nobody joins the queue until it has drained and the folder is replaced.
-                remove(connection, &path).await?;
-                let _ = connection.send(wire::delete(folder)).await?;
-                return Err(StoreError::unknown(
-                    "the key's sequence numbers are starting again",
-                ));
-            }
-            let token = u64::try_from(stat.czxid)
-                .ok()
-                .filter(|&token| token < 1 << 52);
-            let token =
-                token.ok_or_else(|| StoreError::refused("zxids have outgrown the tokens"))?;
-            let stored = Stored {
-                path: path.into(),
-                token,
-                version: stat.version,
-            };
-            let entry = Entry {
-                node,
-                stored: stored.clone(),
-                expires: promise.expiry(ticket),
-            };
-            self.tickets.lock().insert(ticket.id.clone(), entry);
-            return Ok((stored, children.await?));
-        }
-        Err(missing)
-    }
-
     /// Grants a ticket that has waited. A read could come from a server that is cut off, so this takes
     /// a write, which also dates the grant for listings.
     async fn take_turn(
@@ -220,7 +157,11 @@ impl Session {
         ticket: &Ticket,
         stored: &Stored,
     ) -> StoreResult<Reply> {
-        let (promise, data, path) = (Promise::of(connection), data_of(ticket), &*stored.path);
+        let (promise, data, path) = (
+            Promise::of(connection),
+            Data::of(ticket).encode(),
+            &*stored.path,
+        );
         let written = connection.send(wire::set(path, &data, stored.version));
         let read = connection.send(wire::get(path, false));
         match (written.await?, read.await?) {

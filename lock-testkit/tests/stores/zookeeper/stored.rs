@@ -5,6 +5,8 @@ use lock_core::Mode;
 
 use super::*;
 
+const NO_SERVER_SWEEP: &str = "-Dznode.container.checkIntervalMs=3600000";
+
 #[tokio::test]
 async fn curators_mutex_and_ours_contend_for_one_path_without_overlap() {
     let _turn = TURNS.acquire().await;
@@ -77,6 +79,7 @@ async fn format_1_is_written_and_read_and_a_newer_one_is_left_alone() {
     let locker = builder.connect().await.unwrap();
 
     let guard = take(&locker, "a/b").await;
+    assert_eq!(java.call(&["get", "/app/a%2Fb"]), "v1");
     let name = java.call(&["ls", "/app/a%2Fb"]);
     assert_eq!(
         (&name[..3], &name[19..]),
@@ -157,8 +160,7 @@ async fn each_waiter_watches_only_the_node_that_blocks_it() {
 #[tokio::test]
 async fn ten_thousand_keys_are_listed_and_leave_no_parent_nodes() {
     let _turn = TURNS.acquire().await;
-    // The server's own sweep never comes.
-    let Some(server) = zookeeper::start(&["-Dznode.container.checkIntervalMs=3600000"]) else {
+    let Some(server) = zookeeper::start(&[NO_SERVER_SWEEP]) else {
         return;
     };
     let locker = connect(&url(&server)).await.unwrap();
@@ -183,6 +185,31 @@ async fn ten_thousand_keys_are_listed_and_leave_no_parent_nodes() {
         nodes(&server) == with_namespace
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_parent_whose_create_went_unanswered_is_removed_and_an_operators_stays() {
+    let _turn = TURNS.acquire().await;
+    let Some(server) = zookeeper::start(&[NO_SERVER_SWEEP]) else {
+        return;
+    };
+    let Some(mut admin) = Rival::start(&server) else {
+        return;
+    };
+    admin.call(&["mkdir", "/app", "31"]);
+    admin.call(&["mkdir", "/app/theirs", "31"]);
+    let proxy = Proxy::start(server.addr());
+    let locker = connect(&zookeeper::url(&[proxy.addr()])).await.unwrap();
+    assert_free(&locker, "theirs").await;
+
+    proxy.swallow(Direction::Replies);
+    let call = tokio::spawn(locker.lock("ours").wait(PATIENCE).run(token));
+    let mut parents = || admin.call(&["ls", "/app"]);
+    eventually("it is made", async || parents() == "ours theirs").await;
+    proxy.heal();
+    proxy.disconnect();
+    call.await.unwrap().unwrap();
+    eventually("only ours is removed", async || parents() == "theirs").await;
 }
 
 #[tokio::test]
