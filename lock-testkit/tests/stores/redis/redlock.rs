@@ -122,3 +122,23 @@ async fn a_wrong_password_is_refused_and_a_server_listed_twice_is_found() {
     let locker = connect(&format!("{},{}", group.url(), alias.addr())).await;
     assert!(warnings(&locker).await.contains("votes twice"));
 }
+
+#[tokio::test]
+async fn of_rivals_that_try_once_and_split_the_votes_one_wins() {
+    let group = started!(start());
+    let mut rivals = Vec::new();
+    for nearest in 0..3 {
+        let route = group.route();
+        let locker = connect(&route.url).await;
+        route.each(|proxy| proxy.delay(Direction::Requests, ms(3)));
+        route.proxies[nearest].heal();
+        rivals.push((locker, route));
+    }
+    for key in 0..20 {
+        let calls = rivals
+            .iter()
+            .map(|(locker, _)| locker.lock(key.to_string()).try_acquire());
+        let results = futures_util::future::join_all(calls).await;
+        assert_eq!(results.iter().flatten().count(), 1, "{results:?}");
+    }
+}

@@ -4,16 +4,17 @@
 
 mod attempt;
 mod quorum;
+mod survey;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
@@ -24,10 +25,20 @@ use super::script::Request;
 use super::subscriber::Subscriber;
 use super::{Setup, inspect};
 use crate::store::{
-    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket, Warning,
+    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
 };
 use crate::sync::Mutex;
 use crate::{LockInfo, Mode};
+
+/// How often a caller that does not wait stands again after a split vote.
+const ROUNDS: u32 = 8;
+
+enum Vote {
+    Won(u64),
+    /// Some servers granted it, but no majority.
+    Split,
+    Lost,
+}
 
 struct Redlock {
     voters: Vec<Node>,
@@ -88,47 +99,65 @@ impl Redlock {
     async fn enter(&self, ticket: &Ticket, queue: bool) -> StoreResult<Reply> {
         // An earlier attempt that was cut short would stand in this one's way.
         self.leave(ticket, false).await?;
-        let number = self.attempts_made.fetch_add(1, Relaxed);
-        let attempt = Attempt::start(&self.voters, ticket, number, queue);
-        self.attempts
-            .lock()
-            .insert(ticket.id.clone(), attempt.clone());
-        let reply = self.vote(&attempt).await;
-        if !matches!(reply, Ok(Reply::Held { .. })) {
-            self.attempts.lock().remove(&ticket.id);
-            attempt.undo(&self.voters, &self.closed).await;
+        let start = Instant::now();
+        for round in 1.. {
+            let sent = Instant::now();
+            match self.attempt(ticket, queue).await? {
+                Vote::Won(token) => {
+                    let ttl = ticket.ttl;
+                    return Ok(Reply::Held { token, ttl });
+                }
+                // Rivals who split the votes and try only once would all leave a free key alone.
+                Vote::Split if !queue && round < ROUNDS && start.elapsed() < ROUND_TRIP / 2 => {}
+                Vote::Split | Vote::Lost => break,
+            }
+            let spread = (sent.elapsed() * 4 * round).min(ROUND_TRIP / 8);
+            sleep(spread * (getrandom::u32().unwrap_or(0) % 256) / 256).await;
         }
-        if queue && matches!(reply, Ok(Reply::Blocked { .. })) {
+        if queue {
             for subscriber in &self.subscribers {
                 subscriber.listen();
             }
         }
-        reply
-    }
-
-    async fn vote(&self, attempt: &Attempt) -> StoreResult<Reply> {
         // A server wakes only the last waiter that it refused, so all of them poll too.
-        let blocked = Reply::Blocked {
+        Ok(Reply::Blocked {
             ahead: 1,
             pushed: false,
             time_left: None,
-        };
-        let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
-        let replies = gather(&self.voters, attempt.entered.clone(), decided).await?;
-        let Some(token) = tokens(&replies).max().filter(|_| self.is_held(&replies)) else {
-            return Ok(blocked);
+        })
+    }
+
+    async fn attempt(&self, ticket: &Ticket, queue: bool) -> StoreResult<Vote> {
+        let number = self.attempts_made.fetch_add(1, Relaxed);
+        let attempt = Attempt::start(&self.voters, ticket, number, queue);
+        let id = ticket.id.clone();
+        self.attempts.lock().insert(id, attempt.clone());
+        let vote = self.vote(&attempt, queue).await;
+        if !matches!(vote, Ok(Vote::Won(_))) {
+            self.attempts.lock().remove(&ticket.id);
+            attempt.undo(&self.voters, &self.closed).await;
+        }
+        vote
+    }
+
+    async fn vote(&self, attempt: &Attempt, queue: bool) -> StoreResult<Vote> {
+        // A caller that tries once needs every answer to tell a split from a loss.
+        let enough = |replies: &[Reply]| self.is_held(replies) || queue && self.is_denied(replies);
+        let replies = gather(&self.voters, attempt.entered.clone(), enough).await?;
+        let token = match tokens(&replies).max() {
+            Some(token) if self.is_held(&replies) => token,
+            Some(_) => return Ok(Vote::Split),
+            None => return Ok(Vote::Lost),
         };
         // Every later majority includes one of the servers whose mark this raises.
         let settle = Request::Settle(attempt.ticket.clone(), token);
         let renew = Op::Renew(attempt.ticket.clone());
         let settling = self.broadcast(&settle, &renew, Sending::PLAIN);
+        let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
         if !self.is_held(&gather(&self.voters, settling, decided).await?) {
-            return Ok(blocked);
+            return Ok(Vote::Split);
         }
-        Ok(Reply::Held {
-            token: *attempt.token.get_or_init(|| token),
-            ttl: attempt.ticket.ttl,
-        })
+        Ok(Vote::Won(*attempt.token.get_or_init(|| token)))
     }
 
     fn extend(
@@ -202,55 +231,6 @@ impl Redlock {
         } else {
             Reply::Gone
         })
-    }
-
-    async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
-        let lists = self
-            .voters
-            .iter()
-            .map(|voter| inspect::list(voter, &self.setup, prefix));
-        let lists = gather(&self.voters, lists.collect::<Vec<_>>(), |_| false).await?;
-        let unheard = self.voters.len() - lists.len();
-        let mut copies = HashMap::<_, Vec<_>>::new();
-        for (id, info) in lists.into_iter().flatten() {
-            copies.entry((id, info.key.clone())).or_default().push(info);
-        }
-        let held = copies
-            .into_values()
-            .filter(|copies| copies.len() + unheard >= majority(&self.voters));
-        Ok(held
-            .filter_map(|copies| copies.into_iter().next())
-            .collect())
-    }
-
-    async fn diagnosis(&self) -> Diagnosis {
-        let each = self.voters.iter().map(|voter| {
-            // The engine allows one round trip for the whole, and a silent server is a finding.
-            let diagnosis = timeout(ROUND_TRIP * 3 / 4, inspect::diagnose(voter, &self.setup));
-            diagnosis.map(|ended| ended.unwrap_or_else(|_| Err(StoreError::unknown("no reply"))))
-        });
-        let (mut all, mut run_ids) = (Diagnosis::default(), HashSet::new());
-        for (voter, diagnosis) in self
-            .voters
-            .iter()
-            .zip(join_all(each.collect::<Vec<_>>()).await)
-        {
-            let address = voter.address();
-            match diagnosis {
-                Ok((one, run_id)) => {
-                    all = inspect::merge(all, one);
-                    all.warnings.extend(run_id.is_some_and(|id| !run_ids.insert(id)).then(|| Warning {
-                        problem: format!("{address} is another name for a listed server, which so votes twice"),
-                        fix: "list independent servers, each once".into(),
-                    }));
-                }
-                Err(error) => all.warnings.push(Warning {
-                    problem: format!("the server at {address} is not usable ({error})"),
-                    fix: "bring it back before another one fails".into(),
-                }),
-            }
-        }
-        all
     }
 }
 
