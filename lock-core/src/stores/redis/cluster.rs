@@ -149,10 +149,23 @@ impl Routes {
             return Err(StoreError::not_applied("the cluster has no slots assigned"));
         }
         let members = distinct(ranges.values().chain(&replicas));
+        self.adopt(ranges, members);
+        Ok(())
+    }
+
+    fn adopt(&self, ranges: BTreeMap<u16, Host>, members: Vec<Host>) {
         let mut map = self.map.lock();
+        let (before, after) = (distinct(map.ranges.values()), distinct(ranges.values()));
+        let replaced = before.iter().filter(|host| !after.contains(host));
+        let replaced: Vec<_> = replaced
+            .filter_map(|host| map.nodes.get(host).cloned())
+            .collect();
         map.nodes.retain(|host, _| members.contains(host));
         (map.ranges, map.members) = (ranges, members);
-        Ok(())
+        drop(map);
+        for old in replaced {
+            old.replaced_by(|key| self.node(&self.master_of(key)?).ok());
+        }
     }
 
     fn submit(

@@ -11,6 +11,7 @@ mod names;
 mod node;
 mod options;
 mod redlock;
+mod releases;
 mod script;
 mod sentinel;
 mod subscriber;
@@ -28,6 +29,7 @@ use self::lane::{Answer, Sending};
 use self::names::Names;
 use self::node::Node;
 use self::options::{Layout, Options};
+use self::releases::Releases;
 use self::script::Request;
 use self::subscriber::Subscriber;
 use crate::LockInfo;
@@ -39,6 +41,8 @@ struct Setup {
     names: Names,
     context: Context,
     cluster: bool,
+    /// How many releases to remember for each master.
+    releases: Option<usize>,
     runtime: Handle,
 }
 
@@ -68,6 +72,7 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
         names: Names::new(&context, cluster),
         context,
         cluster,
+        releases: Releases::limit(&layout),
         runtime: Handle::current(),
     });
     let node = match layout {

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::connection::{self, read};
 use super::lane::{Answer, Failure, Lane, Sending};
+use super::releases::Releases;
 use super::script::{self, Request};
 use super::{Setup, Topology};
 use crate::store::{Fault, Host, Op, StoreError, StoreResult, timed};
@@ -20,6 +21,7 @@ pub(super) struct Node {
     /// With `replicas=N`. Waiting for replicas holds up a connection, so it has its own, and releases
     /// and blocked requests never wait.
     confirming: Option<Arc<Lane>>,
+    releases: Option<Arc<Releases>>,
 }
 
 impl Node {
@@ -30,6 +32,7 @@ impl Node {
         Self {
             main: lane(0),
             confirming: (replicas > 0).then(|| lane(replicas)),
+            releases: setup.releases.map(Releases::new).map(Arc::new),
             client: Arc::new(client),
         }
     }
@@ -55,8 +58,18 @@ impl Node {
         read(timed(self.main.ask(command)).await?)
     }
 
+    /// Says that this server is no longer a master, and who has each key now.
+    pub(super) fn replaced_by(&self, successor: impl Fn(&str) -> Option<Node>) {
+        if let Some(releases) = &self.releases {
+            releases.repeat(successor);
+        }
+    }
+
     /// Sends a request now, whether or not the answer is awaited.
     pub(super) fn submit(&self, request: Request, sending: Sending) -> BoxFuture<'static, Answer> {
+        if let Some(releases) = &self.releases {
+            releases.note(&request);
+        }
         let (confirming, ticket) = match (&self.confirming, request.entering()) {
             (Some(lane), Some(ticket)) => (lane.clone(), ticket.clone()),
             (Some(lane), None) if request.renews() => return lane.send(request, sending).boxed(),

@@ -83,7 +83,8 @@ impl Sentinels {
                     continue;
                 };
                 tracing::info!(master = %view.master, "the sentinels name a new master");
-                *master.lock() = node;
+                let old = std::mem::replace(&mut *master.lock(), node.clone());
+                old.replaced_by(|_| Some(node.clone()));
                 setup.context.wakeups.wake_all();
             }
             current = view;

@@ -177,3 +177,34 @@ async fn what_replicas_do_not_confirm_does_not_count_and_stalls_no_other_key() {
     servers::heal(replica);
     locker.lock("k").wait(PATIENCE).run(token).await.unwrap();
 }
+
+/// The replica has the grant of `k` and misses its release.
+async fn frees_a_released_key(url: &str, replica: &Server, fail_over: impl FnOnce()) {
+    let locker = connect(url).await;
+    let guard = locker.lock("k").ttl(LONG).acquire().await.unwrap();
+    block_until("the replica has the grant", || has(replica, "lock:k"));
+    servers::cut_off(replica);
+    guard.release().await.unwrap();
+    assert!(has(replica, "lock:k"));
+    fail_over();
+    locker.lock("k").wait(PATIENCE).run(token).await.unwrap();
+    eventually("the new master frees it", async || !has(replica, "lock:k")).await;
+}
+
+#[tokio::test]
+async fn a_release_that_a_promoted_replica_missed_is_repeated() {
+    let group = started!(sentinel::start(None));
+    let (_, replica) = sentinel::master_and_replica(&group);
+    frees_a_released_key(&group.url(), replica, || sentinel::fail_over(&group)).await;
+}
+
+#[tokio::test]
+async fn a_release_that_a_promoted_cluster_replica_missed_is_repeated() {
+    let group = started!(cluster::start(None));
+    let (master, replica) = cluster::shard_of(&group, "lock:k");
+    frees_a_released_key(&group.url(), replica, || {
+        master.kill();
+        cluster::promote(replica);
+    })
+    .await;
+}

@@ -115,10 +115,12 @@ impl Contention {
             let (request, grants) = (connect(url).await.lock("hot"), grants.clone());
             tasks.spawn(async move {
                 loop {
-                    let guard = request.clone().ttl(SHORT).wait(PATIENCE).acquire().await;
+                    let guard = request.clone().wait(PATIENCE).acquire().await;
                     grants.lock().unwrap().push((client, Instant::now()));
                     sleep(ms(5)).await;
                     drop(guard.unwrap());
+                    // Without a queue, a holder that asks again at once can keep the key for good.
+                    sleep(ms(3)).await;
                 }
             });
         }

@@ -125,7 +125,7 @@ async fn an_evicted_holder_is_told_and_the_next_token_is_larger() {
 }
 
 #[tokio::test]
-async fn a_full_server_grants_nothing_new_but_renews_and_releases() {
+async fn a_full_server_refuses_a_new_lock_but_renews_and_releases() {
     let server = started!(servers::start(&[]));
     let locker = connect(&url(&server)).await;
     let (alone, awaited) = (
@@ -133,8 +133,10 @@ async fn a_full_server_grants_nothing_new_but_renews_and_releases() {
         take_short(&locker, "k").await,
     );
     let waiter = queued(&locker).await;
+    // A locker of its own, because a request that travels with a renewal is let through.
+    let newcomer = connect(&url(&server)).await;
     tell(&server, "CONFIG SET maxmemory 1");
-    let result = locker.lock("new").wait(SHORT + ms(500)).acquire().await;
+    let result = newcomer.lock("new").wait(SHORT + ms(500)).acquire().await;
     assert_unavailable(result, "OOM");
     for guard in [alone, awaited] {
         guard.check().unwrap();
