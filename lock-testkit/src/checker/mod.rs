@@ -5,6 +5,7 @@ mod broken;
 mod clients;
 mod faults;
 mod history;
+mod redis_groups;
 mod report;
 mod resource;
 mod run;

@@ -181,7 +181,7 @@ impl Run {
     fn await_service(&self) -> Result<Duration, Violation> {
         let probe = async {
             loop {
-                let locker = workload::connect(&self.servers.deployment().url()).await;
+                let locker = self.connect().await;
                 let keys = (0..12).map(|_| format!("probe:{}", fastrand::u64(..)));
                 if let Ok(guard) = locker.lock_all(keys).ttl(self.lease).try_acquire().await {
                     let serving = now();
@@ -197,6 +197,10 @@ impl Run {
         served.map_err(|_| {
             Violation::new(Promise::Recovery, now(), "a new client gets no lock".into())
         })
+    }
+
+    async fn connect(&self) -> Locker {
+        workload::connect(&(self.servers.deployment().url() + self.target.options)).await
     }
 
     fn recover(&mut self, serving: Duration) -> Result<(), Violation> {
@@ -245,7 +249,7 @@ impl Run {
         fs::write(self.folder.path().join(REST), "").expect("cannot write a file");
         let deadline = now() + self.lease + SLACK;
         self.runtime.block_on(async {
-            let locker = workload::connect(&self.servers.deployment().url()).await;
+            let locker = self.connect().await;
             while let Some(left) = self.left_behind(&locker).await {
                 if now() > deadline {
                     return Err(Violation::new(Promise::NoOrphans, now(), left));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::faults::Kind::{self, *};
 use super::history::Voids::{self, *};
+use super::redis_groups::{Cluster, Sentinel};
 use super::servers::Servers;
 use crate::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
 use crate::{Deployment, Store};
@@ -55,6 +56,22 @@ const CONSENSUS: &[(Kind, Voids)] = &[
     (IsolateMember, Nothing),
 ];
 
+/// These servers save nothing, and any fault of a master can end in a failover.
+const ASYNCHRONOUS: &[(Kind, Voids)] = &[
+    (PauseServer, Holders),
+    (WipeServer, Holders),
+    (KillLeader, Holders),
+];
+
+/// The same faults, where the URL's options make up for them.
+const GUARDED: &[(Kind, Voids)] = &[
+    (PauseServer, Nothing),
+    (WipeServer, Nothing),
+    (KillLeader, Nothing),
+];
+
+const CONFIRMED: &str = "?replicas=1&restart_grace=2s";
+
 /// Makes Redis keep what it has confirmed.
 const APPEND: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
 
@@ -73,6 +90,35 @@ pub(super) const TARGETS: &[Target] = &[
             boxed(Some(Deployment::new(vec![redis::start(APPEND)?], url)))
         },
         ..durable(redis::REDIS)
+    },
+    Target {
+        start: |_| boxed(Sentinel::start()),
+        faults: ASYNCHRONOUS,
+        ..durable(redis::SENTINEL)
+    },
+    Target {
+        name: "redis_sentinel_replicas",
+        start: |_| boxed(Sentinel::start()),
+        options: CONFIRMED,
+        faults: GUARDED,
+        ..durable(redis::SENTINEL)
+    },
+    Target {
+        start: |_| boxed(Cluster::start()),
+        faults: ASYNCHRONOUS,
+        ..durable(redis::CLUSTER)
+    },
+    Target {
+        name: "redis_cluster_replicas",
+        start: |_| boxed(Cluster::start()),
+        options: CONFIRMED,
+        faults: GUARDED,
+        ..durable(redis::CLUSTER)
+    },
+    Target {
+        options: "?restart_grace=2s",
+        faults: &[(PauseServer, Nothing), (WipeServer, Nothing)],
+        ..durable(redis::REDLOCK)
     },
     durable(postgres::POSTGRES),
     durable(postgres::PGBOUNCER),

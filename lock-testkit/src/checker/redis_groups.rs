@@ -1,0 +1,94 @@
+//! Redis masters and replicas that fail over by themselves.
+
+use fastrand::Rng;
+
+use super::servers::Servers;
+use crate::servers::redis::{cluster, info, sentinel};
+use crate::{Deployment, Server, block_until};
+
+pub(super) struct Sentinel(Deployment);
+
+impl Sentinel {
+    /// The servers that hold data.
+    const PAIR: [usize; 2] = [3, 4];
+
+    pub(super) fn start() -> Option<Self> {
+        let group = sentinel::start(None)?;
+        sentinel::hasten(&group);
+        Some(Self(group))
+    }
+}
+
+impl Servers for Sentinel {
+    fn deployment(&self) -> &Deployment {
+        &self.0
+    }
+
+    fn leader(&self, _: &mut Rng) -> usize {
+        master_of(&self.0, Self::PAIR)
+    }
+
+    fn await_successor(&self, _: usize) {
+        master_of(&self.0, Self::PAIR);
+    }
+
+    fn settle(&self) {
+        await_replication(&self.0, Self::PAIR);
+    }
+}
+
+pub(super) struct Cluster(Deployment);
+
+impl Cluster {
+    const PAIRS: [[usize; 2]; 3] = [[0, 3], [1, 4], [2, 5]];
+
+    pub(super) fn start() -> Option<Self> {
+        let group = cluster::start(None)?;
+        cluster::hasten(&group);
+        Some(Self(group))
+    }
+}
+
+impl Servers for Cluster {
+    fn deployment(&self) -> &Deployment {
+        &self.0
+    }
+
+    fn leader(&self, rng: &mut Rng) -> usize {
+        master_of(&self.0, Self::PAIRS[rng.usize(..3)])
+    }
+
+    fn await_successor(&self, dead: usize) {
+        master_of(&self.0, Self::PAIRS[dead % 3]);
+    }
+
+    fn settle(&self) {
+        for pair in Self::PAIRS {
+            await_replication(&self.0, pair);
+        }
+        block_until("every slot is served", || {
+            self.0.servers.iter().all(cluster::is_up)
+        });
+    }
+}
+
+fn says(server: &Server, field: &str, value: &str) -> bool {
+    info(server, field).is_some_and(|said| said == value)
+}
+
+/// Waits until one of a pair is a master.
+fn master_of(group: &Deployment, pair: [usize; 2]) -> usize {
+    let leads = |&index: &usize| says(&group.servers[index], "role", "master");
+    let mut master = None;
+    block_until("there is a master", || {
+        master = pair.into_iter().find(leads);
+        master.is_some()
+    });
+    master.expect("it was found")
+}
+
+/// Waits until one of a pair follows the other. Until then both may take writes.
+fn await_replication(group: &Deployment, pair: [usize; 2]) {
+    let follows = |&index: &usize| says(&group.servers[index], "master_link_status", "up");
+    block_until("the replica follows", || pair.iter().any(follows));
+}
