@@ -65,7 +65,8 @@ impl Locker {
     /// in pages, so it is no snapshot.
     ///
     /// # Errors
-    /// [`Unavailable`](LockError::Unavailable), or [`Unsupported`](LockError::Unsupported) on memcached.
+    /// [`Unavailable`](LockError::Unavailable), or [`Unsupported`](LockError::Unsupported) on memcached
+    /// (best effort).
     ///
     /// # Cancel safety
     /// Listing changes nothing.

@@ -2,7 +2,7 @@
 
 use crate::{Deployment, Exceptions, Server, Site, Store, answers, program};
 
-/// `memcached://`.
+/// `memcached://` (best effort).
 pub const MEMCACHED: Store = Store {
     name: "memcached",
     start: || {

@@ -13,7 +13,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::wire::{Authenticate, Range, Revoke, Rpc};
+use super::wire::{Authenticate, KeepAlive, Range, Revoke, Rpc};
 use crate::store::{StoreError, StoreResult};
 use crate::sync::Mutex;
 
@@ -147,7 +147,10 @@ impl Connection {
         while let Some(reply) = stream.message().await? {
             replies.push(reply);
         }
-        *self.last_reply.lock() = Instant::now();
+        // A member whose disk has stalled still acknowledges keep-alives, and nothing else.
+        if R::PATH != KeepAlive::PATH {
+            *self.last_reply.lock() = Instant::now();
+        }
         Ok(replies)
     }
 

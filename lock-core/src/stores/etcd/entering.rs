@@ -56,11 +56,7 @@ impl Entering<'_> {
             Some(lease) => lease,
             None => {
                 let lease = self.ops.connection.call(grant).await?;
-                let mut state = self.state.lock();
-                if state.left {
-                    return Err(StoreError::unknown("the ticket is being withdrawn"));
-                }
-                state.leases.push((seconds, lease.id));
+                self.state.lock().leases.push((seconds, lease.id));
                 lease
             }
         };

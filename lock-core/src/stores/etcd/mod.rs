@@ -26,7 +26,9 @@ use self::ops::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
 use crate::LockInfo;
-use crate::store::{CONNECT, Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
+use crate::store::{
+    CONNECT, Context, Diagnosis, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Ticket,
+};
 
 /// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
 /// before it takes a connection to be dead.
@@ -40,7 +42,10 @@ struct EtcdStore {
 }
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
-    let endpoints = Endpoints::parse(url, &context)?;
+    // It may read certificates, and the driver must not wait for a disk.
+    let parse = move || Endpoints::parse(url, &context).map(|endpoints| (endpoints, context));
+    let parsed = tokio::task::spawn_blocking(parse).await;
+    let (endpoints, context) = parsed.map_err(StoreError::not_applied)??;
     let store = EtcdStore {
         endpoints: endpoints.count(),
         route: Route::new(endpoints),

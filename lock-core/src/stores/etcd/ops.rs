@@ -32,7 +32,7 @@ impl Ops<'_> {
                 ticket,
                 keep_min_hold,
                 ..
-            } => self.leave(&ticket, keep_min_hold).await,
+            } => self.withdraw(&ticket, keep_min_hold).await,
             Op::Revoke { key, force } => self.revoke(&key, force).await,
         }
     }
@@ -175,11 +175,6 @@ impl Ops<'_> {
         // Only a revocation or its end changes a granted ticket.
         let bound = self.connection.call(txn).await?.succeeded;
         Ok(if bound { reply } else { Reply::Gone })
-    }
-
-    async fn leave(&self, ticket: &Arc<Ticket>, keep_min_hold: bool) -> StoreResult<Reply> {
-        self.tickets.state(ticket).lock().left = true;
-        self.withdraw(ticket, keep_min_hold).await
     }
 
     async fn withdraw(&self, ticket: &Arc<Ticket>, keep_min_hold: bool) -> StoreResult<Reply> {

@@ -20,7 +20,6 @@ pub(super) struct State {
     pub(super) waiting: Option<(i64, Instant)>,
     pub(super) watcher: Option<Watcher>,
     pub(super) held: Option<Held>,
-    pub(super) left: bool,
 }
 
 #[derive(Clone, Copy)]

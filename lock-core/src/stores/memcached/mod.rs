@@ -3,6 +3,7 @@
 
 mod connection;
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,13 +24,14 @@ use crate::store::{
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 const LONGEST_NAME: usize = 250;
 
-/// A free record stays this long as the key's mark, so that a stalled `add` of an old token fails.
+/// A free record stays this long as the key's mark, which covers a client whose clock is behind.
 const SWEEP_AFTER: Duration = Duration::from_secs(600);
 
 /// memcached reads a longer lifetime as a date.
 const LONGEST_SECONDS: u64 = 30 * 24 * 3600;
 
-const RENEWALS_AT_ONCE: usize = 1024;
+/// How many keys are being renewed at a time.
+const KEYS_AT_ONCE: usize = 1024;
 
 struct MemcachedStore {
     link: Link<Session>,
@@ -99,9 +101,15 @@ impl Session {
         })
     }
 
-    async fn update(&self, op: &Op, store: &MemcachedStore) -> StoreResult<Reply> {
+    /// Applies operations on one key in one write, and answers each in order.
+    async fn update(
+        &self,
+        key: &str,
+        ops: &[Op],
+        store: &MemcachedStore,
+    ) -> StoreResult<Vec<Reply>> {
         let context = &store.context;
-        let name = item_name(&context.qualify(op.key()));
+        let name = item_name(&context.qualify(key));
         let mut turn = None;
         loop {
             let item = self.connection.get(&name).await?;
@@ -109,20 +117,29 @@ impl Session {
                 .as_ref()
                 .map_or(Some(Record::default()), |item| Record::decode(&item.data));
             let Some(mut record) = record else {
-                return Ok(op.reply_if_foreign());
+                return Ok(ops.iter().map(Op::reply_if_foreign).collect());
             };
             let now = unix_micros();
-            let outcome = record.apply(op, now);
+            let outcomes: Vec<_> = ops.iter().map(|op| record.apply(op, now)).collect();
+            let changed = outcomes.iter().any(|outcome| outcome.changed);
             let version = item.map(|item| item.version);
+            if changed && version.is_none() {
+                // An `add` can land however late, after newer grants have come and gone. So it carries
+                // no ticket, and only a `cas` grants.
+                let (seconds, empty) = (lifetime(0, store.sweep_after), Record::default().encode());
+                self.connection.swap(&name, None, seconds, &empty).await?;
+                continue;
+            }
             let seconds = lifetime(record.ends().saturating_sub(now), store.sweep_after);
-            if !outcome.changed
+            if !changed
                 || self
                     .connection
                     .swap(&name, version, seconds, &record.encode())
                     .await?
             {
-                outcome.wake.iter().for_each(|id| context.wakeups.wake(id));
-                return Ok(outcome.reply);
+                let wake = outcomes.iter().flat_map(|outcome| &outcome.wake);
+                wake.for_each(|id| context.wakeups.wake(id));
+                return Ok(outcomes.iter().map(|outcome| outcome.reply).collect());
             }
             if turn.is_none() {
                 let index = self.hasher.hash_one(&name) as usize % self.turns.len();
@@ -161,15 +178,16 @@ impl Session {
 }
 
 impl MemcachedStore {
-    async fn update(&self, op: Op, patience: Duration) -> StoreResult<Reply> {
-        let update = |session: Arc<Session>| async move { session.update(&op, self).await };
+    async fn update(&self, key: &str, ops: &[Op], patience: Duration) -> StoreResult<Vec<Reply>> {
+        let update = |session: Arc<Session>| async move { session.update(key, ops, self).await };
         self.link.call_within(patience, update).await
     }
 }
 
 impl Store for MemcachedStore {
     fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.update(op, CONNECT).boxed()
+        let key = op.key().clone();
+        async move { Ok(self.update(&key, &[op], CONNECT).await?[0]) }.boxed()
     }
 
     fn renew(
@@ -177,11 +195,21 @@ impl Store for MemcachedStore {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let renew = move |(index, ticket)| async move {
-            (index, self.update(Op::Renew(ticket), patience).await)
+        let mut by_key: HashMap<Arc<str>, (Vec<usize>, Vec<Op>)> = HashMap::new();
+        for (index, op) in tickets.into_iter().map(Op::Renew).enumerate() {
+            let (indices, ops) = by_key.entry(op.key().clone()).or_default();
+            indices.push(index);
+            ops.push(op);
+        }
+        let renew = move |(key, (indices, ops)): (Arc<str>, (Vec<usize>, Vec<Op>))| async move {
+            let replies = match self.update(&key, &ops, patience).await {
+                Ok(replies) => replies.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error); ops.len()],
+            };
+            stream::iter(indices.into_iter().zip(replies))
         };
-        let renewals = stream::iter(tickets.into_iter().enumerate()).map(renew);
-        renewals.buffer_unordered(RENEWALS_AT_ONCE).boxed()
+        let renewals = stream::iter(by_key).map(renew);
+        renewals.buffer_unordered(KEYS_AT_ONCE).flatten().boxed()
     }
 
     fn list<'a>(&'a self, _: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

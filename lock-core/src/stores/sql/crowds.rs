@@ -28,14 +28,16 @@ impl Crowds {
             .is_some_and(|&(_, until)| Instant::now() < until)
     }
 
-    /// The pause is counted in round trips, because a row takes about one write in each.
-    pub(super) fn lost(&mut self, key: &Arc<str>, round_trip: Duration) {
+    /// The pause is counted in round trips, because a row takes about one write in each. It is at most
+    /// a third of `waiting_ttl`, so that it does not itself cost a waiter its place.
+    pub(super) fn lost(&mut self, key: &Arc<str>, round_trip: Duration, waiting_ttl: Duration) {
         let now = Instant::now();
         let (losses, until) = self.0.entry(key.clone()).or_insert((0, now));
         *losses = losses.saturating_add(1);
         if *losses > FREE_LOSSES {
-            let most = 1 << (*losses).min(MOST_DOUBLINGS);
-            *until = now + round_trip * (RandomState::new().hash_one(key) % most) as u32;
+            let most: u32 = 1 << (*losses).min(MOST_DOUBLINGS);
+            let step = round_trip.min(waiting_ttl / 3 / most);
+            *until = now + step * (RandomState::new().hash_one(key) as u32 % most);
         }
     }
 
@@ -46,5 +48,23 @@ impl Crowds {
     pub(super) fn forget_ended(&mut self) {
         self.0.retain(|_, (_, until)| Instant::now() < *until);
         self.0.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_ends_within_a_third_of_a_place_however_slow_the_link() {
+        let (mut crowds, key, second) = (Crowds::default(), "k".into(), Duration::from_secs(1));
+        let mut pauses = 0;
+        for _ in 0..100 {
+            crowds.lost(&key, second, 3 * second);
+            pauses += u32::from(crowds.must_give_way(&key));
+            tokio::time::advance(second).await;
+            assert!(!crowds.must_give_way(&key));
+        }
+        assert!(pauses > 0);
     }
 }

@@ -51,7 +51,8 @@ pub(super) trait Dialect: Send + Sync + 'static {
     ) -> impl Future<Output = StoreResult<Diagnosis>> + Send;
 
     /// The pool has given up on its connections, so any other that the dialect keeps is suspect too.
-    fn disconnect(&self) {}
+    /// The one that failed may still be running a statement.
+    fn disconnect(&self, _failed: Self::Connection) {}
 
     /// Whether this locker hears of other lockers' releases. Asked when one of its tickets waits.
     fn pushes(&self) -> bool {

@@ -177,8 +177,10 @@ impl<D: Dialect> Keys<D> {
                 }
                 (Some(seen), plan) => {
                     if read_at.is_some() {
-                        if plan.is_some_and(|plan| plan.only_waits) {
-                            self.state.lock().crowds.lost(key, sent.elapsed());
+                        if plan.is_some_and(|plan| plan.only_waits)
+                            && let Some(ttl) = least_waiting_ttl(batch)
+                        {
+                            self.state.lock().crowds.lost(key, sent.elapsed(), ttl);
                         }
                         self.answer_tries(batch, seen.row.as_ref(), seen.now);
                     }
@@ -276,6 +278,14 @@ impl<D: Dialect> Keys<D> {
         shrink(&mut state.known);
         state.crowds.forget_ended();
     }
+}
+
+fn least_waiting_ttl(batch: &[Pending]) -> Option<Duration> {
+    let ttl = |pending: &Pending| match &pending.op {
+        Op::Enter { ticket, .. } => Some(ticket.waiting_ttl()),
+        _ => None,
+    };
+    batch.iter().filter_map(ttl).min()
 }
 
 fn shrink<V>(map: &mut HashMap<Arc<str>, V>) {

@@ -75,7 +75,7 @@ impl Plan {
                 expected: row.map_or(0, |row| row.version),
                 at,
                 record: record.encode(),
-                free_at: record.ends().max(record.mark).min(LAST_TIME) as i64,
+                free_at: record.ends().max(record.mark).max(now).min(LAST_TIME) as i64,
                 holders: held_until.map(|_| escape(&owners.join(", "))),
                 held_until: held_until.map(|time| time as i64),
                 wake: others,

@@ -26,6 +26,8 @@ pub(super) struct Pool<D: Dialect> {
     chores: tokio::sync::Mutex<()>,
     /// The database's last word on the time, and when it got here.
     clock: Mutex<(i64, Instant)>,
+    /// How long the last exchange took.
+    round_trip: Mutex<Duration>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl<D: Dialect> Pool<D> {
             lanes: Default::default(),
             chores: Default::default(),
             clock: Mutex::new((0, Instant::now())),
+            round_trip: Mutex::default(),
         };
         let connection = pool.take().await?;
         pool.idle.lock().push((connection, Instant::now()));
@@ -87,8 +90,12 @@ impl<D: Dialect> Pool<D> {
                 return true;
             };
             // What silenced one connection has probably struck those that have not answered since.
-            // The others stay, or a slow server would be made slower by a stream of new connections.
-            self.idle.lock().retain(|&(_, answered)| answered > since);
+            // The others stay, as do all on a link that is known to be this slow, or a stream of new
+            // connections would make it slower still.
+            let usual = *self.round_trip.lock();
+            if since.elapsed() > 2 * usual {
+                self.idle.lock().retain(|&(_, answered)| answered > since);
+            }
             false
         });
         let limit = (self.size + 1 - index) / 2;
@@ -123,11 +130,13 @@ impl<D: Dialect> Pool<D> {
 
     async fn send(&self, steps: Vec<Step>) -> StoreResult<Option<Vec<Seen>>> {
         let mut connection = self.take().await?;
+        let sent = Instant::now();
         let seen = timed(self.dialect.exchange(&mut connection, steps)).await;
         if let Ok(Some(seen)) = &seen
             && let Some(seen) = seen.first()
         {
             *self.clock.lock() = (seen.now, Instant::now());
+            *self.round_trip.lock() = sent.elapsed();
         }
         self.put_back(connection, seen)
     }
@@ -174,7 +183,7 @@ impl<D: Dialect> Pool<D> {
     fn put_back<T>(&self, connection: D::Connection, result: StoreResult<T>) -> StoreResult<T> {
         if result.is_err() {
             self.idle.lock().clear();
-            self.dialect.disconnect();
+            self.dialect.disconnect(connection);
             return result;
         }
         let mut idle = self.idle.lock();

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lock_core::{LockError, Locker};
 use lock_testkit::servers::memcached;
-use lock_testkit::{PATIENCE, Port, Server, Site, block_until, eventually};
+use lock_testkit::{Direction, PATIENCE, Port, Proxy, Server, Site, block_until, eventually};
 
 use crate::suite::{assert_busy, assert_free, assert_told, ms, take, token};
 
@@ -175,6 +175,61 @@ async fn free_records_expire_and_a_held_one_does_not() {
     assert!(send(&server, "stats\r\n").contains("STAT curr_items 1\r\n"));
     assert_busy(&locker, "held").await;
     assert!(assert_free(&locker, "k0").await > tokens[0]);
+}
+
+/// How many of the recorded commands begin with `verb`.
+fn count(proxy: &Proxy, verb: &str) -> usize {
+    let sent = String::from_utf8(proxy.recorded().concat()).unwrap();
+    sent.lines().filter(|line| line.starts_with(verb)).count()
+}
+
+#[tokio::test]
+async fn an_add_that_stalled_past_a_sweep_brings_back_no_old_token() {
+    let Some(server) = memcached::start(&[]) else {
+        return;
+    };
+    let proxy = Proxy::start(server.addr());
+    let url = |addr| format!("memcached://{addr}?sweep_after=1s");
+    let rival = connect(&url(server.addr())).await.unwrap();
+    let stalled = connect(&url(proxy.addr())).await.unwrap();
+    proxy.record();
+    proxy.stall(Direction::Replies);
+    let request = stalled.lock("k").ttl(4 * PATIENCE).wait(4 * PATIENCE);
+    let attempt = tokio::spawn(request.run(token));
+    eventually("it has missed", async || {
+        send(&server, "stats\r\n").contains("STAT get_misses 1\r\n")
+    })
+    .await;
+    proxy.hold_requests();
+    proxy.heal();
+    eventually("it adds", async || count(&proxy, "add ") > 0).await;
+    proxy.cut();
+
+    let newer = assert_free(&rival, "k").await;
+    eventually("it is swept", async || get(&server, "app:k").is_none()).await;
+    proxy.deliver_held();
+    eventually("the add lands", async || get(&server, "app:k").is_some()).await;
+    proxy.heal();
+    assert!(attempt.await.unwrap().unwrap() > newer);
+}
+
+#[tokio::test]
+async fn renewals_of_one_key_share_a_write() {
+    let Some(server) = memcached::start(&[]) else {
+        return;
+    };
+    let proxy = Proxy::start(server.addr());
+    let url = format!("memcached://{}", proxy.addr());
+    let (locker, ttl) = (connect(&url).await.unwrap(), ms(6000));
+    let read = |_| locker.lock("k").shared().ttl(ttl).wait(PATIENCE).acquire();
+    let reads = stream::iter(0..100).then(read);
+    let guards: Vec<_> = reads.try_collect().await.unwrap();
+    proxy.record();
+    tokio::time::sleep(ttl).await;
+    guards.iter().for_each(|guard| guard.check().unwrap());
+    // Each lease was renewed at least twice.
+    let writes = count(&proxy, "cas ");
+    assert!((1..guards.len()).contains(&writes), "{writes} writes");
 }
 
 #[tokio::test]

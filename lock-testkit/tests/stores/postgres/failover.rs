@@ -58,3 +58,43 @@ async fn a_standby_grants_nothing_and_of_several_hosts_the_writable_one_is_used(
     pair.promote();
     assert!(locker.lock("k").wait(PATIENCE).run(token).await.unwrap() > old);
 }
+
+#[tokio::test]
+async fn without_its_synchronous_standby_a_primary_grants_nothing_and_no_backend_stays() {
+    let Some(pair) = Pair::start(true) else {
+        return;
+    };
+    let locker = connect(&pair.url()).await;
+    let old = assert_free(&locker, "k").await;
+    pair.replication.cut();
+    // The later tries find the ticket that a cancelled commit has left on the primary alone.
+    let request = locker.lock("k").ttl(ms(5000)).wait(ms(5000));
+    assert_fails!(request.acquire().await, Unavailable);
+    let stuck = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    eventually("no commit waits", async || {
+        postgres::psql(&pair.primary, stuck).is_empty()
+    })
+    .await;
+    pair.replication.heal();
+    assert!(locker.lock("k").wait(PATIENCE).run(token).await.unwrap() > old);
+}
+
+#[tokio::test]
+async fn a_host_that_is_frozen_or_down_hides_neither_the_next_nor_a_refusal() {
+    let Some(server) = postgres::start(&[]) else {
+        return;
+    };
+    let (frozen, down) = (Proxy::start(server.addr()), Proxy::start(server.addr()));
+    frozen.stall(Direction::Replies);
+    down.cut();
+    let good = server.addr();
+    for bad in [frozen.addr(), down.addr()] {
+        let url = format!("postgres://lock@{bad},{good}/postgres");
+        assert_free(&connect(&url).await, "k").await;
+        assert_refused(
+            &format!("postgres://nobody@{good},{bad}/postgres"),
+            "nobody",
+        )
+        .await;
+    }
+}

@@ -116,3 +116,33 @@ async fn a_database_that_cannot_store_every_key_is_refused() {
         .await;
     assert_refused(&db.url("dbname=old"), "UTF8").await;
 }
+
+#[tokio::test]
+async fn a_link_that_is_only_slow_keeps_its_connections() {
+    let name = concat!(
+        module_path!(),
+        "::a_link_that_is_only_slow_keeps_its_connections"
+    );
+    if !is_own_process(name) {
+        return;
+    }
+    let Some(db) = Db::start(Dialect::Postgres) else {
+        return;
+    };
+    let (locker, proxy) = db.client("pool=16").await;
+    // Each renewal is overdue before its reply comes.
+    let ttl = ms(4000);
+    proxy.delay(Direction::Replies, ms(600));
+    let guard = locker.lock("k").ttl(ttl).wait(PATIENCE).acquire();
+    let guard = guard.await.unwrap();
+    let before = proxy.connections();
+    proxy.record();
+    sleep(3 * ttl).await;
+    guard.check().unwrap();
+    let logs_in = |sent: &&Vec<u8>| String::from_utf8_lossy(sent).contains("user\0lock\0");
+    let opened = proxy.recorded().iter().filter(logs_in).count();
+    assert!(
+        opened > 0 && proxy.connections() >= before + opened,
+        "{opened}"
+    );
+}

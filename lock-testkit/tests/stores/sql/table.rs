@@ -137,6 +137,16 @@ pub(crate) async fn idle_rows_are_swept_and_a_key_used_again_gets_a_larger_token
     assert_kept(&held, locker, ms(1)).await;
 }
 
+pub(crate) async fn a_row_is_idle_from_its_release(db: &Db) {
+    let guard = take(&db.locker("").await, "k").await;
+    // A token is the time of its grant.
+    let granted = guard.token();
+    sleep(ms(500)).await;
+    guard.release().await.unwrap();
+    let free_at = db.sql("SELECT free_at FROM distributed_locks").await;
+    assert!(free_at[0].parse::<u64>().unwrap() > granted + 400_000);
+}
+
 pub(crate) async fn a_listing_spans_pages(db: &Db) {
     let locker = db.locker("").await;
     let _outside = (take(&locker, "j").await, take(&locker, "l").await);

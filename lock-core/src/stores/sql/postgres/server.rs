@@ -1,15 +1,19 @@
 //! From a libpq or sqlx URL to a session on a server that takes writes.
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::timeout;
+use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
 use tokio_postgres::types::Type;
 use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::error::classify;
-use crate::store::{ROUND_TRIP, StoreError, StoreResult, StoreUrl};
+use crate::store::{CONNECT, ROUND_TRIP, StoreError, StoreResult, StoreUrl};
 use crate::stores::sql::settings::take_any;
 
 /// They tune the application's own driver, and weaken nothing if ignored.
@@ -33,8 +37,13 @@ const IGNORED: [&str; 17] = [
     "tcp_user_timeout",
 ];
 
+/// How long a host is tried before the next one is tried too.
+const HEAD_START: Duration = Duration::from_millis(500);
+
 pub(super) struct Server {
-    config: Config,
+    /// One for each host. The driver would wait for ever on a host that accepts and then is silent,
+    /// and would report only the last host's error.
+    hosts: Vec<Config>,
     #[cfg(feature = "tls")]
     tls: tokio_postgres_rustls::MakeRustlsConnect,
     #[cfg(not(feature = "tls"))]
@@ -50,11 +59,23 @@ pub(super) struct Session {
     pub(super) driver: AbortOnDropHandle<()>,
 }
 
+struct Host {
+    /// A name, an IP address or the folder of a Unix socket.
+    name: String,
+    port: u16,
+    address: Option<IpAddr>,
+}
+
 impl Server {
     pub(super) fn take(url: &mut StoreUrl) -> StoreResult<Self> {
         let env = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let mut config = Config::new();
-        take_hosts(url, &mut config, env)?;
+        let hosts = take_hosts(url, env)?;
+        if hosts.len() > 1 {
+            // These move on to the next address of one name.
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+            config.connect_timeout(ROUND_TRIP / 2);
+        }
         if let Some(user) = url.take("user").or(url.user.clone()).or(env("PGUSER")) {
             config.user(user);
         }
@@ -116,12 +137,8 @@ impl Server {
             }
         });
         // As in libpq, where `sslmode` says nothing about Unix sockets.
-        if config.get_hostaddrs().is_empty()
-            && !config
-                .get_hosts()
-                .iter()
-                .any(|host| matches!(host, Host::Tcp(_)))
-        {
+        let is_socket = |host: &Host| host.address.is_none() && host.name.starts_with('/');
+        if hosts.iter().all(is_socket) {
             config.ssl_mode(SslMode::Disable);
         }
         #[cfg(feature = "tls")]
@@ -131,19 +148,53 @@ impl Server {
             (SslMode::Disable, _) | (SslMode::Prefer, None) => tokio_postgres::NoTls,
             _ => return refuse("this URL needs TLS: turn on the `tls` feature of lock-core"),
         };
+        let for_host = |host: Host| {
+            let mut config = config.clone();
+            config.host(host.name).port(host.port);
+            if let Some(address) = host.address {
+                config.hostaddr(address);
+            }
+            config
+        };
         Ok(Self {
-            config,
+            hosts: hosts.into_iter().map(for_host).collect(),
             tls,
             is_pooler: url.take("pgbouncer").is_some_and(|value| value != "false"),
         })
     }
 
-    /// `notified` gets the payload of each notification.
+    /// Connects to the first host that takes writes. `notified` gets the payload of each notification.
     pub(super) async fn connect(
         &self,
+        notified: impl Fn(&str) + Clone + Send + 'static,
+    ) -> StoreResult<Session> {
+        let (mut untried, mut attempts) = (self.hosts.iter(), FuturesUnordered::new());
+        let mut cause = StoreError::not_applied("no host answered");
+        loop {
+            if let Some(config) = untried.next() {
+                attempts.push(self.open(config, notified.clone()));
+            }
+            let patience = match untried.len() {
+                0 if cause.is_transient() => CONNECT,
+                // A frozen host must not hide a wrong password.
+                0 => ROUND_TRIP,
+                _ => HEAD_START,
+            };
+            match timeout(patience, attempts.next()).await {
+                Ok(Some(Ok(session))) => return Ok(session),
+                Ok(Some(Err(error))) if cause.is_transient() => cause = error,
+                Ok(None) | Err(_) if untried.len() == 0 => return Err(cause),
+                _ => {}
+            }
+        }
+    }
+
+    async fn open(
+        &self,
+        config: &Config,
         notified: impl Fn(&str) + Send + 'static,
     ) -> StoreResult<Session> {
-        let connected = self.config.connect(self.tls.clone()).await;
+        let connected = config.connect(self.tls.clone()).await;
         let (client, mut connection) = connected.map_err(classify)?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -157,7 +208,7 @@ impl Server {
             current_setting('transaction_read_only') = 'on', \
             current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII') \
             FROM pg_settings WHERE name = 'application_name'";
-        let name = self.config.get_application_name();
+        let name = config.get_application_name();
         let row = client.query_typed_one(sql, &[(&name, Type::TEXT)]).await;
         let row = row.map_err(classify)?;
         let flag = |index| row.try_get::<usize, bool>(index).map_err(classify);
@@ -175,13 +226,24 @@ impl Server {
             driver,
         })
     }
+
+    /// Ends the statement that a session may still be running. A commit that waits for a synchronous
+    /// standby heeds no timeout and no closed socket, and would keep its backend until that returns.
+    ///
+    /// It takes the session because a cancelled commit reports success without being replicated.
+    pub(super) fn abandon(&self, session: Session) {
+        // A pooler might cancel the statement of its next client.
+        if session.is_direct && !session.client.is_closed() {
+            let (token, tls) = (session.client.cancel_token(), self.tls.clone());
+            tokio::spawn(async move { timeout(CONNECT, token.cancel_query(tls)).await });
+        }
+    }
 }
 
 fn take_hosts(
     url: &mut StoreUrl,
-    config: &mut Config,
     env: impl Fn(&'static str) -> Option<String>,
-) -> StoreResult<()> {
+) -> StoreResult<Vec<Host>> {
     let Ok(port) = url
         .take("port")
         .or(env("PGPORT"))
@@ -197,33 +259,33 @@ fn take_hosts(
             .or(env("PGHOST"))
             .unwrap_or("localhost".into())
     };
-    match url
+    let host = |name: &str, port| Host {
+        name: name.into(),
+        port,
+        address: None,
+    };
+    let names = url
         .take("host")
-        .or_else(|| listed.is_empty().then(fallback))
-    {
+        .or_else(|| listed.is_empty().then(fallback));
+    let mut hosts: Vec<_> = match names {
         Some(names) => {
-            for name in names.split(',') {
-                config.host(name);
-            }
-            config.port(listed.first().map_or(port, |host| host.port));
+            let port = listed.first().map_or(port, |host| host.port);
+            names.split(',').map(|name| host(name, port)).collect()
         }
-        None => {
-            for host in listed {
-                config.host(host.name).port(host.port);
-            }
+        None => listed.iter().map(|one| host(&one.name, one.port)).collect(),
+    };
+    if let Some(list) = address {
+        if list.split(',').count() != hosts.len() {
+            return refuse("`hostaddr` must give one address for each host");
+        }
+        for (host, address) in hosts.iter_mut().zip(list.split(',')) {
+            let Ok(address) = address.parse() else {
+                return refuse("`hostaddr` must be an IP address");
+            };
+            host.address = Some(address);
         }
     }
-    for address in address.iter().flat_map(|list| list.split(',')) {
-        let Ok(address) = address.parse() else {
-            return refuse("`hostaddr` must be an IP address");
-        };
-        config.hostaddr(address);
-    }
-    if config.get_hosts().len() > 1 {
-        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.connect_timeout(ROUND_TRIP / 2);
-    }
-    Ok(())
+    Ok(hosts)
 }
 
 fn refuse<T>(reason: &'static str) -> StoreResult<T> {
