@@ -53,7 +53,15 @@ pub(super) fn from_server(text: &str) -> StoreError {
 
 pub(super) fn from_client(error: RedisError) -> StoreError {
     let text = error.to_string();
-    if error.kind() == ErrorKind::AuthenticationFailed {
+    // The client crate blames the login for any error reply to AUTH or SELECT.
+    let passing = [
+        "max number of clients",
+        "is busy running",
+        "is loading the dataset",
+    ];
+    if let Some(words) = passing.iter().find(|words| text.contains(*words)) {
+        StoreError::not_applied(format!("the server takes no connection now ({words})"))
+    } else if error.kind() == ErrorKind::AuthenticationFailed {
         StoreError::refused("the server refused the user name or the password")
     } else if text.contains("switch database") {
         StoreError::refused(format!("cannot select the database: {text}"))

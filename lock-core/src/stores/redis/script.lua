@@ -161,6 +161,7 @@ local function load_queue_rules()
     if not ticket or ticket.token == 0 or ticket.expires <= now then return GONE end
     if ticket.revoked then return REVOKED end
     ticket.expires = max(ticket.expires, now + ttl)
+    local granted = ticket.token
     if name == 'bind' then
       ticket.held_until = ticket.since + detail
     elseif name == 'settle' then
@@ -168,7 +169,7 @@ local function load_queue_rules()
       raise_mark(ticket.token, 0)
     end
     put(q, ticket)
-    return ticket.token
+    return max(granted, ticket.token)
   end
 
   local function enter(q, ticket, ttl, name, detail, id)

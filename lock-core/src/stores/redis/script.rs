@@ -27,7 +27,8 @@ pub(super) enum Request {
     Apply(Op),
     /// Enters without queueing. If blocked, asks to be woken in place of whoever asked before.
     Watch(Arc<Ticket>),
-    /// Renews, gives the ticket this token, and raises the mark to it.
+    /// Renews, gives the ticket this token, and raises the mark to it. The reply has the token that
+    /// the ticket had, if that was larger.
     Settle(Arc<Ticket>, u64),
     /// Reads a key's holders.
     Describe(Arc<str>),

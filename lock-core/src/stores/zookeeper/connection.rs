@@ -40,6 +40,8 @@ struct Pending {
     xid: i32,
     multi: bool,
     sent: Instant,
+    /// For a write: see [`Contacts::ripe`].
+    ripe: Option<Instant>,
     reply: oneshot::Sender<StoreResult<Answer<Vec<u8>>>>,
 }
 
@@ -94,10 +96,12 @@ impl Connection {
         let (xid, sent) = (fixed_xid.unwrap_or(state.last_xid), Instant::now());
         request.write(xid, &mut state.out);
         state.last_sent = sent;
+        let ripe = request.is_lease_write().then(|| state.contacts.ripe(sent));
         state.pending.push_back(Pending {
             xid,
             multi: request.is_multi(),
             sent,
+            ripe,
             reply,
         });
         drop(state);
@@ -129,7 +133,7 @@ impl Connection {
     }
 
     /// See [`Contacts::lives_until`].
-    pub(super) fn lives_until(&self) -> Instant {
+    pub(super) fn lives_until(&self) -> (Instant, bool) {
         self.state.lock().contacts.lives_until(Instant::now())
     }
 
@@ -206,6 +210,9 @@ impl Connection {
         }
         let first = well_formed(state.pending.pop_front())?;
         state.contacts.answered(first.sent, Instant::now());
+        if let Some(ripe) = first.ripe {
+            state.contacts.wrote(ripe);
+        }
         drop(state);
         let _ = first.reply.send(Ok(verdict.map(|()| body.0.to_vec())));
         Ok(())

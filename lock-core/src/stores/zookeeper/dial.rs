@@ -49,8 +49,8 @@ const LONGEST_GREETING: u32 = 1024;
 /// The servers, and what it takes to talk to them.
 pub(super) struct Ensemble {
     hosts: Vec<Host>,
-    /// The host to try next, modulo their number.
-    next: AtomicUsize,
+    /// The host that last worked.
+    last: AtomicUsize,
     tls: Option<Tls>,
     /// `user:password`.
     credentials: Option<String>,
@@ -95,10 +95,10 @@ impl Ensemble {
             }
         };
         // Clients spread over the servers.
-        let next = AtomicUsize::new(getrandom::u32().unwrap_or(0) as usize);
+        let last = AtomicUsize::new(getrandom::u32().unwrap_or(0) as usize % hosts.len());
         Ok(Self {
             hosts,
-            next,
+            last,
             tls,
             credentials,
         })
@@ -116,14 +116,14 @@ impl Ensemble {
         root: &str,
     ) -> StoreResult<Option<(Connection, Stream)>> {
         let mut failure = StoreError::not_applied("there is no server");
-        let first = self.next.fetch_add(1, Ordering::Relaxed);
+        // A session is resumed because its server failed, so that one is tried last.
+        let first = self.last.load(Ordering::Relaxed) + usize::from(hello.session != 0);
         for turn in 0..self.hosts.len() {
-            let index = first.wrapping_add(turn) % self.hosts.len();
+            let index = (first + turn) % self.hosts.len();
             let host = &self.hosts[index];
             match self.open(host, hello, root).await {
                 Ok(opened) => {
-                    // If this connection fails, its server is the last to be tried.
-                    self.next.store(index + 1, Ordering::Relaxed);
+                    self.last.store(index, Ordering::Relaxed);
                     return Ok(opened);
                 }
                 // A refusal says more than a server that is down.

@@ -46,16 +46,17 @@ impl Stored {
 struct Promise {
     ttl: Duration,
     timeout: Duration,
+    /// Whether a second write would prove much more, as it does when the session has been idle.
+    behind: bool,
 }
 
 impl Promise {
     fn of(connection: &Connection) -> Self {
-        let ttl = connection
-            .lives_until()
-            .saturating_duration_since(Instant::now());
+        let (lives_until, behind) = connection.lives_until();
         Self {
-            ttl,
+            ttl: lives_until.saturating_duration_since(Instant::now()),
             timeout: connection.timeout,
+            behind,
         }
     }
 
@@ -79,6 +80,16 @@ impl Session {
         Reply::Held {
             token: entry.stored.token,
             ttl: promise.ttl,
+        }
+    }
+
+    /// Grants a ticket whose write has just succeeded.
+    async fn grant(&self, ticket: &Ticket, promise: Promise, version: i32) -> StoreResult<Reply> {
+        match self.extend(ticket, promise, version) {
+            Reply::Held { .. } if promise.behind => {
+                self.renew_one(ticket).await.map_err(left_behind)
+            }
+            reply => Ok(reply),
         }
     }
 
@@ -135,7 +146,7 @@ impl Session {
             time_left: None,
         };
         if blockers.is_empty() && is_new {
-            Ok(self.extend(ticket, promise, stored.version))
+            self.grant(ticket, promise, stored.version).await
         } else if blockers.is_empty() {
             self.take_turn(connection, ticket, &stored).await
         } else if is_new && !queue {
@@ -167,10 +178,10 @@ impl Session {
         match (written.await?, read.await?) {
             (Err(Code::NO_NODE), _) | (_, Err(Code::NO_NODE)) => Ok(Reply::Gone),
             // Another version with the same data is our own earlier write, whose reply was lost.
-            (Ok(()) | Err(Code::BAD_VERSION), Ok((found, stat))) => Ok(match found == data {
-                true => self.extend(ticket, promise, stat.version),
-                false => Reply::Revoked,
-            }),
+            (Ok(()) | Err(Code::BAD_VERSION), Ok((found, stat))) => match found == data {
+                true => self.grant(ticket, promise, stat.version).await,
+                false => Ok(Reply::Revoked),
+            },
             (Err(code), _) | (_, Err(code)) => Err(code.at(path)),
         }
     }
@@ -249,9 +260,15 @@ impl Session {
 
     async fn check(&self, nodes: &[Stored]) -> StoreResult<wire::Answer<Promise>> {
         let connection = self.connection().await?;
-        let promise = Promise::of(&connection);
-        let check = wire::check(nodes.iter().map(|node| (&*node.path, node.version)));
-        Ok(connection.send(check).await?.map(|()| promise))
+        let check = async || {
+            let promise = Promise::of(&connection);
+            let check = wire::check(nodes.iter().map(|node| (&*node.path, node.version)));
+            Ok(connection.send(check).await?.map(|()| promise))
+        };
+        match check().await {
+            Ok(Ok(promise)) if promise.behind => check().await,
+            checked => checked,
+        }
     }
 
     /// From the first poll on, the ledger sees to the node's deletion even if this fails.

@@ -25,12 +25,15 @@ pub(super) fn patience(timeout: Duration) -> Duration {
 /// Works out the earliest time at which the leader could expire a session.
 ///
 /// The leader counts from when it last heard of the session, and a write that a follower passes on
-/// does not count: followers report their active sessions only when asked, every half tick. So a
-/// write proves the requests that the server had half a tick before it, and not itself.
+/// does not count: followers report their active sessions only when asked, every half tick. Both
+/// directions of that link keep their order. So a write's reply shows that the follower has reported
+/// the requests that it had half a tick before, and the next write that the leader has the report.
 pub(super) struct Contacts {
     timeout: Duration,
     /// When the newest request was sent that the next write will prove.
-    proven: Instant,
+    reported: Instant,
+    /// When the newest request was sent that was answered half a tick ago.
+    ripe: Instant,
     /// When newer requests were sent, and answered.
     recent: VecDeque<(Instant, Instant)>,
 }
@@ -40,7 +43,8 @@ impl Contacts {
     pub(super) fn new(timeout: Duration, hello: Instant) -> Self {
         Self {
             timeout,
-            proven: hello,
+            reported: hello,
+            ripe: hello,
             recent: VecDeque::new(),
         }
     }
@@ -58,10 +62,21 @@ impl Contacts {
         }
     }
 
-    /// The session lives at least until this time, if a write that is sent after `now` succeeds.
-    pub(super) fn lives_until(&mut self, now: Instant) -> Instant {
+    /// What to give to [`wrote`](Self::wrote) when a write that is sent now is answered.
+    pub(super) fn ripe(&mut self, now: Instant) -> Instant {
         self.advance(now);
-        self.proven + self.timeout
+        self.ripe
+    }
+
+    pub(super) fn wrote(&mut self, ripe: Instant) {
+        self.reported = self.reported.max(ripe);
+    }
+
+    /// The session lives at least until this time, if a write that is sent after `now` succeeds. The
+    /// flag says that a write after that one would prove much more.
+    pub(super) fn lives_until(&mut self, now: Instant) -> (Instant, bool) {
+        let behind = self.ripe(now) > self.reported + heartbeat(self.timeout);
+        (self.reported + self.timeout, behind)
     }
 
     fn advance(&mut self, now: Instant) {
@@ -70,7 +85,7 @@ impl Contacts {
         while let Some(&(sent, answered)) = self.recent.front()
             && answered + half_tick <= now
         {
-            self.proven = sent;
+            self.ripe = sent;
             self.recent.pop_front();
         }
     }
@@ -88,13 +103,17 @@ mod tests {
     }
 
     #[test]
-    fn a_request_counts_only_half_a_tick_after_its_reply() {
+    fn a_request_counts_only_once_a_write_was_answered_half_a_tick_after_it() {
         let start = Instant::now();
         let at = |ms| start + Duration::from_millis(ms);
         let mut contacts = Contacts::new(Duration::from_secs(10), start);
         contacts.answered(at(1000), at(3000));
-        assert_eq!(contacts.lives_until(at(4499)), at(10_000));
-        assert_eq!(contacts.lives_until(at(4500)), at(11_000));
-        assert_eq!(contacts.lives_until(at(60_000)), at(11_000));
+        let early = contacts.ripe(at(4499));
+        contacts.wrote(early);
+        assert_eq!(contacts.lives_until(at(4499)), (at(10_000), false));
+        let ripe = contacts.ripe(at(4500));
+        assert_eq!(contacts.lives_until(at(4500)), (at(10_000), true));
+        contacts.wrote(ripe);
+        assert_eq!(contacts.lives_until(at(60_000)), (at(11_000), false));
     }
 }

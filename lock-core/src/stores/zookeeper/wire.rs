@@ -10,6 +10,8 @@ pub(super) const AUTH_XID: i32 = -4;
 
 pub(super) const ANY_VERSION: i32 = -1;
 const MULTI: i32 = 14;
+const CREATE: i32 = 15;
+const SET: i32 = 5;
 
 /// A server's verdict on a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,11 @@ impl<T> Request<T> {
         self.op == MULTI
     }
 
+    /// Whether it is one of the writes that grant or renew. The leader answers them, even with an error.
+    pub(super) fn is_lease_write(&self) -> bool {
+        matches!(self.op, MULTI | CREATE | SET)
+    }
+
     pub(super) fn write(&self, xid: i32, out: &mut Vec<u8>) {
         for int in [self.body.0.len() as i32 + 8, xid, self.op] {
             out.extend(int.to_be_bytes());
@@ -114,7 +121,7 @@ pub(super) fn create(
     let op = if matches!(life, Life::Container) {
         19
     } else {
-        15
+        CREATE
     };
     Request::new(op, body.int(life as i32), |reply| {
         Some((reply.text()?, reply.stat()?))
@@ -133,7 +140,7 @@ pub(super) fn get(path: &str, watch: bool) -> Request<(Vec<u8>, Stat)> {
 }
 
 pub(super) fn set(path: &str, data: &[u8], version: i32) -> Request<()> {
-    Request::new(5, about(path).bytes(data).int(version), |_| Some(()))
+    Request::new(SET, about(path).bytes(data).int(version), |_| Some(()))
 }
 
 /// Whether a node's ACL lets everyone delete its children.

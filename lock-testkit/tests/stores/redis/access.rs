@@ -43,6 +43,25 @@ async fn pasted_forms_of_a_url_reach_the_same_lock() {
 }
 
 #[tokio::test]
+async fn a_server_that_is_busy_or_full_is_unavailable_whatever_the_login() {
+    use std::io::Write;
+    let settings = ["--maxclients", "4", "--lua-time-limit", "10"];
+    let server = started!(servers::start(&settings));
+    let url = as_user(&server, "app", "~* +@all") + "/3";
+    let dial = |_| std::net::TcpStream::connect(server.addr()).unwrap();
+    let mut looping = dial(0);
+    looping
+        .write_all(b"EVAL \"while true do end\" 0\r\n")
+        .unwrap();
+    block_until("it is busy", || {
+        lock_testkit::answers(server.addr(), "PING\r\n", "BUSY")
+    });
+    assert_unavailable(try_connect(&url).await, "busy");
+    let _others = [1, 2, 3, 4].map(dial);
+    assert_unavailable(try_connect(&url).await, "");
+}
+
+#[tokio::test]
 async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
     let server = started!(servers::start(&["--requirepass", SECRET]));
     let (addr, login) = (server.addr(), format!(":{SECRET}@{}", server.addr()));

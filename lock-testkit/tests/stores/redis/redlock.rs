@@ -25,6 +25,35 @@ async fn tokens_grow_across_majorities_when_one_server_is_an_hour_ahead() {
     assert!(take(&locker, "k").await.token() > first_token);
 }
 
+#[tokio::test]
+async fn a_server_that_granted_late_with_a_larger_token_confirms_no_smaller_one() {
+    let group = started!(start());
+    let route = group.route();
+    let locker = connect(&route.url).await;
+    let ahead = assert_free(&locker, "warm").await + 3_600_000_000;
+    tell(&group.servers[0], &format!("SET lock:%%mark {ahead}"));
+    route.proxies[0].stall(Direction::Requests);
+    route.proxies[2].delay(Direction::Replies, ms(300));
+    let call = tokio::spawn(locker.lock("k").wait(PATIENCE).run(token));
+    eventually("two grant", async || has(&group.servers[2], "lock:k")).await;
+    route.proxies[2].swallow(Direction::Requests);
+    sleep(ms(600)).await;
+    route.proxies[0].heal();
+    assert!(call.await.unwrap().unwrap() > ahead);
+}
+
+#[tokio::test]
+async fn a_slow_server_that_makes_the_majority_keeps_the_lease() {
+    let group = started!(start());
+    let route = group.route();
+    let (locker, ttl) = (connect(&route.url).await, ms(9000));
+    tell(&group.servers[0], "SET lock:k theirs");
+    let guard = locker.lock("k").ttl(ttl).acquire().await.unwrap();
+    route.proxies[2].delay(Direction::Replies, ms(600));
+    sleep(ttl).await;
+    guard.check().unwrap();
+}
+
 /// With one server out, before or after connecting, no call waits for it. With two, none succeeds.
 async fn works_without_a_minority(fault: fn(&Server)) {
     let group = started!(start());

@@ -56,6 +56,24 @@ async fn a_holder_leaves_a_frozen_follower_and_keeps_its_lock() {
     no_lock_is_lost(|ensemble| ensemble.server((ensemble.leader() + 1) % 3).pause()).await;
 }
 
+#[tokio::test]
+async fn a_new_session_goes_to_the_server_that_is_known_to_work() {
+    let _turn = TURNS.acquire().await;
+    let Some(server) = zookeeper::start(&[]) else {
+        return;
+    };
+    let frozen = Proxy::start(server.addr());
+    frozen.stall(lock_testkit::Direction::Replies);
+    let both = zookeeper::url(&[server.addr(), frozen.addr()]);
+    let locker = connect(&both).await.unwrap();
+    let tried = frozen.requests();
+    for ttl in [4000, 10_000] {
+        let request = locker.lock(ttl.to_string()).ttl(ms(ttl));
+        request.try_acquire().await.unwrap();
+    }
+    assert_eq!(frozen.requests(), tried);
+}
+
 /// The holder can reach one member only, and that one is cut off from the others.
 async fn a_holder_in_the_minority_is_told_first(settings: &[&str], after_leader: usize) {
     let _turns = TURNS.acquire_many(2).await;

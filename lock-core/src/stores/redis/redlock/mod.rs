@@ -13,12 +13,12 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
-use self::quorum::{gather, majority, send};
+use self::quorum::{gather, gather_within, majority, send};
 use super::lane::Sending;
 use super::node::Node;
 use super::script::Request;
@@ -152,7 +152,15 @@ impl Redlock {
         // Every later majority includes one of the servers whose mark this raises.
         let settle = Request::Settle(attempt.ticket.clone(), token);
         let renew = Op::Renew(attempt.ticket.clone());
+        // A server that granted late may know of a holder in between, so its vote counts only if it
+        // offered no larger token.
+        let vote = |reply| match reply {
+            Reply::Held { token: theirs, .. } if theirs == token => reply,
+            _ => Reply::Gone,
+        };
         let settling = self.broadcast(&settle, &renew, Sending::PLAIN);
+        let settling = settling.into_iter().map(|reply| reply.map_ok(vote));
+        let settling: Vec<_> = settling.collect();
         let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
         if !self.is_held(&gather(&self.voters, settling, decided).await?) {
             return Ok(Vote::Split);
@@ -183,7 +191,8 @@ impl Redlock {
                 return Ok(Reply::Gone);
             };
             let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
-            let replies = gather(&self.voters, answers, decided).await?;
+            // No caller waits for this, and the slowest server may be the one that saves the lease.
+            let replies = gather_within(ROUND_TRIP, &self.voters, answers, decided).await?;
             if replies.contains(&Reply::Revoked) {
                 Ok(Reply::Revoked)
             } else if self.is_held(&replies) && tokens(&replies).any(|theirs| theirs == token) {

@@ -36,6 +36,16 @@ pub(super) async fn gather<T>(
     answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
     enough: impl Fn(&[T]) -> bool,
 ) -> StoreResult<Vec<T>> {
+    gather_within(STRAGGLER, voters, answers, enough).await
+}
+
+/// As [`gather`], where a straggler is a server that has been silent for `patience`.
+pub(super) async fn gather_within<T>(
+    patience: Duration,
+    voters: &[Node],
+    answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
+    enough: impl Fn(&[T]) -> bool,
+) -> StoreResult<Vec<T>> {
     let numbered = answers.into_iter().enumerate();
     let mut pending: FuturesUnordered<_> = numbered
         .map(|(index, answer)| answer.map(move |answer| (index, answer)))
@@ -52,7 +62,7 @@ pub(super) async fn gather<T>(
             let quorate_at = *quorate_at.get_or_insert_with(Instant::now);
             let awaited = voters.iter().zip(&missing).filter(|(_, missing)| **missing);
             let silences = awaited.map(|(voter, _)| voter.silent_since().unwrap_or(quorate_at));
-            let deadline = silences.max().unwrap_or(quorate_at).min(quorate_at) + STRAGGLER;
+            let deadline = silences.max().unwrap_or(quorate_at).min(quorate_at) + patience;
             timeout_at(deadline, pending.next()).await.unwrap_or(None)
         };
         let Some((index, answer)) = next else {
