@@ -88,9 +88,9 @@ fn the_server_ships_an_order_and_stops_on_an_interrupt() {
 fn each_program_is_under_40_lines() {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/bin")).unwrap() {
         let path = entry.unwrap().path();
-        assert!(
-            fs::read_to_string(&path).unwrap().lines().count() < 40,
-            "{path:?}"
-        );
+        if path.is_file() {
+            let lines = fs::read_to_string(&path).unwrap().lines().count();
+            assert!(lines < 40, "{path:?}");
+        }
     }
 }

@@ -45,13 +45,18 @@ pub(crate) const ROWS: &[Row] = &[
     ("handoff-postgres", |o| {
         handoff(o, start(postgres::POSTGRES)?)
     }),
+    ("handoff-pgbouncer", |o| {
+        handoff(o, start(postgres::PGBOUNCER)?)
+    }),
     ("handoff-mariadb", |o| handoff(o, start(mysql::MARIADB)?)),
     ("handoff-zookeeper", |o| handoff(o, durable_zookeeper()?)),
     ("handoff-etcd", |o| handoff(o, start(etcd::ETCD)?)),
     ("handoff-memcached", |o| {
         handoff(o, start(memcached::MEMCACHED)?)
     }),
-    ("handoff-redlock", |o| handoff(o, redlock()?)),
+    ("handoff-sentinel", |o| handoff(o, start(redis::SENTINEL)?)),
+    ("handoff-cluster", |o| handoff(o, start(redis::CLUSTER)?)),
+    ("handoff-redlock", |o| handoff(o, start(redis::REDLOCK)?)),
     ("overhead", overhead),
     ("scale-waiters", |o| {
         scale(o, "waiters", 64, |n| (0, crowd(n)))
@@ -85,8 +90,9 @@ const SLOW_ROUNDS: u16 = 3;
 
 fn crowd(waiters: usize) -> Job {
     Job::Contend {
-        clients: 4,
-        tasks: waiters / 4,
+        // More tasks of one client would line up in its memory, and not in the store.
+        clients: waiters.div_ceil(16),
+        tasks: 16,
         section: Duration::ZERO,
     }
 }
@@ -98,13 +104,6 @@ fn start(store: Store) -> Option<Deployment> {
 fn durable_zookeeper() -> Option<Deployment> {
     let server = zookeeper::start(&["forceSync=yes", "preAllocSize=65536"])?;
     Some(Deployment::new(vec![server], zookeeper::url))
-}
-
-fn redlock() -> Option<Deployment> {
-    let servers = (0..3).map(|_| redis::start(&[])).collect::<Option<_>>()?;
-    Some(Deployment::new(servers, |at| {
-        format!("redlock://{},{},{}", at[0], at[1], at[2])
-    }))
 }
 
 fn free(

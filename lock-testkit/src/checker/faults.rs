@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::thread::sleep;
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::clients::Client;
+use super::history::{Fault, Voids, now};
 use crate::{Direction, Proxy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,8 +98,28 @@ impl Deck {
 }
 
 impl Strike {
-    /// Starts a fault of a client or its network, and returns what else there is to say of it.
-    pub(super) fn hit(&self, client: &mut Client) -> String {
+    /// Strikes a client or its network, and heals it.
+    pub(super) fn run(self, number: usize, client: &mut Client) -> Fault {
+        let from = now();
+        let victim = format!("client {number}{}", self.hit(client));
+        sleep(self.lasts / 2);
+        self.worsen(client);
+        sleep(self.lasts / 2);
+        let until = now();
+        self.heal(client);
+        Fault {
+            kind: self.kind,
+            client: Some(number),
+            victim,
+            voids: Voids::Nothing,
+            from,
+            until,
+            voids_until: until,
+        }
+    }
+
+    /// Returns what else there is to say of the fault.
+    fn hit(&self, client: &mut Client) -> String {
         let (direction, delay) = (self.direction, self.lasts * 9 / 10);
         match self.kind {
             Kind::KillClient => client.kill(),
@@ -116,13 +138,13 @@ impl Strike {
 
     /// Halfway through, a client whose requests are held back learns that its connections are gone.
     /// So what it sends next overtakes them.
-    pub(super) fn worsen(&self, client: &Client) {
+    fn worsen(&self, client: &Client) {
         if self.kind == Kind::HoldBack {
             client.route.each(Proxy::disconnect);
         }
     }
 
-    pub(super) fn heal(&self, client: &mut Client) {
+    fn heal(&self, client: &mut Client) {
         match self.kind {
             Kind::KillClient => client.restart(),
             Kind::PauseClient => client.process().resume(),

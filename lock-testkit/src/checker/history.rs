@@ -70,7 +70,10 @@ pub(super) struct Fault {
     pub(super) victim: String,
     pub(super) voids: Voids,
     pub(super) from: Duration,
+    /// When the healing began.
     pub(super) until: Duration,
+    /// Leases that were asked for after this are held to every promise.
+    pub(super) voids_until: Duration,
 }
 
 /// A write that the resource acknowledged: one more than the writer had read.

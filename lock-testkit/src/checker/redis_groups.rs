@@ -1,9 +1,11 @@
 //! Redis masters and replicas that fail over by themselves.
 
+use std::collections::{HashMap, HashSet};
+
 use fastrand::Rng;
 
 use super::servers::Servers;
-use crate::servers::redis::{cluster, info, sentinel};
+use crate::servers::redis::{cluster, info, sentinel, try_ask};
 use crate::{Deployment, Server, block_until};
 
 pub(super) struct Sentinel(Deployment);
@@ -28,11 +30,25 @@ impl Servers for Sentinel {
         master_of(&self.0, Self::PAIR)
     }
 
-    fn await_successor(&self, _: usize) {
-        master_of(&self.0, Self::PAIR);
+    fn decides(&self, member: usize) -> bool {
+        says(&self.0.servers[member], "role", "master")
+    }
+
+    fn await_successor(&self, out: usize) {
+        let other = Self::PAIR[usize::from(out == Self::PAIR[0])];
+        block_until("the replica is promoted", || self.decides(other));
     }
 
     fn settle(&self) {
+        block_until("no failover is under way", || {
+            let views = sentinel::sentinels(&self.0).iter().map(|sentinel| {
+                let view = try_ask(sentinel, &["SENTINEL", "MASTER", "main"]);
+                let mut view: HashMap<String, String> = view.ok()?;
+                view.remove("port").filter(|_| view["flags"] == "master")
+            });
+            let ports: Option<HashSet<_>> = views.collect();
+            ports.is_some_and(|ports| ports.len() == 1)
+        });
         await_replication(&self.0, Self::PAIR);
     }
 }
@@ -58,8 +74,12 @@ impl Servers for Cluster {
         master_of(&self.0, Self::PAIRS[rng.usize(..3)])
     }
 
-    fn await_successor(&self, dead: usize) {
-        master_of(&self.0, Self::PAIRS[dead % 3]);
+    fn decides(&self, member: usize) -> bool {
+        says(&self.0.servers[member], "role", "master")
+    }
+
+    fn await_successor(&self, out: usize) {
+        block_until("the replica is promoted", || self.decides((out + 3) % 6));
     }
 
     fn settle(&self) {

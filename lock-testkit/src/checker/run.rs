@@ -13,9 +13,9 @@ use tokio::runtime::Runtime;
 use super::broken::Flaw;
 use super::clients::Client;
 use super::faults::{Deck, Kind, Strike};
-use super::history::{Fault, History, Hold, KEYS, Voids, now};
+use super::history::{Fault, History, Hold, KEYS, Mode, Voids, now};
 use super::resource::Resource;
-use super::servers::Servers;
+use super::servers::{Blow, Servers};
 use super::targets::Target;
 use super::verdict::{Promise, Violation, judge};
 use super::workload::{self, Orders, REST, SOCKET, STORM};
@@ -28,6 +28,9 @@ const VICTIMS: usize = 3;
 
 /// What a key may take beyond its lease to be granted again.
 const SLACK: Duration = Duration::from_secs(3);
+
+/// What a new client may take to get new keys once the servers are ready, `restart_grace` included.
+const SERVICE: Duration = Duration::from_secs(6);
 
 pub(super) struct Run {
     // Before `servers`, so that the clients stop first.
@@ -105,9 +108,7 @@ impl Run {
             } else {
                 of_servers.deal()
             };
-            let recovered = self
-                .storm(on_clients, on_servers)
-                .and_then(|calm| self.recover(calm));
+            let recovered = self.storm(on_clients, on_servers);
             self.judge()?;
             recovered?;
         }
@@ -120,61 +121,89 @@ impl Run {
         judge(&self.history.lock().unwrap()).map_or(Ok(()), Err)
     }
 
-    /// Returns the time from which the store serves again.
+    /// Strikes, heals, and expects the lock to recover.
     fn storm(
         &mut self,
         on_clients: Vec<Strike>,
         on_servers: Option<Strike>,
-    ) -> Result<Duration, Violation> {
+    ) -> Result<(), Violation> {
         let flag = self.folder.path().join(STORM);
         fs::write(&flag, "").expect("cannot write a file");
-        let mut victims: Vec<_> = self.clients.iter_mut().enumerate().collect();
-        let (rng, servers, history) = (&mut self.rng, &*self.servers, &self.history);
+        let (mut clients, mut rng) = (std::mem::take(&mut self.clients), self.rng.fork());
+        let mut victims: Vec<_> = clients.iter_mut().enumerate().collect();
         rng.shuffle(&mut victims);
-        let mut lead_in = || Duration::from_millis(rng.u64(100..500));
-        let record = move |Strike { kind, .. }, client, victim, voids, from| {
-            history.lock().unwrap().faults.push(Fault {
-                kind,
-                client,
-                victim,
-                voids,
-                from,
-                until: now(),
-            })
-        };
-        scope(|threads| {
+        let lead_in = |rng: &mut Rng| Duration::from_millis(rng.u64(100..500));
+        let history = &*self.history;
+        let still_out = scope(|threads| {
             for (strike, (number, client)) in on_clients.into_iter().zip(victims) {
-                let lead_in = lead_in();
+                let lead_in = lead_in(&mut rng);
                 threads.spawn(move || {
                     sleep(lead_in);
-                    let from = now();
-                    let victim = format!("client {number}{}", strike.hit(client));
-                    sleep(strike.lasts / 2);
-                    strike.worsen(client);
-                    sleep(strike.lasts / 2);
-                    strike.heal(client);
-                    record(strike, Some(number), victim, Voids::Nothing, from);
+                    let fault = strike.run(number, client);
+                    history.lock().unwrap().faults.push(fault);
                 });
             }
-            if let Some(strike) = on_servers {
-                let (pause, mut rng) = (lead_in(), Rng::with_seed(strike.lasts.as_nanos() as u64));
-                sleep(pause);
-                let from = now();
-                let (victim, voids) = (
-                    servers.strike(strike, &mut rng),
-                    self.target.voided_by(strike.kind),
-                );
-                record(strike, None, victim, voids, from);
-                if voids == Voids::Tokens {
-                    self.resource.reset_fences();
-                }
-            }
+            sleep(lead_in(&mut rng));
+            self.strike_server(on_servers?, &mut rng)
         });
         fs::remove_file(flag).expect("cannot remove a file");
-        match on_servers {
-            Some(_) => self.await_service(),
-            None => Ok(now()),
+        let recovered = (|| {
+            if on_servers.is_none() {
+                return self.recover(now());
+            }
+            let mut took = self.recover(self.await_service()?)?;
+            if let Some(blow) = still_out {
+                blow.heal();
+                took = took.max(self.recover(self.await_service()?)?);
+            }
+            Ok(took)
+        })();
+        self.clients = clients;
+        self.slowest_recovery = self.slowest_recovery.max(recovered?);
+        Ok(())
+    }
+
+    /// Returns the blow unhealed if the lock must first recover without that member.
+    fn strike_server(&self, strike: Strike, rng: &mut Rng) -> Option<Blow<'_>> {
+        let from = now();
+        let blow = Blow::strike(&*self.servers, strike.kind, rng);
+        let (struck, victim) = (now(), format!("server {}", blow.index));
+        let voids = match blow.decided {
+            true => self.target.voided_by(strike.kind),
+            false => Voids::Nothing,
+        };
+        sleep(strike.lasts);
+        let replaced = match strike.kind {
+            Kind::KillLeader => true,
+            Kind::PauseServer | Kind::IsolateMember => strike.lasts > self.lease,
+            _ => false,
+        };
+        if replaced {
+            blow.await_successor();
         }
+        let until = now();
+        // A master that wakes up replaced may grant until it hears of that, which `voids` must cover.
+        let wakes_replaced = strike.kind == Kind::PauseServer && voids != Voids::Nothing;
+        let mut still_out = None;
+        match replaced && self.target.spares_one && !wakes_replaced {
+            true => still_out = Some(blow),
+            false => blow.heal(),
+        }
+        // What a lone server grants after its restart, it has had no chance to forget.
+        let alone = self.servers.deployment().servers.len() == 1;
+        self.history.lock().unwrap().faults.push(Fault {
+            kind: strike.kind,
+            client: None,
+            victim,
+            voids,
+            from,
+            until,
+            voids_until: if alone { struck } else { now() },
+        });
+        if voids == Voids::Tokens {
+            self.resource.reset_fences();
+        }
+        still_out
     }
 
     /// The store serves once a new client gets new keys, which are enough to reach every shard.
@@ -193,7 +222,7 @@ impl Run {
         };
         let served = self
             .runtime
-            .block_on(async { tokio::time::timeout(PATIENCE, probe).await });
+            .block_on(async { tokio::time::timeout(SERVICE, probe).await });
         served.map_err(|_| {
             Violation::new(Promise::Recovery, now(), "a new client gets no lock".into())
         })
@@ -203,16 +232,17 @@ impl Run {
         workload::connect(&(self.servers.deployment().url() + self.target.options)).await
     }
 
-    fn recover(&mut self, serving: Duration) -> Result<(), Violation> {
+    /// Returns how long the slowest key took. Only an exclusive grant shows that no reader has leaked.
+    fn recover(&self, serving: Duration) -> Result<Duration, Violation> {
+        let mut slowest = Duration::ZERO;
         for key in KEYS {
             let what = format!("key {key:?}");
-            let took =
-                self.await_grant(serving, self.lease + SLACK, &what, |hold| hold.key == key)?;
-            self.slowest_recovery = self.slowest_recovery.max(took);
+            let alone = |hold: &Hold| hold.key == key && hold.mode == Mode::Exclusive;
+            slowest = slowest.max(self.await_grant(serving, self.lease + SLACK, &what, alone)?);
         }
         self.await_every_client(serving)?;
         sleep(Duration::from_millis(500));
-        Ok(())
+        Ok(slowest)
     }
 
     fn await_every_client(&self, since: Duration) -> Result<(), Violation> {

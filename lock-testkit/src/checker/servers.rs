@@ -1,10 +1,8 @@
 //! Faults of the servers.
 
-use std::thread::sleep;
-
 use fastrand::Rng;
 
-use super::faults::{Kind, Strike};
+use super::faults::Kind;
 use crate::servers::{etcd, zookeeper};
 use crate::{Deployment, Server};
 
@@ -28,42 +26,68 @@ pub(super) trait Servers: Sync {
             .for_each(Server::wait_ready);
     }
 
-    /// Strikes a member, heals it, and returns its name.
-    fn strike(&self, strike: Strike, rng: &mut Rng) -> String {
+    /// Whether a member's data decides who holds a key.
+    fn decides(&self, _member: usize) -> bool {
+        true
+    }
+
+    /// Waits until another member has taken over from one that is out.
+    fn await_successor(&self, _out: usize) {}
+}
+
+/// A fault that has struck a member.
+pub(super) struct Blow<'a> {
+    servers: &'a dyn Servers,
+    kind: Kind,
+    member: &'a Server,
+    pub(super) index: usize,
+    /// See [`Servers::decides`].
+    pub(super) decided: bool,
+}
+
+impl<'a> Blow<'a> {
+    pub(super) fn strike(servers: &'a dyn Servers, kind: Kind, rng: &mut Rng) -> Self {
         let Deployment {
-            servers, behind, ..
-        } = self.deployment();
-        let members: Vec<&Server> = servers.iter().chain(behind).collect();
-        let leads = strike.kind == Kind::KillLeader || (behind.is_empty() && rng.u8(..3) > 0);
-        let index = if leads {
-            self.leader(rng)
-        } else {
-            rng.usize(..members.len())
+            servers: first,
+            behind,
+            ..
+        } = servers.deployment();
+        let members: Vec<&Server> = first.iter().chain(behind).collect();
+        let index = match kind == Kind::KillLeader || (behind.is_empty() && rng.u8(..3) > 0) {
+            true => servers.leader(rng),
+            false => rng.usize(..members.len()),
         };
-        let member = members[index];
-        match strike.kind {
+        let (member, decided) = (members[index], servers.decides(index));
+        match kind {
             Kind::PauseServer => member.pause(),
             Kind::RestartServer | Kind::KillLeader => member.kill(),
             Kind::WipeServer => member.wipe(),
-            Kind::IsolateMember => self.isolate(Some(index)),
+            Kind::IsolateMember => servers.isolate(Some(index)),
             kind => unreachable!("{kind} strikes a client"),
         }
-        sleep(strike.lasts);
-        match strike.kind {
-            Kind::PauseServer => member.resume(),
-            Kind::IsolateMember => self.isolate(None),
-            Kind::KillLeader => {
-                self.await_successor(index);
-                member.restart();
-            }
-            _ => member.restart(),
+        Self {
+            servers,
+            kind,
+            member,
+            index,
+            decided,
         }
-        self.settle();
-        format!("server {index}")
     }
 
-    /// Waits until another member has taken over from a dead one.
-    fn await_successor(&self, _dead: usize) {}
+    pub(super) fn await_successor(&self) {
+        if self.decided {
+            self.servers.await_successor(self.index);
+        }
+    }
+
+    pub(super) fn heal(self) {
+        match self.kind {
+            Kind::PauseServer => self.member.resume(),
+            Kind::IsolateMember => self.servers.isolate(None),
+            _ => self.member.restart(),
+        }
+        self.servers.settle();
+    }
 }
 
 impl Servers for Deployment {
@@ -72,8 +96,8 @@ impl Servers for Deployment {
     }
 }
 
-fn others(dead: usize) -> [usize; 2] {
-    [(dead + 1) % 3, (dead + 2) % 3]
+fn others(out: usize) -> [usize; 2] {
+    [(out + 1) % 3, (out + 2) % 3]
 }
 
 impl Servers for etcd::Cluster {
@@ -89,8 +113,8 @@ impl Servers for etcd::Cluster {
         member.map_or_else(|| self.heal(), |member| self.isolate(member));
     }
 
-    fn await_successor(&self, dead: usize) {
-        self.leader_among(&others(dead));
+    fn await_successor(&self, out: usize) {
+        self.leader_among(&others(out));
     }
 }
 

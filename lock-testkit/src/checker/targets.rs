@@ -17,6 +17,8 @@ pub(super) struct Target {
     pub(super) options: &'static str,
     pub(super) ttl: Duration,
     pub(super) faults: &'static [(Kind, Voids)],
+    /// Whether it must serve while one member is out.
+    pub(super) spares_one: bool,
 }
 
 impl Target {
@@ -33,6 +35,7 @@ const fn durable(store: Store) -> Target {
         store,
         start: |store| boxed((store.start)()),
         options: "",
+        spares_one: false,
         ttl: Duration::from_secs(1),
         faults: match store.exceptions.tokens_survive_data_loss {
             true => &[
@@ -94,6 +97,7 @@ pub(super) const TARGETS: &[Target] = &[
     Target {
         start: |_| boxed(Sentinel::start()),
         faults: ASYNCHRONOUS,
+        spares_one: true,
         ..durable(redis::SENTINEL)
     },
     Target {
@@ -106,6 +110,7 @@ pub(super) const TARGETS: &[Target] = &[
     Target {
         start: |_| boxed(Cluster::start()),
         faults: ASYNCHRONOUS,
+        spares_one: true,
         ..durable(redis::CLUSTER)
     },
     Target {
@@ -117,7 +122,8 @@ pub(super) const TARGETS: &[Target] = &[
     },
     Target {
         options: "?restart_grace=2s",
-        faults: &[(PauseServer, Nothing), (WipeServer, Nothing)],
+        faults: GUARDED,
+        spares_one: true,
         ..durable(redis::REDLOCK)
     },
     durable(postgres::POSTGRES),
@@ -131,6 +137,7 @@ pub(super) const TARGETS: &[Target] = &[
         start: |_| boxed(zookeeper::Ensemble::start(&[])),
         ttl: Duration::from_secs(4),
         faults: CONSENSUS,
+        spares_one: true,
         ..durable(zookeeper::ENSEMBLE)
     },
     Target {
@@ -141,6 +148,7 @@ pub(super) const TARGETS: &[Target] = &[
         start: |_| boxed(etcd::Cluster::start()),
         ttl: Duration::from_secs(2),
         faults: CONSENSUS,
+        spares_one: true,
         ..durable(etcd::ETCD_CLUSTER)
     },
     Target {

@@ -47,6 +47,12 @@ struct Call {
 
 #[tokio::main(flavor = "current_thread")]
 pub(super) async fn run(orders: Orders) {
+    // A panic in one of the library's own tasks would otherwise look like an outage.
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        report(Event::Wrong(panic.to_string()));
+    }));
     let resource = Connection::open(&orders.folder.join(SOCKET));
     let mut rng = Rng::with_seed(orders.seed);
     let client = Arc::new(Client { orders, resource });

@@ -28,6 +28,8 @@ pub(super) struct Pool<D: Dialect> {
     clock: Mutex<(i64, Instant)>,
     /// How long the last exchange took.
     round_trip: Mutex<Duration>,
+    /// When the oldest overdue exchange was sent, unless any has been answered since.
+    overdue: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ impl<D: Dialect> Pool<D> {
             chores: Default::default(),
             clock: Mutex::new((0, Instant::now())),
             round_trip: Mutex::default(),
+            overdue: Mutex::default(),
         };
         let connection = pool.take().await?;
         pool.idle.lock().push((connection, Instant::now()));
@@ -89,15 +92,17 @@ impl<D: Dialect> Pool<D> {
             let Some(since) = since.filter(|since| since.elapsed() >= patience) else {
                 return true;
             };
-            // What silenced one connection has probably struck those that have not answered since.
-            // The others stay, as do all on a link that is known to be this slow, or a stream of new
-            // connections would make it slower still.
-            let usual = *self.round_trip.lock();
-            if since.elapsed() > 2 * usual {
-                self.idle.lock().retain(|&(_, answered)| answered > since);
-            }
+            self.overdue.lock().get_or_insert(since);
             false
         });
+        // What silenced one connection has probably struck those that have not answered since.
+        // The others stay, as do all on a link that is known to be this slow, or a stream of new
+        // connections would make it slower still.
+        let usual = *self.round_trip.lock();
+        let silent = |since: &mut Instant| since.elapsed() > 2 * usual;
+        if let Some(since) = self.overdue.lock().take_if(silent) {
+            self.idle.lock().retain(|&(_, answered)| answered > since);
+        }
         let limit = (self.size + 1 - index) / 2;
         if lane.workers.len() < limit && lane.workers.values().all(Option::is_some) {
             lane.hired += 1;
@@ -137,6 +142,7 @@ impl<D: Dialect> Pool<D> {
         {
             *self.clock.lock() = (seen.now, Instant::now());
             *self.round_trip.lock() = sent.elapsed();
+            *self.overdue.lock() = None;
         }
         self.put_back(connection, seen)
     }

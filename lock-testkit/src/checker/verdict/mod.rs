@@ -72,7 +72,7 @@ pub(super) fn judge(history: &History) -> Option<Violation> {
 /// Whether a fault that voids at least `promises` struck between two times.
 fn voided(history: &History, promises: Voids, from: Duration, until: Duration) -> bool {
     let mut faults = history.faults.iter();
-    faults.any(|fault| fault.voids >= promises && fault.from <= until && from <= fault.until)
+    faults.any(|fault| fault.voids >= promises && fault.from <= until && from <= fault.voids_until)
 }
 
 /// Whether the store may have forgotten a lease by `time`.

@@ -33,6 +33,7 @@ fn broken_despite(voids: Voids, at: u64, holds: &[(Mode, u64, u64, u64)]) -> Opt
         voids,
         from: Duration::from_secs(at),
         until: Duration::from_secs(at),
+        voids_until: Duration::from_secs(at),
     });
     judge(&history).map(|violation| violation.promise)
 }

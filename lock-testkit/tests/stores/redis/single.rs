@@ -96,18 +96,20 @@ async fn a_lost_subscription_comes_back_and_ends_with_its_locker() {
 
 #[tokio::test]
 async fn forgotten_scripts_fail_no_acquire_renewal_or_release() {
-    let server = started!(servers::start(&[]));
-    let (locker, rival) = (connect(&url(&server)).await, connect(&url(&server)).await);
-    tell(&server, "SCRIPT FLUSH");
-    let guard = locker.lock("k").ttl(SHORT).try_acquire().await.unwrap();
-    tell(&server, "SCRIPT FLUSH");
-    sleep(SHORT).await;
-    guard.check().unwrap();
-    tell(&server, "SCRIPT FLUSH");
-    guard.release().await.unwrap();
-    assert_free(&rival, "k").await;
-    server.restart_empty();
-    assert_free(&locker, "k").await;
+    for store in [servers::REDIS, servers::CLUSTER, servers::REDLOCK] {
+        let group = started!((store.start)());
+        let (locker, rival) = (connect(&group.url()).await, connect(&group.url()).await);
+        let flush = |server| tell(server, "SCRIPT FLUSH");
+        assert_free(&locker, "k").await;
+        group.servers.iter().for_each(flush);
+        let guard = locker.lock("k").ttl(SHORT).try_acquire().await.unwrap();
+        group.servers.iter().for_each(flush);
+        sleep(SHORT).await;
+        guard.check().unwrap();
+        group.servers.iter().for_each(flush);
+        guard.release().await.unwrap();
+        assert_free(&rival, "k").await;
+    }
 }
 
 #[tokio::test]

@@ -51,6 +51,33 @@ async fn a_pinned_record_of_format_1_is_read() {
 }
 
 #[tokio::test]
+async fn a_pinned_redlock_record_of_format_1_is_read() {
+    let group = started!((servers::REDLOCK.start)());
+    let sample = [
+        ["HSET", "lock:k"],
+        ["lock-format", "1"],
+        [
+            "queue",
+            "4102444800000000 4102444800000000 1 1 1 1 x 0 0 00000000000000bb0.2",
+        ],
+        [
+            "00000000000000aa0.1f",
+            "4102444800000000 0 1700000000000001 1700000000000000 0 0 x web 1",
+        ],
+    ];
+    for server in &group.servers {
+        ask::<()>(server, sample.as_flattened());
+    }
+    let locker = connect(&group.url()).await;
+    let listed = locker.list("").await.unwrap();
+    let listed: Vec<_> = listed.iter().map(|i| (&*i.owner, i.token)).collect();
+    assert_eq!(listed, [("web 1", Some(1700000000000001))]);
+    assert_busy(&locker, "k").await;
+    assert!(locker.force_release("k").await.unwrap());
+    assert_free(&locker, "k").await;
+}
+
+#[tokio::test]
 async fn a_grant_is_written_in_format_1_with_a_token_above_the_mark() {
     let server = started!(servers::start(&[]));
     tell(&server, "SET lock:%%mark 4000000000000000");

@@ -134,7 +134,7 @@ pub(crate) async fn sessions_in_different_time_zones_agree_on_a_lease(db: &Db) {
         proxy.cut();
         let _next = rival.lock(holder).wait(3 * ttl).acquire().await.unwrap();
         assert_fails!(guard.check(), Lost);
-        assert!(asked.elapsed() > ttl - ms(100));
+        assert!((ttl - ms(100)..ttl + ms(3000)).contains(&asked.elapsed()));
     };
     tokio::join!(dies("west", "east"), dies("east", "west"));
 }

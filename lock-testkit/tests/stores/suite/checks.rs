@@ -127,3 +127,15 @@ impl Room {
         self.most.load(SeqCst)
     }
 }
+
+/// The client stops sending, on a store that has no heartbeats.
+pub(crate) async fn assert_falls_silent(case: &Case, client: &Client) {
+    let silent = async || {
+        let before = client.route.requests();
+        sleep(SHORT).await;
+        client.route.requests() == before
+    };
+    if case.store.exceptions.silent_when_idle {
+        eventually("the client is silent for a ttl", silent).await;
+    }
+}

@@ -66,6 +66,8 @@ macro_rules! conformance {
                 Network: a_late_release_leaves_the_new_lease_untouched,
                 Network: a_late_renewal_does_not_bring_the_old_ticket_back,
                 Network: a_late_acquire_that_was_given_up_takes_nothing,
+                Network: a_late_acquire_leaves_the_new_lease_untouched,
+                Network: no_renewal_follows_a_failed_release,
                 Network: a_failed_release_keeps_the_value_and_is_retried,
             }
             waiting {

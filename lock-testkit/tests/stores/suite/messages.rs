@@ -158,6 +158,29 @@ pub(crate) async fn a_late_acquire_that_was_given_up_takes_nothing(case: &Case) 
     tokio::join!(trials(false), trials(true));
 }
 
+pub(crate) async fn a_late_acquire_leaves_the_new_lease_untouched(case: &Case) {
+    at_each_stage(case, async |client, rival, key, stage| {
+        cancel(hold_back(client, stage, client.lock(key).acquire()).await).await;
+        reconnect(client);
+        let guard = take(client, key).await;
+        client.route.each(Proxy::deliver_held);
+        assert_kept(&guard, rival, SLACK).await;
+        guard.release().await.unwrap();
+        assert_freed(rival, key).await;
+    })
+    .await;
+}
+
+pub(crate) async fn no_renewal_follows_a_failed_release(case: &Case) {
+    let (holder, rival) = (case.client().await, case.locker().await);
+    let guard = take_short(&holder, "k").await;
+    holder.route.each(Proxy::cut);
+    drop(guard);
+    holder.route.each(Proxy::heal);
+    rival.lock("k").wait(PATIENCE).run(token).await.unwrap();
+    assert_falls_silent(case, &holder).await;
+}
+
 pub(crate) async fn a_failed_release_keeps_the_value_and_is_retried(case: &Case) {
     let rival = case.locker().await;
     let trial = async |(key, fault): (&str, fn(&Proxy))| {

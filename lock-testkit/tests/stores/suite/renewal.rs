@@ -149,12 +149,5 @@ pub(crate) async fn no_renewal_or_task_outlives_its_lock(case: &Case) {
     let connections = || -> usize { client.route.proxies.iter().map(Proxy::connections).sum() };
     let ended = async || tasks() <= tasks_before + 2 * connections();
     eventually("the tasks have ended", ended).await;
-    if case.store.exceptions.silent_when_idle {
-        let silent = async || {
-            let before = client.route.requests();
-            sleep(SHORT).await;
-            client.route.requests() == before
-        };
-        eventually("the client is silent for a ttl", silent).await;
-    }
+    assert_falls_silent(case, &client).await;
 }

@@ -194,7 +194,7 @@ impl Server {
         config: &Config,
         notified: impl Fn(&str) + Send + 'static,
     ) -> StoreResult<Session> {
-        let connected = config.connect(self.tls.clone()).await;
+        let connected = config.connect(self.tls.to_owned()).await;
         let (client, mut connection) = connected.map_err(classify)?;
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -234,7 +234,7 @@ impl Server {
     pub(super) fn abandon(&self, session: Session) {
         // A pooler might cancel the statement of its next client.
         if session.is_direct && !session.client.is_closed() {
-            let (token, tls) = (session.client.cancel_token(), self.tls.clone());
+            let (token, tls) = (session.client.cancel_token(), self.tls.to_owned());
             tokio::spawn(async move { timeout(CONNECT, token.cancel_query(tls)).await });
         }
     }
