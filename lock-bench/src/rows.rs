@@ -54,8 +54,8 @@ pub(crate) const ROWS: &[Row] = &[
     ("handoff-memcached", |o| {
         handoff(o, start(memcached::MEMCACHED)?)
     }),
-    ("handoff-sentinel", |o| handoff(o, start(redis::SENTINEL)?)),
-    ("handoff-cluster", |o| handoff(o, start(redis::CLUSTER)?)),
+    ("handoff-sentinel", |o| direct_handoff(o, redis::SENTINEL)),
+    ("handoff-cluster", |o| direct_handoff(o, redis::CLUSTER)),
     ("handoff-redlock", |o| handoff(o, start(redis::REDLOCK)?)),
     ("overhead", overhead),
     ("scale-waiters", |o| {
@@ -238,6 +238,14 @@ fn handoff(options: &Options, store: Deployment) -> Lines {
         figure,
         Under(50.0),
     )])
+}
+
+/// For servers that name each other to clients, which would so go round the relay.
+fn direct_handoff(options: &Options, store: Store) -> Lines {
+    match options.delay {
+        true => Some(Vec::new()),
+        false => handoff(options, start(store)?),
+    }
 }
 
 fn overhead(options: &Options) -> Lines {

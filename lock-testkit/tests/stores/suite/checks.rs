@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use lock_core::{Guard, Lease, LockError, Locker};
-use lock_testkit::{Job, PATIENCE};
+use lock_testkit::{Job, PATIENCE, eventually};
 use tokio::time::{Instant, sleep, timeout};
+
+use super::{Case, Client};
 
 /// The ttl of a lease whose renewal or expiry a case waits for.
 pub(crate) const SHORT: Duration = Duration::from_secs(2);

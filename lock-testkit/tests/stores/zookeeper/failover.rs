@@ -69,7 +69,7 @@ async fn a_new_session_goes_to_the_server_that_is_known_to_work() {
     let tried = frozen.requests();
     for ttl in [4000, 10_000] {
         let request = locker.lock(ttl.to_string()).ttl(ms(ttl));
-        request.try_acquire().await.unwrap();
+        drop(request.try_acquire().await.unwrap());
     }
     assert_eq!(frozen.requests(), tried);
 }
