@@ -82,15 +82,7 @@ fn rust(program: &Path, args: &[&str]) -> Command {
 }
 
 fn curator(folder: &Site, url: &str) -> Option<Command> {
-    let jars = [
-        "zookeeper",
-        "curator-client",
-        "curator-framework",
-        "curator-recipes",
-        "guava",
-        "slf4j-nop",
-    ];
-    let mut command = Java::with(&jars, "libcurator-recipes-java")?.command(folder);
+    let mut command = Java::curator()?.command(folder);
     // These override the test kit's small heap and quick compiler.
     command.args(["-Xmx1g", "-XX:TieredStopAtLevel=4"]);
     command.arg(folder.write("Curator.java", include_str!("Curator.java")));

@@ -58,12 +58,7 @@ pub(crate) trait Store: Send + Sync + 'static {
         tickets: Vec<Arc<Ticket>>,
         _patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let renew = |(index, ticket)| {
-            self.apply(Op::Renew(ticket))
-                .map(move |reply| (index, reply))
-        };
-        let renewals: FuturesUnordered<_> = tickets.into_iter().enumerate().map(renew).collect();
-        renewals.boxed()
+        renew_each(tickets, |ticket| self.apply(Op::Renew(ticket)))
     }
 
     /// Each holder of each key that starts with `prefix`, in any order.
@@ -236,6 +231,19 @@ pub struct Warning {
     pub problem: String,
     /// What to change.
     pub fix: String,
+}
+
+/// [`Store::renew`] for a store that has no batch of its own, or forms it further down.
+pub(crate) fn renew_each<'a, F>(
+    tickets: Vec<Arc<Ticket>>,
+    renew: impl Fn(Arc<Ticket>) -> F,
+) -> BoxStream<'a, (usize, StoreResult<Reply>)>
+where
+    F: Future<Output = StoreResult<Reply>> + Send + 'a,
+{
+    let numbered = |(index, ticket)| renew(ticket).map(move |reply| (index, reply));
+    let renewals = tickets.into_iter().enumerate().map(numbered);
+    renewals.collect::<FuturesUnordered<_>>().boxed()
 }
 
 /// Gives a request [`ROUND_TRIP`] to finish.

@@ -19,9 +19,9 @@ mod subscriber;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use futures_util::stream::{BoxStream, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::stream::BoxStream;
 use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 
@@ -33,7 +33,9 @@ use self::releases::Releases;
 use self::script::Request;
 use self::subscriber::Subscriber;
 use crate::LockInfo;
-use crate::store::{Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
+use crate::store::{
+    Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket, renew_each,
+};
 
 /// What all connections of one locker share.
 struct Setup {
@@ -141,11 +143,9 @@ impl<T: Topology> Store for RedisStore<T> {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let renewals = tickets.into_iter().enumerate().map(|(index, ticket)| {
-            let reply = self.send(Op::Renew(ticket), Sending::within(patience));
-            reply.map(move |reply| (index, reply))
-        });
-        renewals.collect::<FuturesUnordered<_>>().boxed()
+        renew_each(tickets, |ticket| {
+            self.send(Op::Renew(ticket), Sending::within(patience))
+        })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

@@ -19,9 +19,9 @@ pub(super) mod sqlite;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{BoxStream, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::stream::BoxStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::dialect::{Dialect, escape, unescape};
@@ -29,7 +29,9 @@ use self::keys::Keys;
 use self::pool::Pool;
 use self::settings::Settings;
 use crate::LockInfo;
-use crate::store::{Context, Diagnosis, Op, ROUND_TRIP, Record, Reply, Store, StoreResult, Ticket};
+use crate::store::{
+    Context, Diagnosis, Op, ROUND_TRIP, Record, Reply, Store, StoreResult, Ticket, renew_each,
+};
 
 struct SqlStore<D: Dialect> {
     keys: Arc<Keys<D>>,
@@ -96,12 +98,9 @@ impl<D: Dialect> Store for SqlStore<D> {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let renew = |(index, ticket)| {
-            let renewal = self.keys.apply(Op::Renew(ticket), patience);
-            renewal.map(move |reply| (index, reply))
-        };
-        let renewals: FuturesUnordered<_> = tickets.into_iter().enumerate().map(renew).collect();
-        renewals.boxed()
+        renew_each(tickets, |ticket| {
+            self.keys.apply(Op::Renew(ticket), patience)
+        })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

@@ -114,7 +114,7 @@ pub struct Java {
 
 impl Java {
     /// Finds `java` and the `jars`, or skips the test and names the `package` that has them.
-    pub fn with(jars: &[&str], package: &str) -> Option<Java> {
+    fn with(jars: &[&str], package: &str) -> Option<Java> {
         let program = program("java", "default-jdk-headless")?;
         let jar = |name: &&str| format!("/usr/share/java/{name}.jar");
         let jars: Vec<_> = jars.iter().map(jar).collect();
@@ -125,6 +125,19 @@ impl Java {
             program,
             class_path: jars.join(":"),
         })
+    }
+
+    /// Java with Curator's libraries.
+    pub fn curator() -> Option<Java> {
+        let jars = [
+            "zookeeper",
+            "curator-client",
+            "curator-framework",
+            "curator-recipes",
+            "guava",
+            "slf4j-nop",
+        ];
+        Self::with(&jars, "libcurator-recipes-java")
     }
 
     /// The command, to which the caller adds a class or a source file.

@@ -86,15 +86,7 @@ struct Rival {
 
 impl Rival {
     fn start(server: &Server) -> Option<Rival> {
-        let jars = [
-            "zookeeper",
-            "curator-client",
-            "curator-framework",
-            "curator-recipes",
-            "guava",
-            "slf4j-nop",
-        ];
-        let mut command = Java::with(&jars, "libcurator-recipes-java")?.command(server.site());
+        let mut command = Java::curator()?.command(server.site());
         command.arg(
             server
                 .site()

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{BoxStream, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt, TryFutureExt};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +25,7 @@ use super::script::Request;
 use super::subscriber::Subscriber;
 use super::{Setup, inspect};
 use crate::store::{
-    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
+    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket, renew_each,
 };
 use crate::sync::Mutex;
 use crate::{LockInfo, Mode};
@@ -268,11 +268,9 @@ impl Store for Redlock {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let renewals = tickets.into_iter().enumerate().map(|(index, ticket)| {
-            let reply = self.extend(&ticket, None, Sending::within(patience));
-            reply.map(move |reply| (index, reply))
-        });
-        renewals.collect::<FuturesUnordered<_>>().boxed()
+        renew_each(tickets, |ticket| {
+            self.extend(&ticket, None, Sending::within(patience))
+        })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
