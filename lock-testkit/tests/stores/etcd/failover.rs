@@ -187,7 +187,8 @@ async fn a_leader_that_wakes_up_deposed_ends_no_lease_unless_doctor_warns_of_it(
 #[tokio::test]
 async fn an_acquire_that_times_out_on_a_slow_link_finishes_on_the_same_connection() {
     let _turn = TURN.acquire().await;
-    let Some(server) = etcd::start(&[]) else {
+    // The link is the one slow part. With a stalled disk on top, the connection counts as silent.
+    let Some(server) = etcd::start(&["--unsafe-no-fsync"]) else {
         return;
     };
     let (holder, proxy) = (

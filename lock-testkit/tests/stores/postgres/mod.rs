@@ -129,6 +129,9 @@ async fn a_link_that_is_only_slow_keeps_its_connections() {
     let Some(db) = Db::start(Dialect::Postgres) else {
         return;
     };
+    // The link is the one slow part. A disk that others keep busy would add its own half second.
+    db.sql("ALTER SYSTEM SET fsync = off").await;
+    db.server().restart();
     let (locker, proxy) = db.client("pool=16").await;
     // Each renewal is overdue before its reply comes.
     let ttl = ms(4000);

@@ -186,6 +186,10 @@ async fn tls_works_with_client_certificates_and_names_a_bad_certificate() {
     let Some(server) = zookeeper::start_at(site, &settings.each_ref().map(String::as_str)) else {
         return;
     };
+    // The server opens this port after the plain one.
+    lock_testkit::block_until("the TLS port is open", || {
+        TcpStream::connect(secure).is_ok()
+    });
     let tls_url = |host: &str, ca: &Path, client: &Certs| {
         let (cert, key) = (client.client_cert.display(), client.client_key.display());
         format!(
