@@ -85,7 +85,7 @@ impl Keeper {
                 // Nothing here waits for a store, so one slow key delays no other, and no deadline.
                 driver.spawn(renew(store.clone(), driver.clone(), due));
             }
-            match self.next_time() {
+            match self.next_time(now) {
                 Some(at) => drop(driver.until(at, self.earlier.notified()).await),
                 None => self.earlier.notified().await,
             }
@@ -100,11 +100,13 @@ impl Keeper {
             .collect()
     }
 
-    fn next_time(&self) -> Option<Instant> {
+    fn next_time(&self, now: Instant) -> Option<Instant> {
         let mut schedule = self.schedule.lock();
         let first = schedule.grants.first_key_value().map(|(&(at, _), _)| at);
-        schedule.asleep_until = first;
-        first
+        // A time is kept even if its grant has gone, or each short lease would wake this task again.
+        let planned = schedule.asleep_until.filter(|&at| at > now);
+        schedule.asleep_until = first.into_iter().chain(planned).min();
+        schedule.asleep_until
     }
 }
 
