@@ -59,7 +59,7 @@ impl Plan {
         };
         let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
         for op in ops {
-            let outcome = record.apply(op, now);
+            let outcome = record.apply(&allowing_for_lag(op), now);
             replies.push(outcome.reply);
             changed |= outcome.changed;
             wake.extend(outcome.wake);
@@ -101,6 +101,15 @@ pub(super) fn lag_for(ttl: Duration) -> Duration {
     (ttl / 50).min(MOST_LAG)
 }
 
+/// A `min_hold` counts from the grant, which may have been dated by an estimate that lagged.
+fn allowing_for_lag(op: &Op) -> Op {
+    let mut op = op.clone();
+    if let Op::Bind { ticket, min_hold } = &mut op {
+        *min_hold = min_hold.saturating_add(lag_for(ticket.ttl));
+    }
+    op
+}
+
 /// The least [`lag_for`] of these operations, in microseconds.
 pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
     let lag = |op: &Op| match op {
@@ -110,4 +119,38 @@ pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
         Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
     };
     ops.map(lag).min().unwrap_or(MOST_LAG).as_micros() as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::Mode;
+    use crate::store::Ticket;
+
+    #[test]
+    fn a_grant_that_was_dated_early_still_gets_its_whole_min_hold() {
+        let ticket = Arc::new(Ticket {
+            id: "1".into(),
+            key: "k".into(),
+            owner: "o".into(),
+            mode: Mode::Exclusive,
+            ttl: Duration::from_secs(30),
+        });
+        let ops = [
+            Op::Enter {
+                ticket: ticket.clone(),
+                queue: false,
+            },
+            Op::Bind {
+                ticket,
+                min_hold: Duration::from_secs(60),
+            },
+        ];
+        let estimate = 1_000_000;
+        let latest_grant = estimate + allowed_lag(ops.iter());
+        let plan = Plan::new(ops.iter(), None, estimate, "1", false);
+        assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
+    }
 }
