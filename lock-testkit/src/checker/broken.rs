@@ -1,13 +1,17 @@
 //! A plain Redis lock with one deliberate flaw, to show that the checker finds such flaws.
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures_util::{StreamExt, stream};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client};
+use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
+
+const TRIES: usize = 400;
 
 /// What is wrong with the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -47,9 +51,12 @@ impl BrokenLock {
         flaw: Flaw,
     ) -> Option<Self> {
         let patient = AsyncConnectionConfig::new().set_response_timeout(Some(3 * ttl));
-        let client = Client::open(url).ok()?;
+        // A greeting would sit out the very delay that should hit the grant.
+        let info = url.into_connection_info().ok()?;
+        let settings = info.redis_settings().clone().set_skip_set_lib_name();
+        let client = Client::open(info.set_redis_settings(settings)).ok()?;
         let connection = client.get_multiplexed_async_connection_with_config(&patient);
-        let mut ticket = Ticket {
+        let ticket = Ticket {
             connection: connection.await.ok()?,
             key,
             id: fastrand::u64(..),
@@ -58,30 +65,33 @@ impl BrokenLock {
         };
         let take = "if not redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) then return 0 end \
             local time = redis.call('TIME') return time[1] * 1000000 + time[2]";
-        for _ in 0..100 {
-            if let (token @ 1.., until) = ticket.run(take).await? {
-                let valid_until = Arc::new(Mutex::new(until));
-                return Some(Self {
-                    token: if flaw == Flaw::RepeatedToken {
-                        token / 1_000_000
-                    } else {
-                        token
-                    },
-                    renewal: tokio::spawn(ticket.clone().renew(valid_until.clone())),
-                    ticket,
-                    valid_until,
-                });
+        // No try waits for the reply to an earlier one. Otherwise a slow link would carry a single try,
+        // which seldom wins, and a run could end without ever delaying a grant.
+        let tries = stream::iter(0..TRIES).then(|_| sleep(Duration::from_millis(2)));
+        let mut replies = pin!(tries.map(|()| ticket.run(take)).buffered(TRIES));
+        let (token, until) = loop {
+            if let grant @ (1.., _) = replies.next().await?? {
+                break grant;
             }
-            sleep(Duration::from_millis(2)).await;
-        }
-        None
+        };
+        let valid_until = Arc::new(Mutex::new(until));
+        Some(Self {
+            token: if flaw == Flaw::RepeatedToken {
+                token / 1_000_000
+            } else {
+                token
+            },
+            renewal: tokio::spawn(ticket.clone().renew(valid_until.clone())),
+            ticket: ticket.clone(),
+            valid_until,
+        })
     }
 
     pub(super) fn is_valid(&self) -> bool {
         self.ticket.flaw == Flaw::NoRenewal || Instant::now() < *self.valid_until.lock().unwrap()
     }
 
-    pub(super) async fn release(mut self) {
+    pub(super) async fn release(self) {
         self.renewal.abort();
         let script = match self.ticket.flaw {
             Flaw::AnyOwnerRelease => "return redis.call('DEL', KEYS[1])",
@@ -93,13 +103,11 @@ impl BrokenLock {
 
 impl Ticket {
     /// The script's number, and until when a lease that it confirmed is trusted.
-    async fn run(&mut self, script: &str) -> Option<(u64, Instant)> {
+    async fn run(&self, script: &str) -> Option<(u64, Instant)> {
         let (mut eval, sent) = (redis::cmd("EVAL"), Instant::now());
         eval.arg(script).arg(1).arg(self.key).arg(self.id);
-        let reply = eval
-            .arg(self.ttl.as_millis() as u64)
-            .query_async(&mut self.connection);
-        let reply = reply.await.ok()?;
+        eval.arg(self.ttl.as_millis() as u64);
+        let reply = eval.query_async(&mut self.connection.clone()).await.ok()?;
         let start = if self.flaw == Flaw::LeaseFromReply {
             Instant::now()
         } else {
@@ -108,7 +116,7 @@ impl Ticket {
         Some((reply, start + self.ttl * 9 / 10))
     }
 
-    async fn renew(mut self, valid_until: Arc<Mutex<Instant>>) {
+    async fn renew(self, valid_until: Arc<Mutex<Instant>>) {
         let extend = "return redis.call('GET', KEYS[1]) == ARGV[1] \
             and redis.call('PEXPIRE', KEYS[1], ARGV[2]) or 0";
         while self.flaw != Flaw::NoRenewal {

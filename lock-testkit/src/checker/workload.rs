@@ -42,6 +42,8 @@ struct Call {
     keys: Vec<&'static str>,
     mode: Mode,
     asked: Duration,
+    /// The longest usual hold, in milliseconds.
+    stay: u64,
     rng: Rng,
 }
 
@@ -168,7 +170,11 @@ impl Client {
     }
 
     async fn call_broken(&self, flaw: Flaw, rng: &mut Rng) {
-        let call = Call::new(1, Mode::Exclusive, rng);
+        // These locks poll, so with short holds their keys would often be free when a fault strikes.
+        let call = Call {
+            stay: 100,
+            ..Call::new(1, Mode::Exclusive, rng)
+        };
         let Orders { url, ttl, .. } = &self.orders;
         if let Some(lock) = BrokenLock::acquire(url, call.keys[0], *ttl, flaw).await {
             self.work(call, |_| lock.token, || lock.is_valid()).await;
@@ -208,7 +214,7 @@ impl Client {
                 Duration::ZERO,
                 self.orders.ttl.mul_f64(2.0 * call.rng.f64()),
             ),
-            _ => (up_to(&mut call.rng, 12), Duration::ZERO),
+            _ => (up_to(&mut call.rng, call.stay), Duration::ZERO),
         };
         loop {
             sleep(Duration::from_millis(2)).await;
@@ -234,6 +240,7 @@ impl Call {
             keys: rng.choose_multiple(KEYS, keys),
             mode,
             asked: now(),
+            stay: 12,
             rng: rng.fork(),
         }
     }
