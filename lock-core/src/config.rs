@@ -58,8 +58,9 @@ impl LockerBuilder {
                 .filter(|url| !unquote(url).is_empty())
                 .map_or_else(|| default_url(cfg!(debug_assertions)), Ok)?,
         };
+        let source = if self.url.is_some() { "" } else { "LOCK_URL: " };
         let mut url =
-            StoreUrl::parse(&url).map_err(|error| LockError::config(error.to_string()))?;
+            StoreUrl::parse(&url).map_err(|error| LockError::config(format!("{source}{error}")))?;
         let address = url.to_string();
         let token_offset = url
             .take_number("token_offset")

@@ -120,14 +120,26 @@ impl StoreUrl {
             .collect()
     }
 
-    /// The path of a `file:` or `sqlite:` URL, in which `//rel/a` is the relative path `rel/a`.
+    /// The path of a `file:` or `sqlite:` URL. As for sqlx, `sqlite://rel/a` is the relative path `rel/a`.
     pub(crate) fn file_path(&self) -> StoreResult<String> {
         let start = if self.hosts == "localhost" {
             ""
         } else {
             &self.hosts
         };
-        Ok(decode(start)? + &self.path)
+        // Either slip would give each working directory locks of its own.
+        let path = decode(start)? + &self.path;
+        if path.starts_with('~') {
+            return Err(StoreError::refused(
+                "only a shell expands ~: write the whole path",
+            ));
+        }
+        if self.scheme == "file" && !["", ".", ".."].contains(&start) {
+            return Err(StoreError::refused(
+                "a folder needs three slashes, as in file:///var/lib/app/locks",
+            ));
+        }
+        Ok(path)
     }
 
     /// Removes an option, whose name has any letter case, and makes it known. The last of several counts.
@@ -259,6 +271,7 @@ mod tests {
             ("file:", ""),
             ("file:///a/../b%20c@d", "/a/../b c@d"),
             ("file://localhost/a", "/a"),
+            ("file://./a", "./a"),
             ("sqlite://rel/a.db", "rel/a.db"),
             ("sqlite:a.db", "a.db"),
         ] {

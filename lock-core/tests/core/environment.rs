@@ -84,6 +84,15 @@ async fn init_sets_the_global_once_and_wins_over_the_environment() {
 }
 
 #[tokio::test]
+async fn a_variable_that_is_no_url_is_named() {
+    let test = async {
+        let message = owner(1).await.unwrap_err().to_string();
+        assert!(message.contains("LOCK_URL: the URL must"), "{message}");
+    };
+    with_variables(&[("LOCK_URL", "${REDIS_URL}")], test).await;
+}
+
+#[tokio::test]
 async fn a_failure_to_connect_is_not_remembered_and_nothing_stands_in() {
     let folder = tempfile::tempdir().unwrap();
     let obstacle = folder.path().join("locks");
@@ -142,6 +151,8 @@ async fn a_bad_url_names_its_cause_and_no_password() {
         ("memory:?token_offset=-1", "whole number"),
         ("memory:?token_offset=9007199254740992", "at most"),
         ("memory://name", "namespace"),
+        ("file://tmp/locks", "three slashes"),
+        ("file:~/locks", "whole path"),
     ] {
         let message = refusal(url).await;
         assert!(
