@@ -14,7 +14,8 @@ use crate::Mode;
 pub enum LockError {
     /// Someone else held the key for the whole wait. The body did not run.
     #[error(
-        "key {key:?} is held by another owner (waited {}s): try again, or raise `wait`",
+        "key {key:?} is held by another owner or its `min_hold` (waited {}s): \
+         if this call must run too, try again or raise `wait`",
         waited.as_secs_f64()
     )]
     #[non_exhaustive]
