@@ -119,7 +119,10 @@ impl Ticket {
     async fn renew(self, valid_until: Arc<Mutex<Instant>>) {
         let extend = "return redis.call('GET', KEYS[1]) == ARGV[1] \
             and redis.call('PEXPIRE', KEYS[1], ARGV[2]) or 0";
-        while self.flaw != Flaw::NoRenewal {
+        if self.flaw == Flaw::NoRenewal {
+            return;
+        }
+        loop {
             sleep(self.ttl / 3).await;
             if let Some((1, until)) = self.run(extend).await {
                 *valid_until.lock().unwrap() = until;
