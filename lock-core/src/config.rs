@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::{Arc, Once};
 
 use crate::engine::{Driver, Engine, Settings};
-use crate::store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreUrl, unquote};
+use crate::store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreUrl, report, unquote};
 use crate::{LockError, Locker, stores};
 
 /// A store's own tokens stay below this too, so their sum stays below 2^53.
@@ -52,6 +52,13 @@ impl LockerBuilder {
     /// # Cancel safety
     /// Dropping the future leaves nothing behind.
     pub async fn connect(self) -> Result<Locker, LockError> {
+        let driver = Driver::shared()?;
+        // It reads files and may write to standard error.
+        let connected = driver.run_aside(self.connect_blocking(driver)).await;
+        connected.ok_or_else(|| LockError::config("connecting has panicked"))?
+    }
+
+    async fn connect_blocking(self, driver: &Driver) -> Result<Locker, LockError> {
         let url = match &self.url {
             Some(url) => url.clone(),
             None => variable("LOCK_URL")?
@@ -78,22 +85,27 @@ impl LockerBuilder {
             context: self.find_context()?,
         };
 
-        let driver = Driver::shared()?;
         let connecting = stores::connect(url, settings.context.clone());
         let limit = CONNECT + ROUND_TRIP;
-        let store = driver.run(async move {
-            let late = |_| {
-                Err(StoreError::not_applied(format!(
-                    "no connection within {limit:?}"
-                )))
-            };
-            tokio::time::timeout(limit, connecting)
-                .await
-                .unwrap_or_else(late)
-        });
-        let store = store.await.map_err(|error| error.at(&settings.address))?;
-        tracing::debug!(store = settings.address, "connected to the lock store");
+        let late = |_| {
+            Err(StoreError::not_applied(format!(
+                "no connection within {limit:?}"
+            )))
+        };
+        let store = tokio::time::timeout(limit, connecting).await;
+        let store = store
+            .unwrap_or_else(late)
+            .map_err(|error| error.at(&settings.address))?;
+        let address = settings.address.clone();
+        report!(debug, store = address, "connected to the lock store");
         Ok(Locker(Engine::new(store, settings, driver.clone())))
+    }
+
+    /// The store's URL without credentials or options, for messages.
+    pub(crate) fn address(&self) -> String {
+        let url = self.url.clone().or_else(|| env::var("LOCK_URL").ok());
+        let url = url.and_then(|url| StoreUrl::parse(&url).ok());
+        url.map_or("file:".into(), |url| url.to_string())
     }
 
     fn find_owner(&self) -> Result<Arc<str>, LockError> {

@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,8 +45,10 @@ pub enum LockError {
     Lost {
         /// The key, or the first of several.
         key: String,
-        /// What ended the lease.
+        /// What ended the lease, in words. After failed renewals it has the store's last error.
         reason: String,
+        /// What ended the lease, for code.
+        kind: LossKind,
     },
 
     /// The request contradicts a lease that is held, so waiting would not help.
@@ -94,6 +97,37 @@ pub enum LockError {
     #[error("the locker is shutting down and takes no new requests")]
     #[non_exhaustive]
     ShuttingDown {},
+}
+
+/// What ended a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LossKind {
+    /// Its guard or call released it.
+    Released,
+    /// The store confirmed no renewal within the ttl.
+    Expired,
+    /// The store no longer has it, as after an eviction, a failover or `force_release`.
+    Gone,
+    /// Someone called `revoke`.
+    Revoked,
+    /// It reached its `max_hold`.
+    MaxHold,
+    /// The locker shut down.
+    Shutdown,
+}
+
+impl fmt::Display for LossKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Released => "it was released",
+            Self::Expired => "the store confirmed no renewal within the ttl",
+            Self::Gone => "the store no longer has its ticket",
+            Self::Revoked => "it was revoked",
+            Self::MaxHold => "it reached its max_hold",
+            Self::Shutdown => "the locker shut down",
+        })
+    }
 }
 
 impl LockError {

@@ -1,20 +1,27 @@
 //! Reentrancy: the leases that the running code is inside of.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::task::Poll;
 use std::time::Duration;
 
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Wanted};
 use crate::request::Terms;
 use crate::{Guard, Key, LockError, Mode};
 
 tokio::task_local! {
     static CURRENT: (Arc<Frame>, Option<task::Id>);
 }
+
+/// A call that is polled this often within one poll of the body has an executor of its own. A stream
+/// polls a pending call again only for each item that it yields meanwhile.
+const FOREIGN_POLLS: u32 = 10_000;
 
 /// One locked call. Nested calls keep it alive, so its lease is released when its last user is gone.
 pub(crate) struct Frame {
@@ -24,9 +31,14 @@ pub(crate) struct Frame {
     /// This call's turn at each key that it re-entered.
     pub(crate) turns: Vec<OwnedMutexGuard<()>>,
     pub(crate) outer: Option<Arc<Frame>>,
+    /// A call lower on this thread's stack that is not known to enclose this one. Its keys can be
+    /// neither re-entered nor waited for.
+    pub(crate) stranger: Weak<Frame>,
     pub(crate) work: TaskTrackerToken,
     /// Whether work that ended after the lease has been reported. A stream is reported once.
     pub(crate) was_late: AtomicBool,
+    /// How often its body has been polled.
+    pub(crate) polls: AtomicU64,
 }
 
 /// A key of a frame, as the store holds it.
@@ -54,7 +66,59 @@ impl Frame {
     }
 
     pub(crate) fn as_current<T>(self: &Arc<Self>, poll: impl FnOnce() -> T) -> T {
+        self.polls.fetch_add(1, Relaxed);
         CURRENT.sync_scope((self.clone(), task::try_id()), poll)
+    }
+
+    /// The `outer` and the `stranger` of a call that starts here.
+    pub(crate) async fn surroundings() -> (Option<Arc<Self>>, Weak<Self>) {
+        match Self::current() {
+            Some(frame) if frame.encloses_caller().await => {
+                let stranger = frame.stranger.clone();
+                (Some(frame), stranger)
+            }
+            frame => (None, frame.as_ref().map_or_else(Weak::new, Arc::downgrade)),
+        }
+    }
+
+    /// Whether the caller, for which this frame is current, is part of its body.
+    ///
+    /// Running inside the body's poll is no proof: a body that waits for a work-stealing pool lends its
+    /// thread to unrelated jobs. But those need a `block_on`, which keeps that poll from returning,
+    /// while a nested call that yields is resumed by a later one.
+    async fn encloses_caller(self: &Arc<Self>) -> bool {
+        let owns_threads = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
+        if task::try_id().is_some() && Handle::try_current().is_ok_and(owns_threads) {
+            return true;
+        }
+        let (first, mut polls) = (self.polls.load(Relaxed), 0..FOREIGN_POLLS);
+        poll_fn(|cx| {
+            let is_inside = Self::current().is_some_and(|frame| Arc::ptr_eq(&frame, self));
+            if !is_inside || self.polls.load(Relaxed) != first {
+                return Poll::Ready(is_inside);
+            }
+            cx.waker().wake_by_ref();
+            polls.next().map_or(Poll::Ready(false), |_| Poll::Pending)
+        })
+        .await
+    }
+
+    /// A conflict, if this frame, one around it or a stranger holds a key that is wanted.
+    pub(crate) fn refuse_held(
+        &self,
+        engine: &Arc<Engine>,
+        wanted: &Wanted,
+        reason: &str,
+    ) -> Result<(), LockError> {
+        let mut keys = wanted.keys.iter().map(|(key, _)| key);
+        match keys.find(|key| self.holder(engine, key).is_some()) {
+            Some(key) => Err(LockError::Conflict {
+                key: key.to_string(),
+                reason: reason.into(),
+            }),
+            None => (self.stranger.upgrade())
+                .map_or(Ok(()), |it| it.refuse_held(engine, wanted, reason)),
+        }
     }
 
     /// This frame and those around it that belong to a locker, from the inside out.

@@ -1,15 +1,16 @@
 //! The locker that the attribute and the layer use by default.
 
+use std::pin::pin;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
-use crate::engine::Driver;
+use crate::engine::{Driver, Outages};
 use crate::store::{ROUND_TRIP, StoreError};
 use crate::sync::Mutex;
-use crate::{LockError, Locker, testing};
+use crate::{LockError, Locker, LockerBuilder, testing};
 
 type Attempt = Shared<BoxFuture<'static, Result<Locker, LockError>>>;
 
@@ -39,7 +40,7 @@ pub fn init(locker: Locker) -> Result<(), LockError> {
 /// Connecting goes on if the future is dropped.
 pub async fn global() -> Result<Locker, LockError> {
     if let Some(locker) = connected() {
-        return Ok(locker);
+        return locker;
     }
     let driver = Driver::shared()?;
     let attempt = CONNECTING
@@ -62,28 +63,47 @@ fn start_attempt(driver: &Driver) -> Attempt {
     attempt
 }
 
-pub(crate) fn connected() -> Option<Locker> {
-    testing::installed().or_else(|| GLOBAL.get().cloned())
+pub(crate) fn connected() -> Option<Result<Locker, LockError>> {
+    testing::installed().or_else(|| GLOBAL.get().cloned().map(Ok))
 }
 
 /// Connects as part of a request's wait, and returns the end of that wait too.
 pub(crate) async fn connect_within(wait: Duration) -> Result<(Locker, Instant), LockError> {
+    let (driver, store) = (Driver::shared()?, Locker::builder());
+    let deadline = driver.after(wait);
+    let connecting = keep_connecting(wait, &store, global);
+    let connected = driver.until(deadline + ROUND_TRIP, connecting).await;
+    let late = || StoreError::not_applied("no connection within the wait").at(&store.address());
+    Ok((connected.ok_or_else(late)??, deadline))
+}
+
+/// Calls `connect` until `store` is available or `wait` is over. An attempt is never cut short.
+pub async fn keep_connecting<F: Future<Output = Result<Locker, LockError>>>(
+    wait: Duration,
+    store: &LockerBuilder,
+    connect: impl Fn() -> F,
+) -> Result<Locker, LockError> {
+    // Shared, so that many callers log one outage.
+    static OUTAGES: OnceLock<Outages> = OnceLock::new();
     let driver = Driver::shared()?;
+    let outages = OUTAGES.get_or_init(|| Outages::new(&store.address(), driver));
     let deadline = driver.after(wait);
     loop {
-        let late =
-            || Err(StoreError::not_applied("no connection within the wait").at("in LOCK_URL"));
-        match driver
-            .until(deadline + ROUND_TRIP, global())
-            .await
-            .unwrap_or_else(late)
-        {
-            Err(LockError::Unavailable { .. }) if driver.now() < deadline => {
-                driver
-                    .sleep_until(deadline.min(driver.after(Duration::from_millis(200))))
-                    .await;
+        let (sent, mut attempt) = (driver.now(), pin!(connect()));
+        let connected = match driver.until(sent + ROUND_TRIP, &mut attempt).await {
+            Some(connected) => connected,
+            None => {
+                outages.note::<()>(0, sent, &Err(StoreError::no_reply()));
+                attempt.await
             }
-            result => return Ok((result?, deadline)),
+        };
+        match connected {
+            Err(LockError::Unavailable { source, .. }) if driver.now() < deadline => {
+                outages.note::<()>(0, sent, &Err(StoreError::not_applied(source)));
+                let pause = driver.after(Duration::from_millis(200));
+                driver.sleep_until(deadline.min(pause)).await;
+            }
+            connected => return connected.inspect(|_| outages.note(0, sent, &Ok(()))),
         }
     }
 }

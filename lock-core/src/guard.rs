@@ -11,7 +11,7 @@ use crate::engine::{Engine, Grant};
 use crate::observe::{self, Holding};
 use crate::request::Terms;
 use crate::scope::Scope;
-use crate::store::{ROUND_TRIP, StoreError};
+use crate::store::StoreError;
 use crate::{Key, Lease, LockError};
 
 /// Keeps a lock, and has it renewed, until released or dropped. It derefs to its [`Lease`].
@@ -75,14 +75,9 @@ impl Guard {
             .start(engine.leaving(claims, self.keeps_min_hold(), |result| {
                 drop(report.send(result))
             }));
-        let error = match engine
-            .driver
-            .until(engine.driver.after(ROUND_TRIP), reported)
-            .await
-        {
-            Some(Ok(Ok(()))) => return Ok(()),
-            Some(Ok(Err(error))) => error,
-            _ => StoreError::unknown("the release is unconfirmed, and goes on in the background"),
+        let stopped = |_| Err(StoreError::unknown("the locker's runtime has stopped"));
+        let Err(error) = reported.await.unwrap_or_else(stopped) else {
+            return Ok(());
         };
         observe::release_failed(self.key(), &error);
         Err(engine.error(error))
@@ -123,9 +118,11 @@ impl Drop for Guard {
         }
         let claims = self.engine.surrender(&self.lease.grant);
         if !claims.is_empty() {
-            let key = self.key().clone();
+            let (key, driver) = (self.key().clone(), self.engine.driver.clone());
             let report = move |result: Result<(), StoreError>| {
-                result.unwrap_or_else(|error| observe::release_failed(&key, &error));
+                if let Err(error) = result {
+                    driver.report(move || observe::release_failed(&key, &error));
+                }
             };
             // Spawned without a first poll in place, because this thread may be unwinding or exiting.
             self.engine

@@ -60,7 +60,7 @@ mod sync;
 pub mod testing;
 
 pub use config::LockerBuilder;
-pub use error::LockError;
+pub use error::{LockError, LossKind};
 pub use global::{global, init};
 pub use guard::Guard;
 pub use info::{LockInfo, Mode};
@@ -76,11 +76,13 @@ pub use request::{LockRequest, OnLost};
 pub mod __private {
     pub use crate::error::{invalid_key, misplaced};
     pub use crate::expansion::*;
+    pub use crate::global::keep_connecting;
     pub use crate::key::{KeyBuilder, Template};
     pub use crate::locker::{address, diagnose};
+    pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]
     pub use crate::problem::problem;
-    pub use crate::request::{request, with_keys, with_locker};
+    pub use crate::request::{default_wait, request, with_keys, with_locker};
     pub use crate::scope::{Scope, run, run_detached};
     pub use crate::store::{Diagnosis, Warning};
 }

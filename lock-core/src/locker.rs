@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::Engine;
-use crate::store::{Diagnosis, Op, Reply, timed};
+use crate::store::{Diagnosis, Op, PATIENT, Reply, timed};
 use crate::{Key, LockError, LockInfo, LockRequest, LockerBuilder, request};
 
 /// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
@@ -55,8 +55,8 @@ impl Locker {
         self.lock_all([key])
     }
 
-    /// A request for up to 256 keys: all or none. They are taken in sorted order, so two such requests
-    /// cannot deadlock. Losing one loses all.
+    /// A request for up to 256 keys: all or none. It waits for them in sorted order, so two such
+    /// requests cannot deadlock. Free keys take three round trips at most. Losing one loses all.
     pub fn lock_all(&self, keys: impl IntoIterator<Item = impl Into<Key>>) -> LockRequest {
         request::request(Some(self), keys.into_iter().map(Into::into))
     }
@@ -125,7 +125,7 @@ impl Locker {
         let reply = self
             .0
             .driver
-            .run(async move { timed(engine.store.apply(op)).await })
+            .run(async move { timed(engine.store.apply(op, PATIENT)).await })
             .await;
         Ok(reply.map_err(|error| self.0.error(error))? == Reply::Revoked)
     }

@@ -1,12 +1,11 @@
 //! Every span, event and metric about a lease. A metric's only label is the key's template.
 
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use tracing::{Span, debug, info_span, warn};
+use tracing::{Span, debug, info, info_span, warn};
 
-use crate::engine::End;
-use crate::{Key, Mode};
+use crate::{Key, LockError, Mode};
 
 /// A wait for keys from the store. It is measured when dropped, however it ended.
 pub(crate) struct Waiting {
@@ -22,6 +21,12 @@ impl Waiting {
             span,
             mode,
             timer: Timer::start("lock_wait_seconds", key.clone(), now),
+        }
+    }
+
+    pub(crate) fn failed(&self, error: &LockError) {
+        if let LockError::Busy { key, .. } = error {
+            self.span.in_scope(|| busy(key, &self.timer.key));
         }
     }
 }
@@ -77,12 +82,13 @@ impl Drop for Timer {
     }
 }
 
-pub(crate) fn busy(key: &Key) {
+/// A request for several keys is counted under its `first`.
+pub(crate) fn busy(key: &str, first: &Key) {
     debug!(?key, "lock busy");
-    meter::count("lock_busy_total", key);
+    meter::count("lock_busy_total", first);
 }
 
-pub(crate) fn lost(key: &Key, reason: End) {
+pub(crate) fn lost(key: &Key, reason: &str) {
     warn!(?key, %reason, "lease lost");
     meter::count("lock_lost_total", key);
 }
@@ -104,6 +110,17 @@ pub(crate) fn renewal_failed(key: &Key, error: &dyn Display) {
 pub(crate) fn release_failed(key: &Key, error: &dyn Display) {
     warn!(?key, %error, "release failed; the key may stay taken until its ttl ends");
     meter::count("lock_release_failures_total", key);
+}
+
+/// The target of the events about an outage.
+pub const OUTAGE: &str = "lock_core::outage";
+
+pub(crate) fn outage(store: &str, lasted: Duration, cause: &str) {
+    warn!(target: OUTAGE, "the lock store {store} has been failing for {lasted:.0?}: {cause}");
+}
+
+pub(crate) fn recovered(store: &str, lasted: Duration) {
+    info!(target: OUTAGE, "the lock store {store} works again after {lasted:.0?}");
 }
 
 #[cfg(feature = "metrics")]

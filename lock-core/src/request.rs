@@ -49,8 +49,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     fn wait(&self) -> Duration {
-        let default = if self.min_hold.is_some() { 0 } else { 5 };
-        self.wait.unwrap_or(Duration::from_secs(default))
+        self.wait.unwrap_or(default_wait(self.min_hold))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -63,9 +62,8 @@ impl Terms {
         }
     }
 
-    /// Gives up on a key that stayed held.
+    /// The error for a key that stayed held.
     pub(crate) fn busy(&self, key: &Key) -> LockError {
-        observe::busy(key);
         LockError::Busy {
             key: key.to_string(),
             mode: self.mode,
@@ -133,18 +131,9 @@ impl LockRequest {
     /// Dropping the future leaves the queue, and releases what was already granted.
     pub async fn acquire(self) -> Result<Guard, LockError> {
         let (engine, wanted) = self.prepare().await?;
-        if let Some(frame) = Frame::current()
-            && let Some((key, _)) = wanted
-                .keys
-                .iter()
-                .find(|(key, _)| frame.holder(&engine, key).is_some())
-        {
-            let reason =
-                "an enclosing call holds it, and a guard cannot re-enter: use `run`".into();
-            return Err(LockError::Conflict {
-                key: key.to_string(),
-                reason,
-            });
+        if let Some(frame) = Frame::current() {
+            let reason = "an enclosing call holds it, and a guard cannot re-enter: use `run`";
+            frame.refuse_held(&engine, &wanted, reason)?;
         }
         acquire(&engine, wanted).await
     }
@@ -236,8 +225,9 @@ impl LockRequest {
                 "`shared` and `permits` are different kinds of lock: use one",
             ));
         }
-        let (Locker(engine), deadline) = match locker.or_else(global::connected) {
+        let (Locker(engine), deadline) = match locker.map(Ok).or_else(global::connected) {
             Some(locker) => {
+                let locker = locker?;
                 let deadline = locker.0.driver.after(terms.wait());
                 (locker, deadline)
             }
@@ -264,12 +254,16 @@ pub(crate) async fn acquire(engine: &Arc<Engine>, wanted: Wanted) -> Result<Guar
         return engine.acquire(wanted).await;
     };
     let waiting = observe::Waiting::start(key, wanted.terms.mode, engine.driver.now);
-    let mut guard = engine
-        .acquire(wanted)
-        .instrument(waiting.span.clone())
-        .await?;
+    let acquired = engine.acquire(wanted).instrument(waiting.span.clone());
+    let mut guard = acquired.await.inspect_err(|error| waiting.failed(error))?;
     guard.holding = Some(Holding::start(waiting, guard.token()));
     Ok(guard)
+}
+
+/// The wait of a request that sets none.
+pub fn default_wait(min_hold: Option<Duration>) -> Duration {
+    let is_bound = min_hold.is_some_and(|min_hold| !min_hold.is_zero());
+    Duration::from_secs(if is_bound { 0 } else { 5 })
 }
 
 /// A request with the default terms. Without a locker it uses the global one.

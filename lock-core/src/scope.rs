@@ -4,8 +4,8 @@ use std::fmt;
 use std::future::poll_fn;
 use std::iter::successors;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -22,7 +22,13 @@ impl Scope {
     /// Re-enters the keys that an enclosing call holds, and acquires the others.
     pub async fn enter(request: LockRequest) -> Result<Self, LockError> {
         let (engine, mut wanted) = request.prepare().await?;
-        let outer = Frame::current();
+        let (outer, stranger) = Frame::surroundings().await;
+        if let Some(frame) = stranger.upgrade() {
+            let reason = "a locked call on this thread holds it, and this call runs under a `block_on` \
+                of its own, so it may be an unrelated job: `.await` a nested call, and keep \
+                work-stealing pools such as rayon out of a body that one of their threads runs";
+            frame.refuse_held(&engine, &wanted, reason)?;
+        }
         let (mut slots, mut holders) = (Vec::new(), Vec::new());
         for (key, token) in &mut wanted.keys {
             let Some(holder) = outer.as_ref().and_then(|outer| outer.holder(&engine, key)) else {
@@ -51,10 +57,14 @@ impl Scope {
                 .until(wanted.deadline, holder.slot.turn.clone().lock_owned());
             // Without this a task that has used up its budget would find a free turn taken.
             let turn = tokio::task::unconstrained(turn).await;
-            turns.push(turn.ok_or_else(|| wanted.terms.busy(&key))?);
+            let Some(turn) = turn else {
+                observe::busy(key.as_str(), &key);
+                return Err(wanted.terms.busy(&key));
+            };
+            turns.push(turn);
         }
         let guard = crate::request::acquire(&engine, wanted).await?;
-        Self::open(guard, slots, turns, outer).await
+        Self::open(guard, slots, turns, (outer, stranger)).await
     }
 
     pub(crate) async fn around(guard: Guard) -> Result<Self, LockError> {
@@ -63,14 +73,14 @@ impl Scope {
             .iter()
             .map(|_| Slot::new(&guard.terms))
             .collect();
-        Self::open(guard, slots, Vec::new(), Frame::current()).await
+        Self::open(guard, slots, Vec::new(), Frame::surroundings().await).await
     }
 
     async fn open(
         guard: Guard,
         slots: Vec<Slot>,
         turns: Vec<OwnedMutexGuard<()>>,
-        outer: Option<Arc<Frame>>,
+        (outer, stranger): (Option<Arc<Frame>>, Weak<Frame>),
     ) -> Result<Self, LockError> {
         let work = guard.engine.shutdown.work.token();
         let scope = Self(Arc::new(Frame {
@@ -78,8 +88,10 @@ impl Scope {
             slots,
             turns,
             outer,
+            stranger,
             work,
             was_late: false.into(),
+            polls: 0.into(),
         }));
         // Even a body that would outlive a loss does not start after one.
         if let Err(lost) = scope.0.guard.check() {

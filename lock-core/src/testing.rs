@@ -11,35 +11,42 @@
 //! # }
 //! ```
 
-use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::{Handle, Id};
 
 use crate::engine::{Driver, Engine, Settings};
 use crate::store::{Context, Op};
 use crate::stores::memory::Memory;
-use crate::{Key, Locker};
+use crate::sync::Mutex;
+use crate::{Key, LockError, Locker};
 
-thread_local! {
-    static INSTALLED: RefCell<Option<Locker>> = const { RefCell::new(None) };
+/// By runtime. One that shuts down still runs its blocking tasks, and those must not find the real
+/// store. So its entry stays, but not the locker, which would keep its files open.
+static INSTALLED: OnceLock<Mutex<HashMap<Id, Option<Locker>>>> = OnceLock::new();
+
+struct Uninstall(Id);
+
+impl Drop for Uninstall {
+    fn drop(&mut self) {
+        let installed = INSTALLED.get_or_init(Mutex::default);
+        let _locker = installed.lock().insert(self.0, None);
+    }
 }
 
-/// Gives this test a global locker of its own, on an empty `memory:` store, until its runtime ends.
+/// Gives this test a global locker of its own, on an empty `memory:` store. It holds for every task
+/// and `spawn_blocking` thread of the test's runtime. Any other thread must enter that runtime first.
 ///
 /// It runs on the test's runtime and clock, so `start_paused = true` makes waits and ttls instant.
 ///
 /// # Panics
-/// Outside a current-thread runtime, which is what a plain `#[tokio::test]` has.
+/// Outside a Tokio runtime.
 #[track_caller]
 pub fn install() -> TestLocks {
-    let flavor = Handle::try_current().map(|runtime| runtime.runtime_flavor());
-    assert!(
-        matches!(flavor, Ok(RuntimeFlavor::CurrentThread)),
-        "lock_core::testing::install() belongs to one thread: use a plain #[tokio::test] \
-         (flavor = \"current_thread\"), or pass a `Locker::connect(\"memory:\")` with `locker`"
-    );
+    let runtime = Handle::try_current()
+        .expect("lock_core::testing::install() needs a Tokio runtime: use #[tokio::test]");
     let driver = Driver::of_test();
     let (memory, context) = (Memory::new(driver.now), Context::new("lock", 0));
     let store = memory.store(context.clone());
@@ -50,29 +57,20 @@ pub fn install() -> TestLocks {
         context,
     };
     let locker = Locker(Engine::new(store, settings, driver));
-    INSTALLED.set(Some(locker.clone()));
-    // The thread may go on to run another test.
-    let uninstall = Uninstall;
-    tokio::spawn(async move {
+    let installed = INSTALLED.get_or_init(Mutex::default);
+    installed.lock().insert(runtime.id(), Some(locker.clone()));
+    let uninstall = Uninstall(runtime.id());
+    runtime.spawn(async move {
         let _with_the_runtime = uninstall;
         std::future::pending::<()>().await;
     });
     TestLocks { locker, memory }
 }
 
-pub(crate) fn installed() -> Option<Locker> {
-    INSTALLED
-        .try_with(|installed| installed.borrow().clone())
-        .ok()
-        .flatten()
-}
-
-struct Uninstall;
-
-impl Drop for Uninstall {
-    fn drop(&mut self) {
-        drop(INSTALLED.try_with(RefCell::take));
-    }
+pub(crate) fn installed() -> Option<Result<Locker, LockError>> {
+    let installed = INSTALLED.get()?.lock();
+    let locker = installed.get(&Handle::try_current().ok()?.id())?;
+    Some(locker.clone().ok_or(LockError::ShuttingDown {}))
 }
 
 /// Controls the store of one test.

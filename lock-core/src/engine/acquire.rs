@@ -1,19 +1,27 @@
 //! Takes a request's keys from the store, all or none.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{join_all, try_join_all};
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::claim::Claim;
+use super::gateway::Claim;
 use super::grant::{Grant, Held, valid_until};
 use super::pace::Pace;
 use crate::request::Terms;
-use crate::store::{Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult, timed};
+use crate::store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError, timed};
 use crate::{Guard, Key, LockError};
+
+/// The waiters of one locker for one key, those in the store included.
+const WAITERS: usize = 10_000;
+
+/// Each run of free keys lets this many times as many be tried at once.
+const GROWTH: usize = 16;
+
+const UNUSED: &str = "the lease ended before it could be used";
 
 /// What to acquire.
 pub(crate) struct Wanted {
@@ -35,49 +43,58 @@ impl Engine {
             return Err(LockError::ShuttingDown {});
         }
         if wanted.keys.iter().all(|(_, token)| token.is_some()) {
-            let tokens = wanted.keys.iter().filter_map(|&(_, token)| token);
-            return Ok(self.guard(self.new_grant(&wanted), &wanted, tokens));
+            return Ok(self.guard(self.new_grant(&wanted), &wanted));
         }
         let supported = self
             .store
             .supports(wanted.terms.mode, wanted.terms.min_hold.is_some());
         supported.map_err(|error| self.error(error))?;
-        let (reply, replied) = oneshot::channel();
-        let (engine, work) = (self.clone(), self.shutdown.work.token());
-        self.driver.start(async move {
-            Acquisition::new(&engine, &wanted).run(reply).await;
-            drop(work);
-        });
-        replied
-            .await
-            .map_err(|_| self.error(StoreError::unknown("the locker's runtime has stopped")))?
+        let (wanted, mut is_last_try) = (Arc::new(wanted), false);
+        let mut overdue = wanted.deadline + ROUND_TRIP;
+        loop {
+            let (reply, replied) = oneshot::channel();
+            let (engine, work) = (self.clone(), self.shutdown.work.token());
+            let asked = wanted.clone();
+            self.driver.start(async move {
+                Acquisition::new(&engine, &asked).run(reply, overdue).await;
+                drop(work);
+            });
+            let stopped = |_| self.error(StoreError::unknown("the locker's runtime has stopped"));
+            let guard = replied.await.map_err(stopped)??;
+            if guard.grant.collect() {
+                return Ok(guard);
+            }
+            // This future was not polled for a whole ttl, so the keys were given up.
+            let _ = guard.give_back().await;
+            if is_last_try {
+                return Err(self.error(StoreError::unknown(UNUSED)));
+            }
+            is_last_try = self.driver.now() >= wanted.deadline;
+            overdue = overdue.max(self.driver.after(ROUND_TRIP));
+        }
     }
 
     fn new_grant(&self, wanted: &Wanted) -> Arc<Grant> {
         Grant::new(
             wanted.keys[0].0.clone(),
             wanted.parents.clone(),
-            self.driver.now,
+            self.driver.clone(),
         )
     }
 
-    fn guard(
-        self: &Arc<Self>,
-        grant: Arc<Grant>,
-        wanted: &Wanted,
-        tokens: impl Iterator<Item = u64>,
-    ) -> Guard {
+    /// `grant` has a ticket for each key that is not re-entered, in order.
+    fn guard(self: &Arc<Self>, grant: Arc<Grant>, wanted: &Wanted) -> Guard {
         if let Some(max_hold) = wanted.terms.max_hold {
             grant.set_max_hold(self.driver.after(max_hold));
             self.keeper.update(&grant);
         }
-        let keys = wanted.keys.iter().map(|(key, _)| key.clone());
-        Guard::new(
-            self.clone(),
-            grant,
-            keys.zip(tokens).collect(),
-            wanted.terms,
-        )
+        let mut granted = grant.tokens().into_iter();
+        let with_token = |(key, token): &(Key, Option<u64>)| {
+            let token = token.or_else(|| Some(granted.next()? + self.token_offset));
+            (key.clone(), token.expect("each key has been taken"))
+        };
+        let tokens = wanted.keys.iter().map(with_token).collect();
+        Guard::new(self.clone(), grant, tokens, wanted.terms)
     }
 }
 
@@ -88,10 +105,8 @@ struct Acquisition<'a> {
     wanted: &'a Wanted,
     /// The keys taken so far, which are renewed while the rest are awaited.
     grant: Arc<Grant>,
-    /// The ticket for the next key, once it may be in the store.
-    queued: Option<Claim>,
-    /// Its `Enter`, while that is on the wire.
-    entering: Option<BoxFuture<'a, StoreResult<Reply>>>,
+    /// The tickets for the next keys, in order.
+    next: VecDeque<Claim>,
 }
 
 /// Why an attempt at the keys stopped.
@@ -107,14 +122,12 @@ impl<'a> Acquisition<'a> {
             engine,
             wanted,
             grant: engine.new_grant(wanted),
-            queued: None,
-            entering: None,
+            next: VecDeque::with_capacity(1),
         }
     }
 
-    async fn run(mut self, mut reply: oneshot::Sender<Result<Guard, LockError>>) {
+    async fn run(mut self, mut reply: oneshot::Sender<Result<Guard, LockError>>, overdue: Instant) {
         let (engine, wanted) = (self.engine, self.wanted);
-        let overdue = wanted.deadline + ROUND_TRIP;
         let result = tokio::select! {
             biased;
             () = reply.closed() => Err(LockError::ShuttingDown {}),
@@ -122,48 +135,38 @@ impl<'a> Acquisition<'a> {
             () = engine.shutdown.refuses(wanted.nested).cancelled() => Err(LockError::ShuttingDown {}),
             () = engine.driver.sleep_until(overdue) => Err(engine.error(StoreError::unknown("no reply in time; if it is only slow, raise `wait`"))),
         };
-        match result {
-            // If the caller has just gone, dropping the guard releases the keys.
-            Ok(tokens) => {
-                drop(reply.send(Ok(engine.guard(self.grant, wanted, tokens.into_iter()))))
+        if let Err(error) = &result {
+            let withdrawn = self.withdraw_all();
+            // The caller hears once nothing is left, unless the store is not answering anyway.
+            if !matches!(error, LockError::Unavailable { .. }) {
+                engine.driver.until(overdue, withdrawn).await;
             }
-            Err(error) => {
-                let mut withdrawal = Box::pin(self.withdraw());
-                // The caller hears once nothing is left, unless the store is not answering anyway.
-                let limit = overdue.min(engine.driver.after(ROUND_TRIP));
-                let done = !matches!(error, LockError::Unavailable { .. })
-                    && engine.driver.until(limit, &mut withdrawal).await.is_some();
-                drop(reply.send(Err(error)));
-                if !done {
-                    withdrawal.await;
-                }
-            }
+        } else {
+            self.grant.offer(engine.driver.after(wanted.terms.ttl));
         }
+        // If the caller has just gone, dropping the guard releases the keys.
+        drop(reply.send(result.map(|()| engine.guard(self.grant, wanted))));
     }
 
-    async fn withdraw(mut self) {
-        let held = self.engine.surrender(&self.grant);
-        let engine = self.engine;
-        let queued = async {
-            // Waiting for the reply keeps the `Leave` behind the `Enter`.
-            if let (Some(entering), Some(claim)) = (self.entering.take(), &mut self.queued) {
-                claim.unanswered |= entering
-                    .await
-                    .is_err_and(|error| error.fault == Fault::Unknown);
-            }
-            engine
-                .leave(self.queued.take().into_iter().collect(), false)
-                .await
-        };
-        if let (Err(error), _) | (_, Err(error)) = tokio::join!(engine.leave(held, false), queued) {
-            tracing::debug!(%error, "withdrawing a lock request failed; its ticket will expire");
-        }
+    /// Starts to withdraw tickets. The future resolves once they have left, or after a round trip.
+    fn withdraw(&self, claims: Vec<Claim>) -> impl Future<Output: Sized> + use<> {
+        let (report, reported) = oneshot::channel();
+        let report = |left| drop(report.send(left));
+        let leaving = self.engine.leaving(claims, false, report);
+        self.engine.driver.start(leaving);
+        reported
     }
 
-    async fn take_all(&mut self) -> Result<Vec<u64>, LockError> {
+    fn withdraw_all(&mut self) -> impl Future<Output: Sized> + use<> {
+        let mut claims = self.engine.surrender(&self.grant);
+        claims.extend(self.next.drain(..));
+        self.withdraw(claims)
+    }
+
+    async fn take_all(&mut self) -> Result<(), LockError> {
         loop {
             match self.take_in_order().await {
-                Ok(tokens) => return Ok(tokens),
+                Ok(()) => return Ok(()),
                 Err(Stop::Failed(error)) => return Err(error),
                 Err(Stop::StartOver) => {}
             }
@@ -172,62 +175,98 @@ impl<'a> Acquisition<'a> {
                 .iter()
                 .try_for_each(|parent| parent.check())?;
             if self.engine.driver.now() >= self.wanted.deadline {
-                let cause = StoreError::unknown("the lease ended before it could be used");
-                return Err(self.engine.error(cause));
+                return Err(self.engine.error(StoreError::unknown(UNUSED)));
             }
             // Keeping any key while taking an earlier one again could deadlock.
-            let mut claims = self.engine.surrender(&self.grant);
-            claims.extend(self.queued.take());
-            self.engine
-                .driver
-                .spawn(self.engine.leaving(claims, false, drop));
+            drop(self.withdraw_all());
             self.grant = self.engine.new_grant(self.wanted);
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     }
 
-    async fn take_in_order(&mut self) -> Result<Vec<u64>, Stop> {
-        let mut tokens = Vec::with_capacity(self.wanted.keys.len());
-        for (key, token) in &self.wanted.keys {
-            tokens.push(match token {
-                Some(token) => *token,
-                None => self.take(key).await? + self.engine.token_offset,
-            });
+    /// It waits for a key only while it has no later one, so two requests cannot deadlock. And it takes
+    /// the first key alone, so that of two equal requests one gets them all.
+    async fn take_in_order(&mut self) -> Result<(), Stop> {
+        let wanted = self.wanted;
+        let from_store = wanted.keys.iter().filter(|(_, token)| token.is_none());
+        let keys: Vec<_> = from_store.map(|(key, _)| key).collect();
+        let (mut rest, mut at_once) = (&keys[..], 1);
+        while !rest.is_empty() {
+            let taken = match rest[..at_once.min(rest.len())] {
+                [key] => self.take(key).await.map(|()| 1)?,
+                ref several => Box::pin(self.take_free(several)).await,
+            };
+            at_once = if taken == at_once { taken * GROWTH } else { 1 };
+            rest = &rest[taken..];
         }
-        if let Some(min_hold) = self.wanted.terms.min_hold {
-            self.bind(min_hold).await?;
+        if let Some(min_hold) = wanted.terms.min_hold {
+            Box::pin(self.bind(min_hold)).await?;
         }
-        self.grant.check().map_err(|_| Stop::StartOver)?;
-        Ok(tokens)
+        self.grant.check().map_err(|_| Stop::StartOver)
+    }
+
+    /// Tries keys at once, keeps those before the first that it did not get, and returns their number.
+    async fn take_free(&mut self, keys: &[&Key]) -> usize {
+        let (engine, terms) = (self.engine, &self.wanted.terms);
+        let started = engine.driver.now();
+        let claim = |key: &&Key| Claim::unsent(engine.ticket(key, terms));
+        self.next.extend(keys.iter().map(claim));
+        let tries = self.next.iter_mut();
+        let replies = join_all(tries.map(|claim| engine.gateway.enter(claim, None))).await;
+        let (now, mut taken) = (engine.driver.now(), 0);
+        for (sent, reply) in replies {
+            match reply {
+                Ok(Reply::Held { token, ttl }) if now < sent + ttl / 2 => {
+                    self.keep(token, sent, ttl)
+                }
+                _ => break,
+            }
+            taken += 1;
+        }
+        engine.keeper.update(&self.grant);
+        if !self.next.is_empty() {
+            let later = self.next.drain(1..).collect();
+            self.withdraw(later).await;
+            if now >= self.wanted.deadline {
+                // The key's holder may be giving it up in the same way, and one try is left.
+                tokio::time::sleep((2 * (now - started)).min(ROUND_TRIP / 4)).await;
+            }
+        }
+        taken
+    }
+
+    /// Moves the next ticket into the grant.
+    fn keep(&mut self, token: u64, sent: Instant, ttl: Duration) {
+        if let Some(claim) = self.next.pop_front() {
+            self.grant.add(Held::new(claim, token, sent, ttl));
+        }
     }
 
     /// Waits for one key, and adds it to the grant.
-    async fn take(&mut self, key: &Key) -> Result<u64, Stop> {
-        let (
-            engine,
-            Wanted {
-                terms, deadline, ..
-            },
-        ) = (self.engine, self.wanted);
-        let mut place = None;
-        if engine.driver.now() < *deadline {
-            let place = place.insert(engine.lines.join(key).map_err(Stop::Failed)?);
+    async fn take(&mut self, key: &Key) -> Result<(), Stop> {
+        let (engine, terms, deadline) = (self.engine, &self.wanted.terms, self.wanted.deadline);
+        let mut _place = None;
+        if engine.driver.now() < deadline {
+            let place = engine.lines.join(key.text.clone());
+            if place.ahead >= WAITERS {
+                let key = key.to_string();
+                return Err(Stop::Failed(LockError::Overloaded { key }));
+            }
             // If the wait ends in this line, one question to the store tells busy from unavailable.
-            engine.driver.until(*deadline, place.reach_front()).await;
+            _place = engine.driver.until(deadline, place.reach_front()).await;
         }
-        let ticket = engine.ticket(key, terms);
+        if self.next.is_empty() {
+            self.next
+                .push_back(Claim::unsent(engine.ticket(key, terms)));
+        }
+        let ticket = self.next[0].ticket.clone();
         let listener = engine.context.wakeups.listen(&ticket);
         let mut pace = Pace::new(&ticket);
         // One more try, even past the deadline: an idle connection may have been closed under us.
         let mut spare_try = true;
         loop {
-            let sent = engine.driver.now();
-            let queue = sent < *deadline;
-            let fresh = Claim {
-                ticket: ticket.clone(),
-                unanswered: false,
-            };
-            let reply = self.enter(fresh, queue).await;
+            let entering = engine.gateway.enter(&mut self.next[0], Some(deadline));
+            let (sent, reply) = entering.await;
             let now = engine.driver.now();
             let (pause, error) = match reply {
                 Ok(Reply::Held { token, ttl }) => {
@@ -237,10 +276,10 @@ impl<'a> Acquisition<'a> {
                     } else {
                         valid_until(sent, ttl)
                     };
-                    if let Some(claim) = self.queued.take_if(|_| now < good_until) {
-                        self.grant.add(Held::new(claim, token, sent, ttl));
+                    if now < good_until {
+                        self.keep(token, sent, ttl);
                         engine.keeper.update(&self.grant);
-                        return Ok(token);
+                        return Ok(());
                     }
                     let cause = "its replies take longer than the ttl: raise `ttl`";
                     (Duration::ZERO, Some(StoreError::unknown(cause)))
@@ -267,12 +306,12 @@ impl<'a> Acquisition<'a> {
             }
             let next = now + pause;
             // A waiter asks once more as its wait ends: the key may have come free since its last poll.
-            let woken = now < *deadline
+            let woken = now < deadline
                 && tokio::select! {
                     biased;
                     () = listener.woken() => true,
                     () = self.grant.ended() => return Err(Stop::StartOver),
-                    () = engine.driver.sleep_until(next.min(*deadline)) => next < *deadline || error.is_none(),
+                    () = engine.driver.sleep_until(next.min(deadline)) => next < deadline || error.is_none(),
                 };
             if !woken {
                 return Err(Stop::Failed(
@@ -282,34 +321,6 @@ impl<'a> Acquisition<'a> {
         }
     }
 
-    /// Sends one `Enter`, and keeps track of what it may leave in the store.
-    async fn enter(&mut self, fresh: Claim, queue: bool) -> StoreResult<Reply> {
-        let was_queued = self.queued.is_some();
-        let claim = self.queued.get_or_insert(fresh);
-        let op = Op::Enter {
-            ticket: claim.ticket.clone(),
-            queue,
-        };
-        let reply = self
-            .entering
-            .insert(timed(self.engine.store.apply(op)).boxed())
-            .await;
-        self.entering = None;
-        let left_a_ticket = match &reply {
-            Ok(Reply::Blocked { .. }) => queue,
-            Ok(reply) => !matches!(reply, Reply::Conflict { .. }),
-            Err(error) => {
-                claim.unanswered |= error.fault == Fault::Unknown;
-                // A store that takes several steps may be refused halfway.
-                error.fault != Fault::NotApplied
-            }
-        };
-        if !was_queued && !left_a_ticket {
-            self.queued = None;
-        }
-        reply
-    }
-
     /// Makes `min_hold` binding, now that the request has every key.
     async fn bind(&mut self, min_hold: Duration) -> Result<(), Stop> {
         let (engine, grant) = (self.engine, &self.grant);
@@ -317,7 +328,7 @@ impl<'a> Acquisition<'a> {
             let op = Op::Bind { ticket, min_hold };
             while grant.check().is_ok() {
                 let sent = engine.driver.now();
-                match timed(engine.store.apply(op.clone())).await {
+                match timed(engine.store.apply(op.clone(), PATIENT)).await {
                     Ok(reply) => {
                         grant.renewed(index, sent, reply);
                         return Ok(());

@@ -1,24 +1,44 @@
-//! The runtime and the clock that the engine runs on.
+//! The threads and the clock that the engine runs on.
 
-use std::sync::OnceLock;
+use std::cell::OnceCell;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing::dispatcher::{self, DefaultGuard, Dispatch};
+use tracing::subscriber::NoSubscriber;
 
 use crate::LockError;
-use crate::store::{StoreError, StoreResult};
+use crate::store::{Report, StoreError, StoreResult, clock, defer};
 
 /// Runs all store traffic and all timers, so that leases outlive a blocked or finished application
 /// runtime.
 #[derive(Clone, Debug)]
-pub(crate) struct Driver {
-    handle: Handle,
+pub(crate) struct Driver(Arc<Threads>);
+
+#[derive(Debug)]
+pub(crate) struct Threads {
+    io: Handle,
+    /// Runs no store's code, so leases end on time whatever becomes of the other thread.
+    pub(super) deadlines: Handle,
     pub(crate) now: fn() -> Instant,
+    report: fn(Report),
+}
+
+impl Deref for Driver {
+    type Target = Threads;
+
+    fn deref(&self) -> &Threads {
+        &self.0
+    }
 }
 
 impl Driver {
-    /// The process's one driver thread.
+    /// The threads that all lockers of the process share.
     pub(crate) fn shared() -> Result<&'static Self, LockError> {
         static SHARED: OnceLock<Driver> = OnceLock::new();
         static STARTING: crate::sync::Mutex<()> = crate::sync::Mutex::new(());
@@ -26,42 +46,29 @@ impl Driver {
         if let Some(driver) = SHARED.get() {
             return Ok(driver);
         }
-        let driver = Self::spawn_thread().map_err(|error| {
+        let driver = Self::new().map_err(|error| {
             LockError::config(format!("cannot start the renewal thread: {error}"))
         })?;
         Ok(SHARED.get_or_init(|| driver))
     }
 
-    fn spawn_thread() -> std::io::Result<Self> {
-        // Built on its own thread, because a runtime must not be dropped inside another.
-        let (started, handle) = std::sync::mpsc::channel();
-        std::thread::Builder::new()
-            .name("lock-driver".into())
-            .spawn(move || {
-                match Builder::new_current_thread()
-                    .enable_all()
-                    .thread_name("lock-io")
-                    .build()
-                {
-                    Ok(runtime) => {
-                        let _ = started.send(Ok(runtime.handle().clone()));
-                        runtime.block_on(std::future::pending())
-                    }
-                    Err(error) => drop(started.send(Err(error))),
-                }
-            })?;
-        Ok(Self {
-            handle: handle.recv().map_err(std::io::Error::other)??,
-            now: Instant::now,
-        })
+    pub(super) fn new() -> std::io::Result<Self> {
+        Ok(Self(Arc::new(Threads {
+            io: spawn_runtime("lock-driver")?,
+            deadlines: spawn_runtime("lock-deadlines")?,
+            now: clock::now,
+            report: defer,
+        })))
     }
 
     /// The calling test's runtime and its clock, which may be paused.
     pub(crate) fn of_test() -> Self {
-        Self {
-            handle: Handle::current(),
+        Self(Arc::new(Threads {
+            io: Handle::current(),
+            deadlines: Handle::current(),
             now: || tokio::time::Instant::now().into_std(),
-        }
+            report: |report| report(),
+        }))
     }
 
     pub(crate) fn now(&self) -> Instant {
@@ -73,24 +80,29 @@ impl Driver {
         self.now() + duration.min(Duration::from_secs(30 * 365 * 24 * 3600))
     }
 
+    /// Logs or records where the user's subscriber can hold up no lease.
+    pub(crate) fn report(&self, report: impl FnOnce() + Send + 'static) {
+        (self.report)(Box::new(report));
+    }
+
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
         task: impl Future<Output = T> + Send + 'static,
-    ) -> tokio::task::JoinHandle<T> {
-        self.handle.spawn(task)
+    ) -> JoinHandle<T> {
+        self.io.spawn(task)
     }
 
     /// Spawns a task after polling it once in place. So requests reach the store in the order of the
     /// calls, and one that needs no I/O needs no other thread.
     pub(crate) fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
         let mut task = Box::pin(task);
-        let _inside = self.handle.enter();
+        let _inside = self.io.enter();
         if task
             .as_mut()
             .poll(&mut Context::from_waker(Waker::noop()))
             .is_pending()
         {
-            self.handle.spawn(task);
+            self.io.spawn(task);
         }
     }
 
@@ -102,11 +114,25 @@ impl Driver {
         self.spawn(request).await.map_err(StoreError::unknown)?
     }
 
+    /// Runs a task that may block, on a thread of its own. Its sockets and tasks are the driver's.
+    ///
+    /// Dropping the future drops the task. `None` means that it panicked.
+    pub(crate) async fn run_aside<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        let dropped = CancellationToken::new();
+        let task = dropped.clone().run_until_cancelled_owned(task);
+        let _on_drop = dropped.drop_guard();
+        let running = self.io.spawn_blocking(|| Handle::current().block_on(task));
+        running.await.ok().flatten()
+    }
+
     /// A timer that works from any runtime.
     pub(crate) async fn sleep_until(&self, deadline: Instant) {
         let sleep = {
-            let _inside = self.handle.enter();
-            tokio::time::sleep_until(deadline.into())
+            let _inside = self.io.enter();
+            tokio::time::sleep(deadline.saturating_duration_since(self.now()))
         };
         sleep.await;
     }
@@ -122,5 +148,35 @@ impl Driver {
             output = work => Some(output),
             () = self.sleep_until(deadline) => None,
         }
+    }
+}
+
+fn spawn_runtime(name: &str) -> std::io::Result<Handle> {
+    // Built on its own thread, because a runtime must not be dropped inside another.
+    let (started, handle) = std::sync::mpsc::channel();
+    let run = move || {
+        let mut builder = Builder::new_current_thread();
+        builder.enable_all().thread_name("lock-io");
+        match builder.on_thread_unpark(hide_subscriber).build() {
+            Ok(runtime) => {
+                let _ = started.send(Ok(runtime.handle().clone()));
+                runtime.block_on(std::future::pending())
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    };
+    std::thread::Builder::new().name(name.into()).spawn(run)?;
+    handle.recv().map_err(std::io::Error::other)?
+}
+
+/// Keeps the events of the stores' client crates from reaching the user's subscriber on this thread.
+///
+/// It waits until there is a subscriber: setting any would stop `tracing` from falling back on `log`.
+fn hide_subscriber() {
+    thread_local!(static HIDDEN: OnceCell<DefaultGuard> = const { OnceCell::new() });
+    if !dispatcher::get_default(Dispatch::is::<NoSubscriber>) {
+        // Unlike `Dispatch::none()` it is registered, so no event is cached as unwanted by everyone.
+        let hide = || dispatcher::set_default(&Dispatch::new(NoSubscriber::new()));
+        HIDDEN.with(|hidden| _ = hidden.get_or_init(hide));
     }
 }

@@ -7,27 +7,11 @@ use std::time::{Duration, Instant};
 use futures_util::future::select_all;
 use tokio::sync::Notify;
 
-use super::claim::Claim;
-use crate::store::{Reply, Ticket};
+use super::Driver;
+use super::gateway::Claim;
+use crate::store::{Reply, StoreError, Ticket};
 use crate::sync::Mutex;
-use crate::{Key, LockError, observe};
-
-/// Why a lease ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum End {
-    #[error("it was released")]
-    Released,
-    #[error("the store confirmed no renewal within the ttl")]
-    Expired,
-    #[error("the store no longer has its ticket")]
-    Gone,
-    #[error("it was revoked")]
-    Revoked,
-    #[error("it reached its max_hold")]
-    MaxHold,
-    #[error("the locker shut down")]
-    Shutdown,
-}
+use crate::{Key, LockError, LossKind, observe};
 
 /// The granted tickets of one request. They end together, and never come back.
 #[derive(Debug)]
@@ -38,16 +22,20 @@ pub(crate) struct Grant {
     pub(crate) parents: Vec<Arc<Grant>>,
     /// Orders grants that are due at the same instant.
     pub(super) serial: u64,
-    now: fn() -> Instant,
+    driver: Driver,
     state: Mutex<State>,
     ended: Notify,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    end: Option<End>,
+    end: Option<LossKind>,
     held: Vec<Held>,
     max_hold: Option<Instant>,
+    /// Unless the caller has collected the grant by then, it has stopped asking.
+    offered_until: Option<Instant>,
+    /// Why the last renewal failed, unless one has succeeded since.
+    failure: Option<StoreError>,
     /// This grant's entry in the keeper's schedule.
     scheduled: Option<Instant>,
 }
@@ -55,7 +43,9 @@ struct State {
 /// A granted ticket.
 #[derive(Debug)]
 pub(super) struct Held {
-    claim: Claim,
+    ticket: Arc<Ticket>,
+    /// See [`Claim::unanswered`].
+    unanswered: bool,
     token: u64,
     /// The holder trusts the ticket until then.
     valid_until: Instant,
@@ -69,7 +59,8 @@ impl Held {
     pub(super) fn new(claim: Claim, token: u64, sent: Instant, ttl: Duration) -> Self {
         let pace = ttl.min(claim.ticket.ttl);
         Self {
-            claim,
+            ticket: claim.ticket,
+            unanswered: claim.unanswered,
             token,
             valid_until: valid_until(sent, ttl),
             renew_at: sent + pace / 3,
@@ -95,25 +86,26 @@ pub(super) struct Renewal {
 }
 
 impl State {
-    fn expiry(&self) -> Option<(Instant, End)> {
+    fn expiry(&self) -> Option<(Instant, LossKind)> {
         let tickets = self
             .held
             .iter()
-            .map(|held| (held.valid_until, End::Expired));
+            .map(|held| (held.valid_until, LossKind::Expired));
         tickets
-            .chain(self.max_hold.map(|at| (at, End::MaxHold)))
+            .chain(self.max_hold.map(|at| (at, LossKind::MaxHold)))
+            .chain(self.offered_until.map(|at| (at, LossKind::Released)))
             .min_by_key(|&(at, _)| at)
     }
 }
 
 impl Grant {
-    pub(super) fn new(key: Key, parents: Vec<Arc<Grant>>, now: fn() -> Instant) -> Arc<Self> {
+    pub(super) fn new(key: Key, parents: Vec<Arc<Grant>>, driver: Driver) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             key,
             parents,
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            now,
+            driver,
             state: Mutex::default(),
             ended: Notify::new(),
         })
@@ -123,37 +115,43 @@ impl Grant {
     ///
     /// The clock is read under the same lock as every change. So a renewal that is confirmed after
     /// the deadline revives nothing, whether or not anyone has looked in between.
-    fn while_live(&self, change: impl FnOnce(&mut State) -> Option<End>) -> Option<End> {
+    fn while_live(&self, change: impl FnOnce(&mut State) -> Option<LossKind>) -> Option<LossKind> {
         let mut state = self.state.lock();
         if state.end.is_some() {
             return state.end;
         }
-        let expired = state.expiry().filter(|&(at, _)| at <= (self.now)());
+        let expired = state.expiry().filter(|&(at, _)| at <= self.driver.now());
         let end = expired.map(|(_, end)| end).or_else(|| change(&mut state))?;
         state.end = Some(end);
         drop(state);
         self.ended.notify_waiters();
-        if end != End::Released {
-            observe::lost(&self.key, end);
+        if end != LossKind::Released {
+            let (key, reason) = (self.key.clone(), self.reason(end));
+            self.driver.report(move || observe::lost(&key, &reason));
         }
         Some(end)
     }
 
     pub(crate) fn check(&self) -> Result<(), LockError> {
         let mut grants = std::iter::once(self).chain(self.parents.iter().map(Arc::as_ref));
-        grants
-            .find_map(|grant| grant.while_live(|_| None))
-            .map_or(Ok(()), |end| Err(self.lost(end)))
-    }
-
-    fn lost(&self, end: End) -> LockError {
-        LockError::Lost {
-            key: self.key.to_string(),
-            reason: end.to_string(),
+        match grants.find_map(|grant| Some((grant, grant.while_live(|_| None)?))) {
+            None => Ok(()),
+            Some((ended, kind)) => Err(LockError::Lost {
+                key: self.key.to_string(),
+                reason: ended.reason(kind),
+                kind,
+            }),
         }
     }
 
-    pub(crate) fn end(&self, end: End) {
+    fn reason(&self, kind: LossKind) -> String {
+        match (kind, &self.state.lock().failure) {
+            (LossKind::Expired, Some(error)) => format!("{kind} (last error: {error})"),
+            _ => kind.to_string(),
+        }
+    }
+
+    pub(crate) fn end(&self, end: LossKind) {
         self.while_live(|_| Some(end));
     }
 
@@ -184,20 +182,37 @@ impl Grant {
         self.state.lock().max_hold = Some(until);
     }
 
+    /// Has the grant end at `until`, unless it is collected first.
+    pub(super) fn offer(&self, until: Instant) {
+        self.state.lock().offered_until = Some(until);
+    }
+
+    /// Returns whether the offer still stood.
+    pub(super) fn collect(&self) -> bool {
+        let collect = |state: &mut State| state.offered_until.take().and(None);
+        self.while_live(collect) != Some(LossKind::Released)
+    }
+
+    pub(super) fn tokens(&self) -> Vec<u64> {
+        let state = self.state.lock();
+        state.held.iter().map(|held| held.token).collect()
+    }
+
     pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
         self.state
             .lock()
             .held
             .iter()
-            .map(|held| held.claim.ticket.clone())
+            .map(|held| held.ticket.clone())
             .collect()
     }
 
     /// Ends the lease, which stops renewal, and hands over the tickets that must now leave the store.
     pub(super) fn surrender(&self) -> Vec<Claim> {
-        self.end(End::Released);
+        self.end(LossKind::Released);
         let held = std::mem::take(&mut self.state.lock().held);
-        held.into_iter().map(|held| held.claim).collect()
+        let claim = |held: Held| Claim::granted(held.ticket, held.unanswered);
+        held.into_iter().map(claim).collect()
     }
 
     /// Takes in the store's reply to a renewal of ticket `index` that was sent at `sent`.
@@ -211,12 +226,20 @@ impl Grant {
                         held.valid_until = valid_until(sent, ttl);
                         held.renew_at = sent + held.pace / 3;
                     }
+                    state.failure = None;
                     None
                 }
-                Reply::Revoked => Some(End::Revoked),
-                _ => Some(End::Gone),
+                Reply::Revoked => Some(LossKind::Revoked),
+                _ => Some(LossKind::Gone),
             }
         });
+    }
+
+    pub(super) fn renewal_failed(&self, error: StoreError) {
+        let (key, failure) = (self.key.clone(), error.clone());
+        self.driver
+            .report(move || observe::renewal_failed(&key, &error));
+        self.while_live(|state| state.failure.replace(failure).and(None));
     }
 
     /// Collects the renewals that are due, and sets the time of their next attempt.
@@ -230,7 +253,7 @@ impl Grant {
                 held.renew_at = now + retry_in + held.pace / GRID;
                 due.push(Renewal {
                     grant: self.clone(),
-                    ticket: held.claim.ticket.clone(),
+                    ticket: held.ticket.clone(),
                     index,
                     retry_in,
                 });

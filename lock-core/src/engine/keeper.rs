@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use super::Driver;
-use super::grant::{End, Grant, Renewal};
-use crate::observe;
-use crate::store::{ROUND_TRIP, Store};
+use super::gateway::Gateway;
+use super::grant::{Grant, Renewal};
+use crate::store::{ROUND_TRIP, StoreError};
 use crate::sync::Mutex;
+use crate::{LockError, LossKind};
+
+/// Timers stand still while the host is suspended, so the clock is read at least this often.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
 pub(super) struct Keeper {
     epoch: Instant,
@@ -48,7 +52,7 @@ impl Keeper {
         let Some(new) = new else { return };
         if schedule.closed {
             drop(schedule);
-            return grant.end(End::Shutdown);
+            return grant.end(LossKind::Shutdown);
         }
         schedule.grants.insert((new, id), grant.clone());
         if schedule.asleep_until.is_none_or(|at| new < at) {
@@ -62,42 +66,44 @@ impl Keeper {
         self.schedule.lock().closed = true;
         self.grants()
             .iter()
-            .for_each(|grant| grant.end(End::Shutdown));
+            .for_each(|grant| grant.end(LossKind::Shutdown));
     }
 
     pub(super) fn grants(&self) -> Vec<Arc<Grant>> {
         self.schedule.lock().grants.values().cloned().collect()
     }
 
-    pub(super) async fn run(self: Arc<Self>, store: Arc<dyn Store>, driver: Driver) {
+    pub(super) async fn run(self: Arc<Self>, gateway: Arc<Gateway>) {
+        let (driver, _if_it_panics) = (&gateway.driver, Closing(&self));
         loop {
             let now = driver.now();
             let mut due = Vec::new();
-            for grant in self.take_due(now) {
+            for grant in self.due(now) {
                 match grant.check() {
-                    Ok(()) => grant.collect_due(now, &mut due),
                     // Its own tickets may be good and a parent's lost.
-                    Err(_) => grant.end(End::Gone),
+                    Err(LockError::Lost { kind, .. }) => grant.end(kind),
+                    _ => grant.collect_due(now, &mut due),
                 }
                 self.update(&grant);
             }
             if !due.is_empty() {
                 // Nothing here waits for a store, so one slow key delays no other, and no deadline.
-                driver.spawn(renew(store.clone(), driver.clone(), due));
+                driver.spawn(renew(gateway.clone(), due));
             }
             match self.next_time(now) {
-                Some(at) => drop(driver.until(at, self.earlier.notified()).await),
+                Some(at) => {
+                    let pause = at.saturating_duration_since(driver.now());
+                    let _ = timeout(pause.min(LONGEST_SLEEP), self.earlier.notified()).await;
+                }
                 None => self.earlier.notified().await,
             }
         }
     }
 
-    fn take_due(&self, now: Instant) -> Vec<Arc<Grant>> {
-        let mut schedule = self.schedule.lock();
-        let later = schedule.grants.split_off(&(now, u64::MAX));
-        std::mem::replace(&mut schedule.grants, later)
-            .into_values()
-            .collect()
+    fn due(&self, now: Instant) -> Vec<Arc<Grant>> {
+        let schedule = self.schedule.lock();
+        let due = schedule.grants.range(..(now, u64::MAX));
+        due.map(|(_, grant)| grant.clone()).collect()
     }
 
     fn next_time(&self, now: Instant) -> Option<Instant> {
@@ -110,8 +116,25 @@ impl Keeper {
     }
 }
 
+/// Nothing would renew or end the leases of a task that has stopped.
+struct Closing<'a>(&'a Keeper);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.close();
+        }
+    }
+}
+
 /// One attempt at a batch. Whatever it leaves unconfirmed comes due again.
-async fn renew(store: Arc<dyn Store>, driver: Driver, batch: Vec<Renewal>) {
+async fn renew(gateway: Arc<Gateway>, batch: Vec<Renewal>) {
+    let Gateway {
+        store,
+        driver,
+        outages,
+        ..
+    } = &*gateway;
     let tickets = batch.iter().map(|renewal| renewal.ticket.clone()).collect();
     let retry_in = batch
         .iter()
@@ -122,17 +145,22 @@ async fn renew(store: Arc<dyn Store>, driver: Driver, batch: Vec<Renewal>) {
     let sent = driver.now();
     // A little less than the pause, so that the next attempt finds this one overdue.
     let mut replies = store.renew(tickets, retry_in * 3 / 4);
+    let take = |renewal: Renewal, reply| {
+        outages.note(store.server_of(&renewal.ticket.key), sent, &reply);
+        match reply {
+            Ok(reply) => renewal.grant.renewed(renewal.index, sent, reply),
+            Err(error) => renewal.grant.renewal_failed(error),
+        }
+    };
     let take_replies = async {
         while let Some((index, reply)) = replies.next().await {
-            match (unanswered.get_mut(index).and_then(Option::take), reply) {
-                (Some(renewal), Ok(reply)) => renewal.grant.renewed(renewal.index, sent, reply),
-                (Some(renewal), Err(error)) => observe::renewal_failed(&renewal.grant.key, &error),
-                (None, _) => {}
+            if let Some(renewal) = unanswered.get_mut(index).and_then(Option::take) {
+                take(renewal, reply);
             }
         }
     };
     driver.until(sent + ROUND_TRIP, take_replies).await;
     for renewal in unanswered.into_iter().flatten() {
-        observe::renewal_failed(&renewal.grant.key, &"no reply");
+        take(renewal, Err(StoreError::no_reply()));
     }
 }

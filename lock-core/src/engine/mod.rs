@@ -1,11 +1,12 @@
 //! Waiting, renewal, loss and clean-up, for every store.
 
 mod acquire;
-mod claim;
 mod driver;
+mod gateway;
 mod grant;
 mod keeper;
 mod line;
+mod outage;
 mod pace;
 mod shutdown;
 #[cfg(test)]
@@ -19,15 +20,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::acquire::Wanted;
-use self::claim::Claim;
 pub(crate) use self::driver::Driver;
-pub(crate) use self::grant::{End, Grant};
+use self::gateway::{Claim, Gateway};
+pub(crate) use self::grant::Grant;
 use self::keeper::Keeper;
 use self::line::Lines;
+pub(crate) use self::outage::Outages;
 use self::shutdown::Shutdown;
 use crate::request::Terms;
 use crate::store::{Context, Store, StoreError, StoreResult, Ticket};
-use crate::{Key, LockError};
+use crate::{Key, LockError, LossKind};
+
+/// The waiting tickets that one locker keeps in the store for one key.
+const IN_STORE: usize = 32;
 
 /// What a locker knows before it connects.
 pub(crate) struct Settings {
@@ -48,9 +53,10 @@ pub(crate) struct Engine {
     pub(crate) driver: Driver,
     pub(crate) shutdown: Shutdown,
     tickets_issued: AtomicU64,
-    lines: Lines,
+    lines: Arc<Lines<Arc<str>>>,
+    gateway: Arc<Gateway>,
     keeper: Arc<Keeper>,
-    /// Dropped after `store`, so that this task has the last reference and connections close on the driver.
+    /// Dropped last, so that this task has the last reference and connections close on a thread of ours.
     _renewal: AbortOnDropHandle<()>,
 }
 
@@ -63,7 +69,8 @@ impl Engine {
             context,
         } = settings;
         let keeper = Arc::new(Keeper::new(driver.now()));
-        let renewal = driver.spawn(keeper.clone().run(store.clone(), driver.clone()));
+        let gateway = Gateway::new(store.clone(), &address, &driver);
+        let renewal = driver.deadlines.spawn(keeper.clone().run(gateway.clone()));
         Arc::new(Self {
             store,
             address,
@@ -73,7 +80,8 @@ impl Engine {
             driver,
             shutdown: Shutdown::default(),
             tickets_issued: AtomicU64::new(0),
-            lines: Lines::default(),
+            lines: Lines::new(IN_STORE),
+            gateway,
             keeper,
             _renewal: AbortOnDropHandle::new(renewal),
         })
@@ -103,14 +111,14 @@ impl Engine {
 
     /// The task that removes tickets from the store and reports the outcome. Shutdown waits for it.
     pub(crate) fn leaving<R: FnOnce(StoreResult<()>) + Send + 'static>(
-        self: &Arc<Self>,
+        &self,
         claims: Vec<Claim>,
         keep_min_hold: bool,
         report: R,
     ) -> impl Future<Output = ()> + Send + use<R> {
-        let (engine, work) = (self.clone(), self.shutdown.work.token());
+        let (gateway, work) = (self.gateway.clone(), self.shutdown.work.token());
         async move {
-            report(engine.leave(claims, keep_min_hold).await);
+            gateway.leave(claims, keep_min_hold, report).await;
             drop(work);
         }
     }
@@ -123,6 +131,12 @@ impl Engine {
             .grants()
             .into_iter()
             .filter(holds)
-            .for_each(|grant| grant.end(End::Gone));
+            .for_each(|grant| grant.end(LossKind::Gone));
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.gateway.closed.cancel();
     }
 }

@@ -46,6 +46,10 @@ impl StoreError {
         Self::new(Fault::Unknown, cause)
     }
 
+    pub(crate) fn no_reply() -> Self {
+        Self::unknown(format!("no reply within {:?}", super::ROUND_TRIP))
+    }
+
     pub(crate) fn refused(cause: impl Into<Cause>) -> Self {
         Self::new(Fault::Refused, cause)
     }

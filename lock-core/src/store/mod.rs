@@ -1,15 +1,19 @@
 //! What the engine asks of a store, and the parts that stores share.
 //!
 //! A store translates single operations. Waiting, retries, timeouts, renewal and loss belong to the
-//! engine. A store is connected on the driver's current-thread runtime, and may spawn tasks there.
-//! It must never block that thread, and its tasks must end when it is dropped.
+//! engine. A store connects on a thread of its own, where it may read files. All else, and the tasks
+//! that it spawns, runs on the driver's one thread: it must never block there, and logs with [`report`].
+//! Its tasks must end when it is dropped.
 
 // Each store uses a different part of this module, and most stores are optional.
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
+pub(crate) mod clock;
 mod error;
+mod leave;
 mod link;
 mod record;
+mod reporter;
 mod rules;
 mod tls;
 mod url;
@@ -23,8 +27,10 @@ use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
 pub(crate) use self::error::{Fault, StoreError, StoreResult};
+pub(crate) use self::leave::leave_until_confirmed;
 pub(crate) use self::link::Link;
 pub(crate) use self::record::{Entry, Record, StoredMode, unix_micros};
+pub(crate) use self::reporter::{Report, defer, report};
 pub(crate) use self::rules::Outcome;
 pub(crate) use self::tls::TlsFiles;
 pub(crate) use self::url::{Host, StoreUrl, unquote};
@@ -37,6 +43,9 @@ pub(crate) const ROUND_TRIP: Duration = Duration::from_secs(2);
 /// How long connecting may take.
 pub(crate) const CONNECT: Duration = Duration::from_secs(5);
 
+/// The patience of a request that is in no hurry.
+pub(crate) const PATIENT: Duration = CONNECT;
+
 /// How long a store refuses a late `Enter` of a ticket that has left.
 pub(crate) const TOMBSTONE: Duration = Duration::from_secs(60);
 
@@ -47,18 +56,23 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Every operation must be safe to repeat, and to deliver late. The engine drops the future only
     /// after [`ROUND_TRIP`], so a drop means that the connection is suspect. The first poll may come
     /// from the caller's thread, inside the context of the driver's runtime.
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>>;
+    ///
+    /// While a renewal or a `Leave` is unanswered the engine may start another, and leaves the first
+    /// running. So a connection that has owed a reply for `patience` must not be used.
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>>;
 
     /// Applies [`Op::Renew`] to each ticket, and yields each index once, as soon as its reply is known.
-    ///
-    /// While a renewal is unanswered the engine starts another about every `patience`, and leaves the
-    /// earlier ones running. So a connection that has been silent for that long must not be reused.
     fn renew(
         &self,
         tickets: Vec<Arc<Ticket>>,
-        _patience: Duration,
+        patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        renew_each(tickets, |ticket| self.apply(Op::Renew(ticket)))
+        renew_each(tickets, |ticket| self.apply(Op::Renew(ticket), patience))
+    }
+
+    /// Tells apart the keys of servers that can fail separately.
+    fn server_of(&self, _key: &str) -> u64 {
+        0
     }
 
     /// Each holder of each key that starts with `prefix`, in any order.
@@ -172,11 +186,7 @@ impl Op {
     /// The reply if the key holds what is not ours to change.
     pub(crate) fn reply_if_foreign(&self) -> Reply {
         match self {
-            Self::Enter { .. } => Reply::Blocked {
-                ahead: 1,
-                pushed: false,
-                time_left: None,
-            },
+            Self::Enter { .. } => Reply::BLOCKED,
             _ => Reply::Gone,
         }
     }
@@ -203,6 +213,15 @@ pub(crate) enum Reply {
     Revoked,
     /// There is no such ticket (any more); or, to `Revoke`, no holder.
     Gone,
+}
+
+impl Reply {
+    /// Blocked, with nothing known of the queue.
+    pub(crate) const BLOCKED: Self = Self::Blocked {
+        ahead: 1,
+        pushed: false,
+        time_left: None,
+    };
 }
 
 /// What `lockctl doctor` learns from a store.
@@ -249,9 +268,5 @@ where
 /// Gives a request [`ROUND_TRIP`] to finish.
 pub(crate) async fn timed<T>(request: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
     let reply = tokio::time::timeout(ROUND_TRIP, request).await;
-    reply.unwrap_or_else(|_| {
-        Err(StoreError::unknown(format!(
-            "no reply within {ROUND_TRIP:?}"
-        )))
-    })
+    reply.unwrap_or_else(|_| Err(StoreError::no_reply()))
 }

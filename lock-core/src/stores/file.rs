@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use self::folder::{Folder, STRIPES, Stripe};
 use crate::LockInfo;
 use crate::store::{
-    Context, Diagnosis, Fault, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Warning,
+    Context, Diagnosis, Fault, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Warning, report,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
@@ -48,7 +48,7 @@ pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<
 async fn sweep(folder: Weak<Folder>) {
     while let Some(folder) = folder.upgrade() {
         if let Err(error) = blocking(move || folder.sweep()).await {
-            tracing::debug!(%error, "sweeping the lock folder failed");
+            report!(debug, %error, "sweeping the lock folder failed");
         }
         tokio::time::sleep(SWEEP_EVERY).await;
     }
@@ -87,7 +87,7 @@ impl FileStore {
 }
 
 impl Store for FileStore {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         self.update(op).boxed()
     }
 

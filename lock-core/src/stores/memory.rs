@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
@@ -37,7 +38,7 @@ struct MemoryStore {
 }
 
 pub(super) fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
-    static SHARED: LazyLock<Arc<Memory>> = LazyLock::new(|| Memory::new(std::time::Instant::now));
+    static SHARED: LazyLock<Arc<Memory>> = LazyLock::new(|| Memory::new(crate::store::clock::now));
     url.finish()?;
     if !url.file_path()?.trim_matches('/').is_empty() {
         return Err(StoreError::refused(
@@ -123,7 +124,7 @@ impl State {
 }
 
 impl Store for MemoryStore {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         let apply = |()| self.memory.apply(self.context.qualify(op.key()), &op);
         ready(self.memory.check_available().map(apply)).boxed()
     }

@@ -83,6 +83,19 @@ async fn a_sweep_removes_what_a_dead_process_left() {
 }
 
 #[tokio::test]
+async fn a_folder_that_is_removed_under_a_waiter_is_made_again() {
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join("locks");
+    let locker = connect(&folder).await;
+    let held = locker.lock("k").acquire().await.unwrap();
+    let waiter = tokio::spawn(locker.lock("k").wait(Duration::from_secs(20)).acquire());
+    while locker.list("k").await.unwrap()[0].waiters == 0 {}
+    fs::rename(&folder, parent.path().join("removed")).unwrap();
+    assert!(waiter.await.unwrap().unwrap().token() > held.token());
+    assert_eq!(records(&folder), 1);
+}
+
+#[tokio::test]
 async fn sixteen_processes_lose_no_update_while_records_are_removed() {
     const EACH: u64 = 100;
     if is_child() {

@@ -4,5 +4,7 @@ mod child;
 mod environment;
 mod file;
 mod limits;
+mod loss;
 mod observability;
+mod subscribers;
 mod testing;

@@ -57,6 +57,33 @@ async fn the_wait_and_the_hold_are_spans_and_trouble_is_a_warning() {
     with_variables(&[], test).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_candidate_warns_of_an_outage_soon_then_seldom_and_tells_of_its_end() {
+    let test = async {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let writer = Arc::new(file.reopen().unwrap());
+        tracing_subscriber::fmt().with_writer(writer).init();
+        let lines = |words| {
+            std::fs::read_to_string(&file)
+                .unwrap()
+                .matches(words)
+                .count()
+        };
+        let locks = testing::install();
+        locks.set_unavailable(true);
+        let term = |_| async { Ok::<_, LockError>(()) };
+        let candidate = tokio::spawn(locks.locker().lock("leader").lead(term));
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(lines("has been failing"), 1);
+        sleep(Duration::from_secs(70)).await;
+        assert_eq!((lines("has been failing"), lines("works again")), (3, 0));
+        locks.set_unavailable(false);
+        candidate.await.unwrap().unwrap();
+        assert_eq!(lines("works again"), 1);
+    };
+    with_variables(&[], test).await;
+}
+
 #[cfg(feature = "metrics")]
 #[tokio::test(start_paused = true)]
 async fn metrics_are_labelled_with_the_template_and_never_its_values() {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use lock_core::{LockError, distributed_lock, key, testing};
+use tokio::runtime::Handle;
 use tokio::time::sleep;
+
+use crate::child;
 
 #[distributed_lock(key = "order:<id>")]
 async fn pay(id: u64) -> Result<(), LockError> {
@@ -52,8 +55,42 @@ fn each_test_on_a_thread_has_a_store_of_its_own() {
     }
 }
 
+/// A call from each kind of thread finds the key that the test holds.
+async fn assert_installed_on_every_thread() {
+    let _held = testing::install()
+        .locker()
+        .lock("k")
+        .acquire()
+        .await
+        .unwrap();
+    let probe = || async { lock_core::global().await?.lock("k").try_acquire().await };
+    let blocking = tokio::task::spawn_blocking(move || Handle::current().block_on(probe()));
+    for task in [blocking, tokio::spawn(probe())] {
+        assert!(matches!(task.await.unwrap(), Err(LockError::Busy { .. })));
+    }
+}
+
+#[tokio::test]
+async fn the_store_holds_in_spawn_blocking() {
+    assert_installed_on_every_thread().await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
-#[should_panic = "use a plain #[tokio::test]"]
-async fn a_multi_thread_runtime_is_refused_with_the_fix() {
-    testing::install();
+async fn the_store_holds_on_a_multi_thread_runtime() {
+    assert_installed_on_every_thread().await;
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn tests_that_have_ended_keep_no_file_open() {
+    if !child::is_child() {
+        return drop(child::passes(child::command().spawn().unwrap()));
+    }
+    let open_after_a_test = || {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        runtime.block_on(async { drop(testing::install()) });
+        drop(runtime);
+        std::fs::read_dir("/proc/self/fd").unwrap().count()
+    };
+    assert_eq!(open_after_a_test(), open_after_a_test());
 }

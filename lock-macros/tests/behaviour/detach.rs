@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
 
 use lock_core::{distributed_lock, testing};
+use tokio::time::timeout;
 
 use crate::support::{Gate, Outcome, assert_fails, in_time, is_held, rival, until, until_waiting};
 
@@ -82,6 +84,44 @@ async fn a_detached_call_re_enters_and_keeps_the_key_after_the_outer_call_is_dro
     payments.gate.open();
     until(async || !is_held("order:7").await).await;
     assert_eq!(payments.done(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_siblings_of_a_detached_call_that_timed_out_wait_for_its_body() {
+    #[distributed_lock(key = "order:7")]
+    async fn give_up(payments: &Arc<Payments>, depth: u8) -> Outcome {
+        if depth > 0 {
+            return Box::pin(give_up(payments, depth - 1)).await;
+        }
+        let paying = timeout(Duration::from_secs(1), payments.clone().pay("7"));
+        assert!(paying.await.is_err());
+        Ok(())
+    }
+    #[distributed_lock(key = "order:7", wait = "1s")]
+    async fn sibling(payments: &Payments) -> Outcome<u8> {
+        Ok(payments.done())
+    }
+    #[distributed_lock(key = "order:7")]
+    async fn checkout(payments: Arc<Payments>, depth: Option<u8>) -> Outcome {
+        match depth {
+            Some(depth) => give_up(&payments, depth).await?,
+            None => drop(timeout(Duration::from_secs(1), payments.clone().pay("7")).await),
+        }
+        assert_fails!(sibling(&payments).await, Busy);
+        assert!(
+            timeout(Duration::from_secs(1), payments.clone().pay("7"))
+                .await
+                .is_err()
+        );
+        assert_eq!(payments.gate.arrivals(), 1);
+        payments.gate.open();
+        assert_eq!(sibling(&payments).await?, 1);
+        Ok(())
+    }
+    let _locks = testing::install();
+    for depth in [None, Some(0), Some(2)] {
+        checkout(Arc::default(), depth).await.unwrap();
+    }
 }
 
 #[tokio::test]

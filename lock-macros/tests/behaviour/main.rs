@@ -5,6 +5,7 @@
 
 mod dependencies;
 mod detach;
+mod executors;
 mod keys;
 mod kinds;
 mod options;

@@ -10,7 +10,7 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::time::{Instant, sleep};
 
 use crate::LockInfo;
-use crate::store::{Context, Op, Reply, Store, StoreError, StoreResult};
+use crate::store::{Context, Op, PATIENT, Reply, Store, StoreError, StoreResult};
 use crate::stores::memory::Memory;
 use crate::sync::Mutex;
 
@@ -102,13 +102,13 @@ impl Network {
         let (store, op) = (self.store.clone(), op.clone());
         tokio::spawn(async move {
             sleep(delay).await;
-            store.apply(op).await
+            store.apply(op, PATIENT).await
         })
     }
 }
 
 impl Store for Network {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         let mut state = self.state.lock();
         if state.weather.echoes && state.rng.u8(..10) == 0 {
             self.send(&op, state.late());

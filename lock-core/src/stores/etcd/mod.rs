@@ -26,9 +26,7 @@ use self::ops::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
 use crate::LockInfo;
-use crate::store::{
-    CONNECT, Context, Diagnosis, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Ticket,
-};
+use crate::store::{CONNECT, Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
 
 /// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
 /// before it takes a connection to be dead.
@@ -42,10 +40,7 @@ struct EtcdStore {
 }
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
-    // It may read certificates, and the driver must not wait for a disk.
-    let parse = move || Endpoints::parse(url, &context).map(|endpoints| (endpoints, context));
-    let parsed = tokio::task::spawn_blocking(parse).await;
-    let (endpoints, context) = parsed.map_err(StoreError::not_applied)??;
+    let endpoints = Endpoints::parse(url, &context)?;
     let store = EtcdStore {
         endpoints: endpoints.count(),
         route: Route::new(endpoints),
@@ -82,9 +77,9 @@ impl EtcdStore {
 }
 
 impl Store for EtcdStore {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         self.route
-            .call(CONNECT, |connection| self.on(connection).apply(op))
+            .call(patience, |connection| self.on(connection).apply(op))
             .boxed()
     }
 

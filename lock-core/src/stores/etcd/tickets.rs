@@ -40,7 +40,7 @@ impl Tickets {
             return state.clone();
         }
         if known.len() == known.capacity() {
-            // The engine gives up on a `Leave` once the ticket has expired.
+            // The engine gives up on a `Leave` that is refused.
             known.retain(|_, (ticket, _)| ticket.strong_count() > 0);
             let room = known.len();
             known.reserve(room);

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::wire::{Range, Watch};
-use crate::store::{StoreResult, Ticket, Wakeups};
+use crate::store::{StoreResult, Ticket, Wakeups, report};
 
 /// A watch that keeps failing amounts to polling at this pace.
 const RETRY: Duration = Duration::from_millis(50);
@@ -31,7 +31,7 @@ impl Watcher {
         let (link, create) = (connection.clone(), range.clone());
         let task = tokio::spawn(async move {
             if let Err(error) = watch(&link, create, revision, || wakeups.wake(&id)).await {
-                tracing::debug!(%error, "an etcd watch failed");
+                report!(debug, %error, "an etcd watch failed");
             }
             tokio::time::sleep(RETRY).await;
             wakeups.wake(&id);

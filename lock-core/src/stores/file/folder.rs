@@ -16,7 +16,10 @@ use crate::store::{Op, Outcome, Record, unix_micros};
 
 pub(super) const STRIPES: usize = 256;
 
-pub(super) struct Folder(PathBuf);
+pub(super) struct Folder {
+    path: PathBuf,
+    is_default: bool,
+}
 
 /// The right to change one record, until dropped.
 pub(super) struct Stripe {
@@ -31,24 +34,36 @@ pub(super) fn file_name(name: &str) -> String {
 impl Folder {
     /// Creates the folder if need be. An empty path means the user's default folder.
     pub(super) fn open(path: &str) -> io::Result<Self> {
-        let path = match path {
-            "" => default_folder()?,
-            path => std::path::absolute(path)?,
+        let folder = Self {
+            is_default: path.is_empty(),
+            path: match path {
+                "" => default_folder()?,
+                path => std::path::absolute(path)?,
+            },
         };
-        fs::create_dir_all(&path)?;
-        let folder = Self(path);
         folder.open_stripe(0)?;
         Ok(folder)
     }
 
+    fn create(&self) -> io::Result<()> {
+        match self.is_default {
+            true => default_folder().map(drop),
+            false => fs::create_dir_all(&self.path),
+        }
+    }
+
+    /// Creates the folder if it is missing, as it is after a clean-up of temporary files.
     fn open_stripe(&self, index: u8) -> io::Result<File> {
-        let path = self.0.join(format!("{index:02x}.lock"));
-        File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)
+        let path = self.path.join(format!("{index:02x}.lock"));
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(false);
+        match options.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.create()?;
+                options.open(path)
+            }
+            opened => opened,
+        }
     }
 
     /// `None` if someone else is changing a record of this file's stripe.
@@ -57,7 +72,7 @@ impl Folder {
         match lock.try_lock() {
             Ok(()) => Ok(Some(Stripe {
                 lock,
-                record: self.0.join(file),
+                record: self.path.join(file),
             })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
@@ -65,8 +80,9 @@ impl Folder {
     }
 
     fn record_files(&self) -> io::Result<impl Iterator<Item = String>> {
-        let names =
-            fs::read_dir(&self.0)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        self.open_stripe(0)?;
+        let names = fs::read_dir(&self.path)?
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
         Ok(names.filter(|name| Stripe::index(name).is_some()))
     }
 
@@ -74,7 +90,7 @@ impl Folder {
     pub(super) fn list(&self, select: impl Fn(&str) -> Option<&str>) -> io::Result<Vec<LockInfo>> {
         let mut holders = Vec::new();
         for file in self.record_files()? {
-            let (name, record) = read(&self.0.join(file))?;
+            let (name, record) = read(&self.path.join(file))?;
             match (name.as_deref().and_then(&select), record) {
                 (Some(key), Some(record)) => holders.extend(record.holders(key, unix_micros())),
                 (Some(key), None) => holders.push(LockInfo::foreign(key.into())),
@@ -94,7 +110,7 @@ impl Folder {
             )
         };
         for file in self.record_files()? {
-            if expired(&self.0.join(&file))?
+            if expired(&self.path.join(&file))?
                 && let Some(stripe) = self.try_lock(&file)?
                 && expired(&stripe.record)?
             {

@@ -12,7 +12,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::store::{Host, StoreError, StoreResult};
+use crate::store::{Host, StoreError, StoreResult, report};
 
 const LONGEST_LINE: u64 = 4096;
 const UNAUTHENTICATED: &str = "CLIENT_ERROR unauthenticated";
@@ -48,7 +48,7 @@ impl Connection {
         let task = tokio::spawn(async move {
             let ended = tokio::try_join!(send(writer, unsent, sent), receive(reader, unanswered));
             if let Err(error) = ended {
-                tracing::debug!(%error, "a memcached connection ended");
+                report!(debug, %error, "a memcached connection ended");
             }
         });
         Ok(Self {

@@ -17,8 +17,8 @@ use sha2::{Digest, Sha256};
 use self::connection::Connection;
 use crate::LockInfo;
 use crate::store::{
-    CONNECT, Context, Diagnosis, Host, Link, Op, Record, Reply, Store, StoreError, StoreResult,
-    StoreUrl, Ticket, Warning, timed, unix_micros,
+    Context, Diagnosis, Host, Link, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
+    Ticket, Warning, timed, unix_micros,
 };
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -185,9 +185,9 @@ impl MemcachedStore {
 }
 
 impl Store for MemcachedStore {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         let key = op.key().clone();
-        async move { Ok(self.update(&key, &[op], CONNECT).await?[0]) }.boxed()
+        async move { Ok(self.update(&key, &[op], patience).await?[0]) }.boxed()
     }
 
     fn renew(

@@ -1,6 +1,7 @@
 //! Sends each request to the master of its key's slot.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use super::lane::{Answer, Failure, Sending};
 use super::node::Node;
 use super::script::{Request, unexpected};
 use super::{Setup, Topology};
-use crate::store::{Host, StoreError, StoreResult};
+use crate::store::{Host, StoreError, StoreResult, report};
 use crate::sync::Mutex;
 
 const REDIRECTS: usize = 4;
@@ -87,7 +88,7 @@ impl Routes {
         loop {
             self.doubted.notified().await;
             if let Err(error) = self.refresh().await {
-                tracing::debug!(%error, "cannot read the cluster's slot map");
+                report!(debug, %error, "cannot read the cluster's slot map");
             }
             sleep(PAUSE).await;
         }
@@ -233,6 +234,10 @@ impl Topology for Cluster {
             }
         }
         .boxed()
+    }
+
+    fn server_of(&self, key: &str) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self.routes.master_of(key))
     }
 
     async fn masters(&self) -> StoreResult<Vec<Node>> {

@@ -11,7 +11,7 @@ use super::node::Node;
 use super::script::{self, Request};
 use super::{Setup, Topology, subscriber};
 use crate::LockInfo;
-use crate::store::{Diagnosis, Fault, StoreResult, Warning};
+use crate::store::{Diagnosis, Fault, StoreResult, Warning, report};
 
 /// Each holder of each key under `prefix`, with its ticket's id.
 pub(super) async fn list(
@@ -58,7 +58,7 @@ pub(super) async fn warn_of_eviction(nodes: &[Node]) {
         eviction(node, &memory)
     });
     if let Some(Warning { problem, fix }) = join_all(policies).await.into_iter().flatten().next() {
-        tracing::warn!("{problem}: {fix}");
+        report!(warn, "{problem}: {fix}");
     }
 }
 

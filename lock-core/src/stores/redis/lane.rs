@@ -152,7 +152,7 @@ impl Lane {
             });
         let answers = timeout(ROUND_TRIP, exchange).await.unwrap_or_else(|_| {
             Err(match connected {
-                true => StoreError::unknown(format!("no reply within {ROUND_TRIP:?}")),
+                true => StoreError::no_reply(),
                 false => StoreError::not_applied(format!("no connection within {ROUND_TRIP:?}")),
             })
         });

@@ -53,6 +53,11 @@ trait Topology: Send + Sync + 'static {
     /// Sends a request now, whether or not the answer is awaited.
     fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer>;
 
+    /// See [`Store::server_of`].
+    fn server_of(&self, _key: &str) -> u64 {
+        0
+    }
+
     /// The servers that have keys.
     fn masters(&self) -> impl Future<Output = StoreResult<Vec<Node>>> + Send;
 
@@ -134,8 +139,8 @@ impl<T: Topology> RedisStore<T> {
 }
 
 impl<T: Topology> Store for RedisStore<T> {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.send(op, Sending::PLAIN).boxed()
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        self.send(op, Sending::within(patience)).boxed()
     }
 
     fn renew(
@@ -146,6 +151,10 @@ impl<T: Topology> Store for RedisStore<T> {
         renew_each(tickets, |ticket| {
             self.send(Op::Renew(ticket), Sending::within(patience))
         })
+    }
+
+    fn server_of(&self, key: &str) -> u64 {
+        self.topology.server_of(key)
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

@@ -18,7 +18,7 @@ use super::node::Node;
 use super::options::Login;
 use super::script::{Request, unexpected};
 use super::{Setup, Topology};
-use crate::store::{CONNECT, Host, Link, StoreError, StoreResult};
+use crate::store::{CONNECT, Host, Link, StoreError, StoreResult, report};
 use crate::sync::Mutex;
 
 /// The pause between rounds of questions, and how long a round waits for more after its first answer.
@@ -70,7 +70,7 @@ impl Sentinels {
             let (view, everyone) = match self.newest_view().await {
                 Ok(answer) => answer,
                 Err(error) => {
-                    tracing::debug!(%error, "no sentinel answers; staying with the last master");
+                    report!(debug, %error, "no sentinel answers; staying with the last master");
                     continue;
                 }
             };
@@ -82,7 +82,8 @@ impl Sentinels {
                 let Ok(node) = Node::at(&view.master, &setup) else {
                     continue;
                 };
-                tracing::info!(master = %view.master, "the sentinels name a new master");
+                let address = node.address();
+                report!(info, master = %address, "the sentinels name a new master");
                 let old = std::mem::replace(&mut *master.lock(), node.clone());
                 old.replaced_by(|_| Some(node.clone()));
                 setup.context.wakeups.wake_all();

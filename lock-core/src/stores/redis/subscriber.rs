@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::node::Node;
 use super::{Setup, Topology, errors};
-use crate::store::{CONNECT, StoreError, StoreResult, timed};
+use crate::store::{CONNECT, StoreError, StoreResult, report, timed};
 
 /// While there are waiters, a subscription is checked this often.
 const CHECK: Duration = Duration::from_secs(2);
@@ -73,13 +73,9 @@ async fn run<T: Topology>(state: Arc<State>, topology: Arc<T>, setup: Arc<Setup>
         let (mut sink, mut messages) = match subscribe(&node, &setup).await {
             Ok(connection) => connection.split(),
             Err(error) => {
-                tracing::debug!(%error, "cannot subscribe to wake-ups; waiters poll");
-                sleep(if error.is_transient() {
-                    RETRY
-                } else {
-                    RETRY_REFUSED
-                })
-                .await;
+                let passes = error.is_transient();
+                report!(debug, %error, "cannot subscribe to wake-ups; waiters poll");
+                sleep(if passes { RETRY } else { RETRY_REFUSED }).await;
                 continue;
             }
         };

@@ -3,13 +3,42 @@
 //! Only one of the writes that race for a row passes its version check. If every waiter kept trying to
 //! take or refresh its place, a holder's renewal or release would seldom be that one.
 
-use std::collections::HashMap;
 use std::collections::hash_map::RandomState;
+use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use crate::store::Record;
+
+/// With more lockers than this in a queue, the end of each second is kept for its holders.
+const CROWD: usize = 32;
+
+/// The part of a second in which a crowd may write, in microseconds.
+const CROWD_WRITES: u64 = 600_000;
+
+/// When waiters may take or refresh their places.
+#[derive(Clone, Copy)]
+pub(super) enum Turn {
+    /// Until this time on the store's clock.
+    Until(u64),
+    After(Duration),
+}
+
+/// Backing off is not enough where hundreds of lockers each write once a second. But they share the
+/// store's clock, so they can all keep still at the same time.
+pub(super) fn turn(record: &Record, now: u64) -> Turn {
+    let lockers = record.tickets.iter().map(|entry| entry.id.get(..16));
+    if record.tickets.len() <= CROWD || lockers.collect::<HashSet<_>>().len() <= CROWD {
+        return Turn::Until(u64::MAX);
+    }
+    match CROWD_WRITES.checked_sub(now % 1_000_000) {
+        Some(left) => Turn::Until(now + left),
+        None => Turn::After(Duration::from_millis(500)),
+    }
+}
 
 /// This many lost races in a row are just bad luck.
 const FREE_LOSSES: u32 = 3;

@@ -231,7 +231,8 @@ impl<D: Dialect> Keys<D> {
         if let Some(write) = &mut plan.write {
             write.version = self.versions.fetch_add(1, Ordering::Relaxed);
             // A time that was read is later than the request, so it shortens no lease however old.
-            write.not_after = at + read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
+            let lateness = read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
+            write.not_after = write.not_after.min(at + lateness);
             write.missing = read_at.is_some() && row.is_none();
         }
         plan

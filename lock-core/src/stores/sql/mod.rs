@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::dialect::{Dialect, escape, unescape};
@@ -29,9 +28,7 @@ use self::keys::Keys;
 use self::pool::Pool;
 use self::settings::Settings;
 use crate::LockInfo;
-use crate::store::{
-    Context, Diagnosis, Op, ROUND_TRIP, Record, Reply, Store, StoreResult, Ticket, renew_each,
-};
+use crate::store::{Context, Diagnosis, Op, ROUND_TRIP, Record, Reply, Store, StoreResult, report};
 
 struct SqlStore<D: Dialect> {
     keys: Arc<Keys<D>>,
@@ -60,7 +57,7 @@ async fn sweep<D: Dialect>(keys: Arc<Keys<D>>, idle: Duration) {
         while let Some(from) = next {
             next = sweep_step(&keys.pool, &from, idle)
                 .await
-                .inspect_err(|error| tracing::warn!(%error, "cannot sweep idle lock rows"))
+                .map_err(|error| report!(warn, %error, "cannot sweep idle lock rows"))
                 .unwrap_or(None);
         }
     }
@@ -82,25 +79,15 @@ async fn sweep_step<D: Dialect>(
     if !names.is_empty()
         && let Err(error) = pool.delete(&names, before).await
     {
-        tracing::warn!(%error, "cannot delete idle lock rows");
+        report!(warn, %error, "cannot delete idle lock rows");
         return Ok(None);
     }
     Ok(next)
 }
 
 impl<D: Dialect> Store for SqlStore<D> {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.keys.apply(op, ROUND_TRIP).boxed()
-    }
-
-    fn renew(
-        &self,
-        tickets: Vec<Arc<Ticket>>,
-        patience: Duration,
-    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        renew_each(tickets, |ticket| {
-            self.keys.apply(Op::Renew(ticket), patience)
-        })
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        self.keys.apply(op, patience.min(ROUND_TRIP)).boxed()
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

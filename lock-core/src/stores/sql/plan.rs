@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::crowds::{self, Turn};
 use super::dialect::{Row, Write, escape};
 use crate::store::{Op, Record, Reply};
 
@@ -26,7 +27,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// The caller fills in the write's `version`, `not_after` and `missing`.
+    /// The caller fills in the write's `version` and `missing`, and lowers its `not_after`.
     ///
     /// With `gives_way`, a write that only takes or refreshes places in the queue is left out. The
     /// replies are true without it, and the waiters will ask again.
@@ -66,14 +67,30 @@ impl Plan {
         }
         let (wake, others) = wake.into_iter().partition(|id| id.starts_with(client));
         let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
-        let is_left_out = changed && only_waits && gives_way;
-        let write = (changed && !is_left_out).then(|| {
+        let turn = match changed && only_waits {
+            true => crowds::turn(&record, now),
+            false => Turn::Until(u64::MAX),
+        };
+        if let Turn::After(pause) = turn {
+            for reply in &mut replies {
+                if let Reply::Blocked { time_left, .. } = reply {
+                    *time_left = Some(time_left.map_or(pause, |left| left.min(pause)));
+                }
+            }
+        }
+        let not_after = match turn {
+            Turn::Until(end) if !(only_waits && gives_way) => Some(end.min(LAST_TIME) as i64),
+            _ => None,
+        };
+        let is_left_out = changed && not_after.is_none();
+        let write = not_after.filter(|_| changed).map(|not_after| {
             let holders = || record.tickets.iter().filter(|entry| entry.grant.is_some());
             let owners: Vec<_> = holders().map(|entry| &*entry.owner).collect();
             let held_until = holders().map(|entry| entry.ends().min(LAST_TIME)).max();
             Write {
                 expected: row.map_or(0, |row| row.version),
                 at,
+                not_after,
                 record: record.encode(),
                 free_at: record.ends().max(record.mark).max(now).min(LAST_TIME) as i64,
                 holders: held_until.map(|_| escape(&owners.join(", "))),

@@ -59,20 +59,6 @@ pub(super) fn take_any(url: &mut StoreUrl, names: &[&'static str]) -> Option<Str
         .fold(None, |found, name| found.or(url.take(name)))
 }
 
-/// Takes all remaining options. They may name certificates, and the driver must not wait for a disk.
-#[cfg(any(feature = "mysql", feature = "postgres"))]
-pub(super) async fn take_rest<T: Send + 'static>(
-    mut url: StoreUrl,
-    take: fn(&mut StoreUrl) -> StoreResult<T>,
-) -> StoreResult<T> {
-    let taken = tokio::task::spawn_blocking(move || {
-        let taken = take(&mut url)?;
-        url.finish()?;
-        Ok(taken)
-    });
-    taken.await.map_err(StoreError::not_applied)?
-}
-
 /// The path stays out of the message: people paste the key itself there.
 #[cfg(all(feature = "tls", any(feature = "mysql", feature = "postgres")))]
 pub(super) fn read_file(option: &str, path: &str) -> StoreResult<Vec<u8>> {

@@ -2,16 +2,15 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::Instant;
 
 use super::dial::Stream;
 use super::timing::{self, Contacts};
 use super::wire::{self, Answer, Reader, Request, well_formed};
-use crate::store::{StoreError, StoreResult, Wakeups};
+use crate::store::{StoreError, StoreResult, Wakeups, clock};
 use crate::sync::Mutex;
 
 /// Room for the names of about a million keys.
@@ -48,7 +47,7 @@ struct Pending {
 impl Connection {
     /// `hello` is when the handshake was sent.
     pub(super) fn new(timeout: Duration, hello: Instant) -> Self {
-        let now = Instant::now();
+        let now = clock::now();
         let state = State {
             out: Vec::new(),
             pending: VecDeque::new(),
@@ -93,7 +92,7 @@ impl Connection {
             return replied;
         }
         state.last_xid = state.last_xid % i32::MAX + 1;
-        let (xid, sent) = (fixed_xid.unwrap_or(state.last_xid), Instant::now());
+        let (xid, sent) = (fixed_xid.unwrap_or(state.last_xid), clock::now());
         request.write(xid, &mut state.out);
         state.last_sent = sent;
         let ripe = request.is_lease_write().then(|| state.contacts.ripe(sent));
@@ -134,7 +133,7 @@ impl Connection {
 
     /// See [`Contacts::lives_until`].
     pub(super) fn lives_until(&self) -> (Instant, bool) {
-        self.state.lock().contacts.lives_until(Instant::now())
+        self.state.lock().contacts.lives_until(clock::now())
     }
 
     pub(super) fn last_heard(&self) -> Instant {
@@ -185,7 +184,7 @@ impl Connection {
         let mut stream = BufReader::new(stream);
         loop {
             stream.fill_buf().await.map_err(broken)?;
-            self.state.lock().last_heard = Instant::now();
+            self.state.lock().last_heard = clock::now();
             let frame = wire::read_frame(&mut stream, LONGEST_REPLY)
                 .await
                 .map_err(broken)?;
@@ -209,7 +208,7 @@ impl Connection {
             return Err(code.at("/"));
         }
         let first = well_formed(state.pending.pop_front())?;
-        state.contacts.answered(first.sent, Instant::now());
+        state.contacts.answered(first.sent, clock::now());
         if let Some(ripe) = first.ripe {
             state.contacts.wrote(ripe);
         }
@@ -232,14 +231,14 @@ impl Connection {
                     oldest.map(|oldest| oldest.sent.max(state.last_heard)),
                 )
             };
-            if owed_since.is_some_and(|since| since.elapsed() >= patience) {
+            if owed_since.is_some_and(|since| clock::now() >= since + patience) {
                 return Err(StoreError::unknown(format!("no reply within {patience:?}")));
             }
-            if ping_at <= Instant::now() {
+            if ping_at <= clock::now() {
                 drop(self.enqueue(&wire::ping(), Some(wire::PING_XID)));
             } else {
                 let silent_at = owed_since.map_or(ping_at, |since| since + patience);
-                tokio::time::sleep_until(ping_at.min(silent_at)).await;
+                tokio::time::sleep(ping_at.min(silent_at) - clock::now()).await;
             }
         }
     }

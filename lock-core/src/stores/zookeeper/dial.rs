@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::timing;
 use super::wire::{self, ANY_VERSION, Code, Hello, Reader, well_formed};
-use crate::store::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, StoreUrl, TlsFiles};
+use crate::store::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, StoreUrl, TlsFiles, clock};
 
 #[cfg(feature = "tls")]
 use super::tls::Tls;
@@ -147,7 +147,7 @@ impl Ensemble {
             // Leases are running out.
             _ => timing::patience(granted(hello)),
         };
-        let sent = Instant::now();
+        let sent = clock::now();
         let greeting = async {
             let mut stream = self.reach(host).await?;
             send(&mut stream, &hello.encode()).await?;

@@ -24,6 +24,10 @@ const IDLE: Duration = Duration::from_secs(1);
 /// How many requests of housekeeping or listing may be ahead of a renewal.
 pub(super) const PAGE: usize = 256;
 
+/// The server ends a session with one transaction that names all its nodes. Above 1 MB the other servers
+/// cannot read that, and the ensemble stops (ZOOKEEPER-4306). The rest is for strays.
+const MOST_BYTES: usize = 400_000;
+
 pub(super) struct Ledger {
     signature: String,
     state: Mutex<State>,
@@ -36,6 +40,8 @@ struct State {
     sealed: bool,
     /// The stems of the nodes that have a [`Node`]. Any other node with our signature is a stray.
     wanted: HashSet<Arc<str>>,
+    /// What their paths take in the session's last transaction.
+    bytes: usize,
     /// Folders that may hold a stray, and from when on a clean sweep settles it.
     doubtful: HashMap<Arc<str>, Instant>,
     /// Folders that a node has left, and when.
@@ -58,10 +64,18 @@ pub(super) enum Fate {
     Absent,
 }
 
+impl Node {
+    /// Its path has a slash and ten digits more, and goes after its length.
+    fn bytes(&self) -> usize {
+        self.folder.len() + self.stem.len() + 15
+    }
+}
+
 impl Drop for Node {
     fn drop(&mut self) {
         let (mut state, now) = (self.ledger.state.lock(), Instant::now());
         state.wanted.remove(&self.stem);
+        state.bytes -= self.bytes();
         state.idle.insert(self.folder.clone(), now);
         let settled = match self.fate {
             Fate::Absent => return,
@@ -102,7 +116,12 @@ impl Ledger {
             stem,
             fate: Fate::Unknown,
         };
+        state.bytes += node.bytes();
         Ok((node, idle.is_some()))
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.state.lock().bytes < MOST_BYTES
     }
 
     /// If no node is wanted, refuses new ones from now on and returns `true`.

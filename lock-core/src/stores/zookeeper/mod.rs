@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
@@ -64,7 +64,7 @@ struct ZooKeeper {
     shared: Arc<Shared>,
     client: Arc<str>,
     /// By the timeout that they asked for.
-    sessions: Mutex<HashMap<Duration, Arc<Session>>>,
+    sessions: Mutex<HashMap<Duration, Vec<Arc<Session>>>>,
     sessions_started: AtomicU64,
 }
 
@@ -83,40 +83,69 @@ impl Drop for ZooKeeper {
 }
 
 impl ZooKeeper {
-    /// The only session that can have a ticket with this ttl.
-    fn running(&self, ttl: Duration) -> Option<Arc<Session>> {
-        let session = self.sessions.lock().get(&session_timeout(ttl)).cloned();
-        session.filter(|session| !session.is_over())
+    /// The sessions that can have a ticket with this ttl.
+    fn running(&self, ttl: Duration) -> Vec<Arc<Session>> {
+        let mut sessions = self.sessions.lock();
+        let sessions = sessions.entry(session_timeout(ttl)).or_default();
+        sessions.retain(|session| !session.is_over());
+        sessions.clone()
     }
 
-    fn running_or_new(&self, ttl: Duration) -> Arc<Session> {
+    fn owner(&self, ticket: &Ticket) -> Option<Arc<Session>> {
+        let has_it = |session: &Arc<Session>| session.tickets.lock().contains_key(&ticket.id);
+        self.running(ticket.ttl).into_iter().find(has_it)
+    }
+
+    /// A session for this ttl with room for a ticket, and whether it is new.
+    fn with_room(&self, ttl: Duration) -> (Arc<Session>, bool) {
         let (mut sessions, timeout) = (self.sessions.lock(), session_timeout(ttl));
-        if let Some(session) = sessions.get(&timeout).filter(|session| !session.is_over()) {
-            return session.clone();
+        let sessions = sessions.entry(timeout).or_default();
+        let mut running = sessions.iter().filter(|session| !session.is_over());
+        if let Some(session) = running.find(|session| session.ledger.has_room()) {
+            return (session.clone(), false);
         }
         let number = self.sessions_started.fetch_add(1, Ordering::Relaxed);
         let signature = layout::signature(&self.client, number);
         let session = Session::start(self.shared.clone(), signature, timeout);
-        sessions.insert(timeout, session.clone());
-        session
+        sessions.push(session.clone());
+        (session, true)
     }
 
-    /// The session for this ttl, and its connection.
+    /// A session for a new ticket with this ttl, and its connection.
     async fn connected(&self, ttl: Duration) -> StoreResult<(Arc<Session>, Arc<Connection>)> {
-        if let Some(session) = self.running(ttl) {
+        let mut may_expire = true;
+        loop {
+            let (session, is_new) = self.with_room(ttl);
             match session.connection().await {
                 // That it has expired meanwhile says nothing against the servers.
-                Err(_) if session.is_over() => {}
+                Err(_) if !is_new && session.is_over() && std::mem::take(&mut may_expire) => {}
+                Ok(_) if !session.ledger.has_room() => {}
                 connection => return Ok((session, connection?)),
             }
         }
-        let session = self.running_or_new(ttl);
-        let connection = session.connection().await?;
-        Ok((session, connection))
     }
 
     async fn connection(&self) -> StoreResult<Arc<Connection>> {
         Ok(self.connected(USUAL_TIMEOUT).await?.1)
+    }
+
+    async fn enter(&self, ticket: &Ticket, queue: bool) -> StoreResult<Reply> {
+        if let Some(session) = self.owner(ticket) {
+            match session.connection().await {
+                Err(_) if session.is_over() => {}
+                connection => return session.enter(&*connection?, ticket, queue).await,
+            }
+        }
+        let (session, connection) = self.connected(ticket.ttl).await?;
+        session.enter(&connection, ticket, queue).await
+    }
+
+    async fn leave(&self, ticket: &Ticket) -> StoreResult<Reply> {
+        // Without an owner, any session may have a node whose create or delete went unconfirmed.
+        let sessions =
+            (self.owner(ticket)).map_or_else(|| self.running(ticket.ttl), |one| vec![one]);
+        try_join_all(sessions.iter().map(|session| session.leave(ticket))).await?;
+        Ok(Reply::Gone)
     }
 }
 
@@ -127,23 +156,15 @@ fn no_min_hold() -> StoreError {
 }
 
 impl Store for ZooKeeper {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         Box::pin(async move {
             match op {
-                Op::Enter { ticket, queue } => {
-                    let (session, connection) = self.connected(ticket.ttl).await?;
-                    session.enter(&connection, &ticket, queue).await
-                }
-                Op::Renew(ticket) => match self.running(ticket.ttl) {
+                Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
+                Op::Renew(ticket) => match self.owner(&ticket) {
                     Some(session) => session.renew_one(&ticket).await,
                     None => Ok(Reply::Gone),
                 },
-                Op::Leave { ticket, .. } => {
-                    if let Some(session) = self.running(ticket.ttl) {
-                        session.leave(&ticket).await?;
-                    }
-                    Ok(Reply::Gone)
-                }
+                Op::Leave { ticket, .. } => self.leave(&ticket).await,
                 Op::Bind { .. } => Err(no_min_hold()),
                 Op::Revoke { key, force } => {
                     self.shared
@@ -160,21 +181,21 @@ impl Store for ZooKeeper {
         tickets: Vec<Arc<Ticket>>,
         _patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let mut groups: HashMap<_, (Vec<_>, Vec<_>)> = HashMap::new();
+        let mut groups: HashMap<_, (_, (Vec<_>, Vec<_>))> = HashMap::new();
         for (index, ticket) in tickets.into_iter().enumerate() {
-            groups
-                .entry(session_timeout(ticket.ttl))
-                .or_default()
-                .extend([(index, ticket)]);
+            let session = self.owner(&ticket);
+            let group = groups.entry(session.as_ref().map(|session| Arc::as_ptr(session).addr()));
+            let (_, group) = group.or_insert_with(|| (session, Default::default()));
+            group.extend([(index, ticket)]);
         }
         let batches = FuturesUnordered::new();
-        for (timeout, (indexes, tickets)) in groups {
+        for (session, (indexes, tickets)) in groups.into_values() {
             for (indexes, tickets) in indexes
                 .chunks(RENEWAL_BATCH)
                 .zip(tickets.chunks(RENEWAL_BATCH))
             {
                 let (session, indexes, tickets) =
-                    (self.running(timeout), indexes.to_vec(), tickets.to_vec());
+                    (session.clone(), indexes.to_vec(), tickets.to_vec());
                 batches.push(async move {
                     let replies = match session {
                         Some(session) => session.renew(&tickets).await,

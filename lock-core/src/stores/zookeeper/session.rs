@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::connection::Connection;
@@ -16,7 +16,7 @@ use super::dial::Stream;
 use super::ledger::Ledger;
 use super::tickets::Entry;
 use super::wire::{self, Hello};
-use crate::store::{ROUND_TRIP, StoreError, StoreResult};
+use crate::store::{ROUND_TRIP, StoreError, StoreResult, clock, report};
 use crate::sync::Mutex;
 
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
@@ -51,8 +51,8 @@ impl Session {
         let running = session.clone();
         tokio::spawn(async move {
             let why = running.run(timeout).await;
-            tracing::debug!(%why, "a ZooKeeper session is over");
-            running.status.send_replace(Status::Over(why));
+            running.status.send_replace(Status::Over(why.clone()));
+            report!(debug, %why, "a ZooKeeper session is over");
             running.tickets.lock().clear();
             running.shared.wakeups.wake_all();
         });
@@ -93,7 +93,7 @@ impl Session {
         };
         // After a whole timeout of silence every lease has ended. To go on would keep the nodes alive
         // on a server that hears us but whose replies do not arrive.
-        let mut give_up = Instant::now();
+        let mut give_up = clock::now();
         loop {
             let dialled = dropped.run_until_cancelled(ensemble.dial(&mut hello, layout.root()));
             match dialled.await {
@@ -109,7 +109,7 @@ impl Session {
                     // Their watches are gone.
                     self.shared.wakeups.wake_all();
                 }
-                Some(Err(error)) if Instant::now() >= give_up => return error,
+                Some(Err(error)) if clock::now() >= give_up => return error,
                 Some(Err(error)) => {
                     self.status.send_replace(Status::Down(error));
                     sleep(REDIAL).await;
@@ -143,15 +143,15 @@ impl Session {
             error = connection.serve(stream, &self.shared.wakeups) => error,
             error = housekeeping => error,
         };
-        tracing::debug!(%error, "a connection to ZooKeeper has ended");
-        connection.close(error);
+        connection.close(error.clone());
+        report!(debug, %error, "a connection to ZooKeeper has ended");
         closing.map_or(Ok(()), Err)
     }
 
     /// Does what other stores leave to expiry. Returns only if the session must be closed.
     async fn keep_house(&self, connection: &Connection) -> StoreError {
         loop {
-            let now = Instant::now();
+            let now = clock::now();
             self.tickets.lock().retain(|_, entry| entry.expires > now);
             if let Err(error) = self.ledger.sweep_doubtful(connection).await
                 && !error.is_transient()

@@ -1,10 +1,9 @@
 //! `Enter`, `Renew` and `Leave`, on the session that owns the ticket.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
-use tokio::time::Instant;
 
 use super::connection::Connection;
 use super::create::Created;
@@ -13,7 +12,7 @@ use super::ledger::{Fate, Node, remove};
 use super::session::Session;
 use super::wire::{self, Code};
 use crate::Mode;
-use crate::store::{Reply, StoreError, StoreResult, Ticket};
+use crate::store::{Reply, StoreError, StoreResult, Ticket, clock};
 
 /// A waiter for one of more permits than this polls, and does not watch each holder.
 const MOST_WATCHES: usize = 64;
@@ -54,14 +53,14 @@ impl Promise {
     fn of(connection: &Connection) -> Self {
         let (lives_until, behind) = connection.lives_until();
         Self {
-            ttl: lives_until.saturating_duration_since(Instant::now()),
+            ttl: lives_until.saturating_duration_since(clock::now()),
             timeout: connection.timeout,
             behind,
         }
     }
 
     fn expiry(self, ticket: &Ticket) -> Instant {
-        Instant::now() + self.timeout.max(ticket.ttl)
+        clock::now() + self.timeout.max(ticket.ttl)
     }
 }
 

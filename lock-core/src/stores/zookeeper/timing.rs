@@ -1,9 +1,7 @@
 //! Session timeouts, and how long a session is sure to live.
 
 use std::collections::VecDeque;
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The timeout to ask for. There are few of them, because each needs a connection of its own.
 pub(super) fn session_timeout(ttl: Duration) -> Duration {

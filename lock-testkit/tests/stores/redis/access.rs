@@ -132,3 +132,25 @@ async fn a_missing_permission_is_named_at_once() {
     }
     eventually("nothing stays locked", async || !has(&server, "lock:k")).await;
 }
+
+#[tokio::test]
+async fn a_lease_that_is_lost_to_a_refused_login_says_so() {
+    let server = started!(servers::start(&[]));
+    tell(
+        &server,
+        &format!("ACL SETUSER app on >{SECRET} ~* &* +@all"),
+    );
+    let locker = connect(&format!("redis://app:{SECRET}@{}", server.addr())).await;
+    let guard = take_short(&locker, "k").await;
+    tell(&server, "ACL SETUSER app resetpass >another");
+    ask::<u64>(&server, &["CLIENT", "KILL", "USER", "app"]);
+    assert_told(&guard).await;
+    let error = guard.check().unwrap_err();
+    let expired = lock_core::LossKind::Expired;
+    assert!(matches!(error, LockError::Lost { kind, .. } if kind == expired));
+    let message = error.to_string();
+    assert!(
+        message.contains("password") && !message.contains(SECRET),
+        "{message}"
+    );
+}

@@ -229,3 +229,16 @@ async fn connect_warns_once_if_the_server_may_evict() {
     assert_free(&locker, "k").await;
     assert_eq!(warned(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_burst_of_tries_on_a_held_key_is_busy_on_a_slow_link() {
+    let server = started!(servers::start(&[]));
+    let proxy = Proxy::start(server.addr());
+    let locker = connect(&format!("redis://{}", proxy.addr())).await;
+    let _held = take(&locker, "k").await;
+    proxy.delay(lock_testkit::Direction::Replies, ms(200));
+    let tries = (0..1000).map(|_| locker.lock("k").try_acquire());
+    for outcome in futures_util::future::join_all(tries).await {
+        assert_fails!(outcome, Busy);
+    }
+}

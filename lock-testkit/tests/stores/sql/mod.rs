@@ -1,6 +1,7 @@
 //! What the tests of PostgreSQL, MariaDB and SQLite share.
 
 mod db;
+pub(crate) mod load;
 pub(crate) mod server;
 pub(crate) mod table;
 
@@ -10,13 +11,13 @@ pub(crate) use std::time::{Duration, Instant};
 
 pub(crate) use futures_util::future::{join_all, try_join_all};
 pub(crate) use lock_core::{Guard, LockError, Locker};
-use lock_testkit::Process;
 pub(crate) use lock_testkit::{Certs, Direction, PATIENCE, Proxy, eventually};
+use lock_testkit::{Process, Worker};
 pub(crate) use tokio::time::sleep;
 
 pub(crate) use self::db::{Db, Dialect, Session};
 pub(crate) use crate::suite::{
-    Room, SHORT, assert_busy, assert_free, assert_kept, assert_told, ms, take, token,
+    Room, SHORT, assert_busy, assert_free, assert_kept, assert_told, hold, ms, take, token,
 };
 
 /// No error may show it.
@@ -52,6 +53,13 @@ macro_rules! sql_cases {
             a_user_who_may_not_create_tables_works_on_the_documented_one,
             a_wrong_password_database_or_permission_is_a_prompt_error,
             a_server_that_turns_read_only_is_left_for_the_one_now_at_its_address,
+        }
+        mod load {
+            use super::*;
+            sql_cases! { @ $start; load:
+                a_long_stall_under_load_leaves_a_small_record,
+                a_holder_keeps_its_lease_among_two_hundred_processes,
+            }
         }
     };
     (@ $start:expr; $group:ident: $($case:ident,)*) => {$(

@@ -1,4 +1,4 @@
-//! One client's wall clock steps. The machine's own clock is never touched.
+//! One client's clocks step. The machine's own clock is never touched.
 
 use std::process::Command;
 use std::time::UNIX_EPOCH;
@@ -27,11 +27,16 @@ impl Clock {
     }
 
     fn worker(&self, mut command: Command) -> Worker {
+        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        self.worker_with_timers(command, SHORT)
+    }
+
+    /// The clock of its timers steps too. The one that counts a suspension does not go through libc.
+    fn worker_with_timers(&self, mut command: Command, ttl: Duration) -> Worker {
         command.env("LD_PRELOAD", self.library.trim());
         command.env("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("now"));
         command.env("FAKETIME_NO_CACHE", "1");
-        command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        Worker::spawn(command, &hold("k", SHORT))
+        Worker::spawn(command, &hold("k", ttl))
     }
 
     fn set(&self, offset: i64) {
@@ -105,4 +110,19 @@ pub(crate) async fn a_step_of_a_waiters_clock_matters_only_without_a_store_clock
     }
     assert!(waiter.number_after("held").await > old);
     waiter.finish().await;
+}
+
+pub(crate) async fn a_host_that_wakes_from_a_suspension_trusts_no_old_lease(case: &Case) {
+    let Some(clock) = Clock::new() else { return };
+    let (rival, route) = (case.locker().await, case.deployment.route());
+    let mut holder = clock.worker_with_timers(case.worker_command(&route.url), 3 * SHORT);
+    holder.number_after("held").await;
+    holder.process.pause();
+    let asleep = Instant::now();
+    route.each(|proxy| proxy.swallow(Direction::Both));
+    let _guard = take_short(&rival, "k").await;
+    // To its timers no time has passed, so they would give it most of its ttl.
+    clock.set(-(asleep.elapsed().as_secs() as i64));
+    holder.process.resume();
+    assert_eq!(within(SOON, "it is told", holder.line()).await, "lost");
 }

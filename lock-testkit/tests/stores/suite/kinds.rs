@@ -138,3 +138,39 @@ pub(crate) async fn several_keys_are_taken_in_sorted_order_and_kept_meanwhile(ca
     assert_busy(&rival, "c").await;
     guard.check().unwrap();
 }
+
+pub(crate) async fn many_free_keys_take_a_few_round_trips(case: &Case) {
+    let _turn = case.heavy().await;
+    let client = case.client().await;
+    // At a round trip each, they would take four times the wait.
+    let round_trip = ms(160);
+    client
+        .route
+        .each(|proxy| proxy.delay(Direction::Replies, round_trip));
+    let request = client.lock_all((0..256).map(|n| format!("k{n}")));
+    let guard = request.wait(64 * round_trip).acquire().await.unwrap();
+    for key in ["k0", "k128", "k99"] {
+        assert_busy(&case.locker().await, key).await;
+    }
+    drop(guard);
+    client.shutdown(PATIENCE).await;
+}
+
+pub(crate) async fn overlapping_sets_of_many_keys_in_opposite_orders_never_deadlock(case: &Case) {
+    let _turn = case.heavy().await;
+    let (lockers, room) = (case.lockers::<3>().await, Room::default());
+    let sets: [Vec<_>; 3] = [
+        (0..20).collect(),
+        (5..25).rev().collect(),
+        (0..30).step_by(2).collect(),
+    ];
+    let take_turns = async |(locker, set): (&Locker, Vec<u32>)| {
+        let request = locker.lock_all(set.iter().map(|n| format!("k{n:02}")));
+        for _ in 0..4 {
+            let call = request.clone().wait(PATIENCE).run(|_| room.visit(ms(5)));
+            call.await.unwrap();
+        }
+    };
+    join_all(lockers.iter().zip(sets).map(take_turns)).await;
+    assert_eq!(room.most(), 1);
+}

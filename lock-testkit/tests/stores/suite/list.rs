@@ -41,6 +41,7 @@ macro_rules! conformance {
             clocks {
                 SeveralProcesses: a_step_of_the_holders_clock_matters_only_without_a_store_clock,
                 SeveralProcesses: a_step_of_a_waiters_clock_matters_only_without_a_store_clock,
+                Network: a_host_that_wakes_from_a_suspension_trusts_no_old_lease,
             }
             fencing {
                 Nothing: tokens_grow_however_the_last_lease_ended,
@@ -51,6 +52,7 @@ macro_rules! conformance {
                 Nothing: a_call_has_released_when_it_returns_a_value_or_an_error,
                 Nothing: a_panic_an_abort_and_a_drop_each_free_the_key,
                 Nothing: a_call_dropped_at_any_await_point_frees_its_keys,
+                Nothing: a_grant_that_is_never_collected_ends_and_its_call_asks_again,
                 Nothing: a_waiter_that_times_out_or_is_dropped_leaves_the_queue,
                 SeveralProcesses: a_killed_holder_frees_its_key_within_its_ttl,
                 SeveralProcesses: a_killed_waiter_loses_its_place_long_before_its_ttl,
@@ -69,6 +71,10 @@ macro_rules! conformance {
                 Network: a_late_acquire_leaves_the_new_lease_untouched,
                 Network: no_renewal_follows_a_failed_release,
                 Network: a_failed_release_keeps_the_value_and_is_retried,
+            }
+            outages {
+                Network: a_stall_longer_than_the_ttl_leaves_no_key_to_a_call_that_returned,
+                Network: a_release_gets_past_a_connection_that_the_network_has_forgotten,
             }
             waiting {
                 Fairness: waiters_are_granted_in_order_of_arrival,
@@ -102,6 +108,8 @@ macro_rules! conformance {
                 Nothing: several_keys_are_sorted_merged_and_released_together,
                 Nothing: several_keys_are_taken_all_or_none,
                 Nothing: several_keys_are_taken_in_sorted_order_and_kept_meanwhile,
+                Network: many_free_keys_take_a_few_round_trips,
+                Nothing: overlapping_sets_of_many_keys_in_opposite_orders_never_deadlock,
                 Nothing: losing_one_of_several_keys_loses_all,
                 Nothing: nested_requests_in_opposite_orders_end_by_their_wait,
                 SeveralProcesses: transfers_from_four_processes_never_deadlock_and_keep_the_total,

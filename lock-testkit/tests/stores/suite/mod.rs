@@ -21,6 +21,7 @@ pub(crate) mod loss;
 pub(crate) mod messages;
 pub(crate) mod min_hold;
 pub(crate) mod orphans;
+pub(crate) mod outages;
 pub(crate) mod reentrancy;
 pub(crate) mod renewal;
 pub(crate) mod shutdown;

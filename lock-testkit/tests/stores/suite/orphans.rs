@@ -60,6 +60,22 @@ pub(crate) async fn a_call_dropped_at_any_await_point_frees_its_keys(case: &Case
     }
 }
 
+pub(crate) async fn a_grant_that_is_never_collected_ends_and_its_call_asks_again(case: &Case) {
+    let [locker, rival] = case.lockers().await;
+    let first = take(&rival, "k").await;
+    let mut call = Box::pin(locker.lock("k").ttl(SHORT).wait(PATIENCE).acquire());
+    assert!(timeout(ms(500), &mut call).await.is_err());
+    first.release().await.unwrap();
+    let is_taken = async || rival.lock("k").try_acquire().await.is_err();
+    eventually("the forgotten call is granted", is_taken).await;
+
+    let second = take_short(&rival, "k").await;
+    let between = second.token();
+    assert!(timeout(ms(300), &mut call).await.is_err());
+    second.release().await.unwrap();
+    assert!(call.await.unwrap().token() > between);
+}
+
 pub(crate) async fn a_waiter_that_times_out_or_is_dropped_leaves_the_queue(case: &Case) {
     let [holder, rival] = case.lockers().await;
     let guard = take(&holder, "k").await;

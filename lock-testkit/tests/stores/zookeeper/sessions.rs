@@ -197,3 +197,29 @@ async fn ttls_share_a_few_sessions_which_end_with_their_locker() {
     .await;
     assert_eq!(nodes(&server), with_namespace);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_session_has_more_paths_than_its_closing_can_carry() {
+    let _turn = TURNS.acquire().await;
+    let Some(server) = zookeeper::start(&[]) else {
+        return;
+    };
+    let locker = connect(&url(&server)).await.unwrap();
+    let keys: Vec<_> = (0..1500).map(|n| format!("{n:01000}")).collect();
+    let mut guards = Vec::new();
+    for keys in keys.chunks(50) {
+        let holds = keys.iter().map(|key| hold(&locker, key, ms(30_000)));
+        guards.extend(futures_util::future::join_all(holds).await);
+    }
+    // It lists each session, and under it the paths of its nodes.
+    let dump = ask(&server, "dump");
+    let (_, ephemerals) = dump.split_once("Sessions with Ephemerals").unwrap();
+    let bytes: Vec<_> = ephemerals.split("\n0x").skip(1).map(str::len).collect();
+    assert!(bytes.iter().sum::<usize>() > 1 << 20, "{bytes:?}");
+    assert!(bytes.iter().all(|&bytes| bytes < 1 << 19), "{bytes:?}");
+    for guard in guards {
+        guard.check().unwrap();
+        guard.release().await.unwrap();
+    }
+    assert_free(&locker, &keys[1499]).await;
+}

@@ -1,15 +1,15 @@
 //! One try at getting a ticket onto a majority, and its removal.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::quorum::{gather, send};
-use crate::store::{Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult, Ticket};
+use crate::store::{
+    Fault, Op, PATIENT, ROUND_TRIP, Reply, StoreError, StoreResult, Ticket, leave_until_confirmed,
+};
 use crate::stores::redis::lane::Sending;
 use crate::stores::redis::node::Node;
 use crate::stores::redis::script::Request;
@@ -85,7 +85,7 @@ impl Attempt {
         self.left.get_or_init(start).clone()
     }
 
-    /// Starts a task that clears one server, and tries until the ticket must have expired there.
+    /// Starts a task that clears one server, and tries until it confirms.
     ///
     /// A release, which has `keep_min_hold`, succeeds only with the server's word: otherwise one that
     /// is down could make up the majority while a live one still has the ticket.
@@ -108,22 +108,16 @@ impl Attempt {
             if !may_be_there && keep_min_hold.is_none() {
                 return Ok(());
             }
-            let expired = Instant::now() + ticket.ttl + ROUND_TRIP;
             let op = Op::Leave {
                 ticket,
                 keep_min_hold: keep_min_hold.unwrap_or(false),
                 unanswered,
             };
-            let mut pause = Duration::from_millis(10);
-            loop {
-                let reply = send(&voter, &Request::Apply(op.clone()), &op, Sending::PLAIN);
-                match reply.await {
-                    Err(error)
-                        if error.is_transient() && may_be_there && Instant::now() < expired => {}
-                    reply => return reply.map(drop),
-                }
-                sleep(pause).await;
-                pause = (pause * 2).min(Duration::from_millis(500));
+            let request = Request::Apply(op.clone());
+            let leave = |patience| send(&voter, &request, &op, Sending::within(patience));
+            match may_be_there {
+                true => leave_until_confirmed(leave).await,
+                false => leave(PATIENT).await.map(drop),
             }
         };
         let task = tokio::spawn(closed.clone().run_until_cancelled_owned(removal));

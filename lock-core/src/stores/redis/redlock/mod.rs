@@ -45,7 +45,7 @@ struct Redlock {
     subscribers: Vec<Subscriber>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
-    attempts: Arc<Mutex<HashMap<Box<str>, Arc<Attempt>>>>,
+    attempts: Mutex<HashMap<Box<str>, Arc<Attempt>>>,
     attempts_made: AtomicU64,
     closed: CancellationToken,
 }
@@ -63,7 +63,7 @@ pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Ar
         subscribers: nodes.iter().cloned().map(subscriber).collect(),
         voters: nodes,
         setup,
-        attempts: Arc::default(),
+        attempts: Mutex::default(),
         attempts_made: AtomicU64::new(0),
         closed: CancellationToken::new(),
     }))
@@ -120,11 +120,7 @@ impl Redlock {
             }
         }
         // A server wakes only the last waiter that it refused, so all of them poll too.
-        Ok(Reply::Blocked {
-            ahead: 1,
-            pushed: false,
-            time_left: None,
-        })
+        Ok(Reply::BLOCKED)
     }
 
     async fn attempt(&self, ticket: &Ticket, queue: bool) -> StoreResult<Vote> {
@@ -212,24 +208,16 @@ impl Redlock {
             return Ok(Reply::Gone);
         };
         let left = attempt.leave(&self.voters, keep_min_hold, &self.closed);
-        // A task, so that the attempt is forgotten even if the engine stops asking.
-        let (attempts, id) = (self.attempts.clone(), ticket.id.clone());
-        let forgotten = tokio::spawn(left.inspect(move |_| {
-            let mut attempts = attempts.lock();
-            if attempts
-                .get(&id)
-                .is_some_and(|latest| Arc::ptr_eq(latest, &attempt))
-            {
-                attempts.remove(&id);
-            }
-            if attempts.capacity() > 8 * attempts.len() + 64 {
-                attempts.shrink_to_fit();
-            }
-        }));
-        forgotten
-            .await
-            .map_err(StoreError::unknown)?
-            .map(|()| Reply::Gone)
+        let left = left.await;
+        let mut attempts = self.attempts.lock();
+        let latest = attempts.get(&ticket.id);
+        if latest.is_some_and(|latest| Arc::ptr_eq(latest, &attempt)) {
+            attempts.remove(&ticket.id);
+        }
+        if attempts.capacity() > 8 * attempts.len() + 64 {
+            attempts.shrink_to_fit();
+        }
+        left.map(|()| Reply::Gone)
     }
 
     async fn revoke(&self, op: Op) -> StoreResult<Reply> {
@@ -244,7 +232,7 @@ impl Redlock {
 }
 
 impl Store for Redlock {
-    fn apply(&self, op: Op) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         async move {
             match op {
                 Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,

@@ -12,7 +12,7 @@ use mysql_async::{Conn, Error};
 use self::server::{Server, classify, code};
 use self::statements::{NOW, SESSION};
 use super::dialect::{Dialect, Listed, Page, Row, Seen, Step, warnings};
-use super::settings::{Settings, take_rest};
+use super::settings::Settings;
 use crate::store::{Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl};
 
 const LOCK_TIMEOUT: u16 = 1205;
@@ -25,7 +25,8 @@ const TABLE_DENIED: u16 = 1142;
 
 pub(crate) async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
     let settings = Settings::take(&mut url)?;
-    let server = take_rest(url, Server::take).await?;
+    let server = Server::take(&mut url)?;
+    url.finish()?;
     let table = settings.quoted_table('`');
     super::open(MySql { server, table }, &settings, context).await
 }

@@ -18,7 +18,7 @@ use self::listener::Listener;
 use self::server::{Server, Session};
 use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
 use super::dialect::{Dialect, Listed, Page, Row, Seen, Step, Write, warnings};
-use super::settings::{Settings, is_identifier, take_rest};
+use super::settings::{Settings, is_identifier};
 use crate::store::{Context, Diagnosis, Store, StoreError, StoreResult, StoreUrl};
 
 pub(crate) async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
@@ -35,7 +35,8 @@ pub(crate) async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<
         }
         settings.table.insert(0, schema);
     }
-    let server = Arc::new(take_rest(url, Server::take).await?);
+    let server = Arc::new(Server::take(&mut url)?);
+    url.finish()?;
     let table = settings.quoted_table('"');
     let postgres = Postgres {
         listener: Listener::new(server.clone(), context.clone()),

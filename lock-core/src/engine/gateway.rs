@@ -1,0 +1,202 @@
+//! How tickets enter and leave the store.
+//!
+//! An `Enter` needs room in a window, and keeps it until it is answered or its ticket is known to have
+//! left. So a silent store is sent one window of tickets, however long the outage and however many
+//! calls, and only those need cleaning up. Renewals need no room, and find at most a window ahead.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use tokio_util::sync::CancellationToken;
+
+use super::Driver;
+use super::line::{Lines, Place};
+use super::outage::Outages;
+use crate::store::{
+    Fault, Op, PATIENT, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
+    leave_until_confirmed, timed,
+};
+
+/// The unanswered `Enter`s of one locker on one server, and as many `Leave`s.
+const PER_SERVER: usize = 512;
+
+/// The unanswered `Enter`s on one key. Each may cost the key's record a tombstone.
+const PER_KEY: usize = 32;
+
+pub(super) struct Gateway {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) driver: Driver,
+    pub(super) outages: Outages,
+    /// Fires when the locker is gone. Its tickets may still be leaving.
+    pub(super) closed: CancellationToken,
+    entering_key: Arc<Lines<Arc<str>>>,
+    entering: Arc<Lines<u64>>,
+    leaving: Arc<Lines<u64>>,
+}
+
+/// A ticket that is not, or no longer, part of a lease, and what its `Leave` must deal with.
+pub(crate) struct Claim {
+    pub(super) ticket: Arc<Ticket>,
+    /// An `Enter` got no reply, so it may have applied, or may yet.
+    pub(super) unanswered: bool,
+    may_be_stored: bool,
+    room: Option<(Place<Arc<str>>, Place<u64>)>,
+    /// Its `Enter`, while that is on the wire, whether it queues, and when it was sent.
+    entering: Option<(BoxFuture<'static, StoreResult<Reply>>, bool, Instant)>,
+}
+
+impl Claim {
+    pub(super) fn unsent(ticket: Arc<Ticket>) -> Self {
+        Self {
+            ticket,
+            unanswered: false,
+            may_be_stored: false,
+            room: None,
+            entering: None,
+        }
+    }
+
+    pub(super) fn granted(ticket: Arc<Ticket>, unanswered: bool) -> Self {
+        Self {
+            unanswered,
+            may_be_stored: true,
+            ..Self::unsent(ticket)
+        }
+    }
+
+    /// Waits for the reply to the `Enter` on the wire, and notes what that may have left in the store.
+    async fn reply(&mut self) -> Option<StoreResult<Reply>> {
+        let (entering, queue, sent) = self.entering.as_mut()?;
+        let reply = entering.await;
+        self.may_be_stored |= match &reply {
+            Ok(Reply::Blocked { .. }) => *queue,
+            Ok(reply) => !matches!(reply, Reply::Conflict { .. }),
+            Err(error) => {
+                self.unanswered |= error.fault == Fault::Unknown;
+                // A store that takes several steps may be refused halfway.
+                error.fault != Fault::NotApplied
+            }
+        };
+        if let (Ok(Reply::Blocked { .. }), Some((key, _))) = (&reply, &self.room) {
+            key.note_blocked(self.ticket.mode, *sent);
+        }
+        self.entering = None;
+        if reply.is_ok() || !self.unanswered {
+            self.room = None;
+        }
+        Some(reply)
+    }
+}
+
+impl Gateway {
+    pub(super) fn new(store: Arc<dyn Store>, address: &str, driver: &Driver) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            driver: driver.clone(),
+            outages: Outages::new(address, driver),
+            closed: CancellationToken::new(),
+            entering_key: Lines::new(PER_KEY),
+            entering: Lines::new(PER_SERVER),
+            leaving: Lines::new(PER_SERVER),
+        })
+    }
+
+    /// Sends one `Enter`, which queues if it is sent before `queue_until`. Returns when it was sent too.
+    ///
+    /// If the future is dropped, the claim still knows all that its `Leave` needs.
+    pub(super) async fn enter(
+        &self,
+        claim: &mut Claim,
+        queue_until: Option<Instant>,
+    ) -> (Instant, StoreResult<Reply>) {
+        let (ticket, asked) = (claim.ticket.clone(), self.driver.now());
+        let server = self.store.server_of(&ticket.key);
+        if claim.room.is_none() {
+            let room = async {
+                let key = self.entering_key.join(ticket.key.clone());
+                let key = key.reach_front().await;
+                (key, self.entering.join(server).reach_front().await)
+            };
+            claim.room = self.driver.until(asked + ROUND_TRIP, room).await;
+        }
+        let sent = self.driver.now();
+        if let Some((key, _)) = &claim.room {
+            let (store, queue) = (self.store.clone(), Some(sent) < queue_until);
+            // A burst of tries would outlast their time if each had to pass the window.
+            if !queue && !claim.may_be_stored && key.was_blocked_since(ticket.mode, asked) {
+                claim.room = None;
+                return (sent, Ok(Reply::BLOCKED));
+            }
+            let op = Op::Enter { ticket, queue };
+            let entering = async move { timed(store.apply(op, PATIENT)).await };
+            claim.entering = Some((entering.boxed(), queue, sent));
+        }
+        let Some(reply) = claim.reply().await else {
+            let crowded = || "it has not answered this locker's earlier requests".into();
+            let cause = self.outages.cause(server).unwrap_or_else(crowded);
+            return (sent, Err(StoreError::not_applied(cause)));
+        };
+        self.outages.note(server, sent, &reply);
+        (sent, reply)
+    }
+
+    /// Removes tickets. `report` hears the outcome, or after a round trip that there is none yet.
+    pub(super) async fn leave(
+        &self,
+        claims: Vec<Claim>,
+        keep_min_hold: bool,
+        report: impl FnOnce(StoreResult<()>),
+    ) {
+        let leave = |claim| self.leave_one(claim, keep_min_hold);
+        let mut leaves = pin!(join_all(claims.into_iter().map(leave)));
+        let limit = self.driver.after(ROUND_TRIP);
+        if let Some(left) = self.driver.until(limit, &mut leaves).await {
+            return report(left.into_iter().collect());
+        }
+        let late = "the release is unconfirmed, and goes on in the background";
+        report(Err(StoreError::unknown(late)));
+        leaves.await;
+    }
+
+    async fn leave_one(&self, mut claim: Claim, keep_min_hold: bool) -> StoreResult<()> {
+        // Waiting for the reply keeps the `Leave` behind the `Enter`.
+        claim.reply().await;
+        if !claim.may_be_stored {
+            return Ok(());
+        }
+        let ticket = &claim.ticket;
+        let op = Op::Leave {
+            ticket: ticket.clone(),
+            keep_min_hold,
+            unanswered: claim.unanswered,
+        };
+        let server = self.store.server_of(&ticket.key);
+        let send = |patience: Duration| {
+            let sent = self.driver.now();
+            timed(self.store.apply(op.clone(), patience)).inspect(move |reply| {
+                // A store that refuses writes may still confirm a `Leave`, so that ends no outage.
+                if reply.is_err() {
+                    self.outages.note(server, sent, reply);
+                }
+            })
+        };
+        let confirmed = async {
+            let _room = self.leaving.join(server).reach_front().await;
+            leave_until_confirmed(send).await
+        };
+        // A request sent just now may take a round trip to arrive, and then starts a whole ttl.
+        let expired = self.driver.after(ticket.ttl + ROUND_TRIP);
+        let abandoned = async {
+            self.driver.sleep_until(expired).await;
+            self.closed.cancelled().await;
+        };
+        tokio::select! {
+            biased;
+            left = confirmed => left,
+            () = abandoned => Err(StoreError::unknown("the locker is gone")),
+        }
+    }
+}
