@@ -8,15 +8,17 @@ use std::process::ExitStatus;
 use super::family;
 use super::relay::{Relayed, suspends};
 use super::sys::{self, Pid, Signal};
+use super::witness::Witness;
 use crate::failure::{Failure, LOST};
 
-pub(super) fn stand_in(keeper: Pid, link: UnixStream) -> Result<u8, Failure> {
+pub(super) fn stand_in(keeper: Pid, link: UnixStream, mut witness: Witness) -> Result<u8, Failure> {
     sys::give_up_pipes();
     loop {
         let (signal, sender) = sys::next_signal();
         if signal == libc::SIGCHLD {
             while let Ok(Some((child, status))) = sys::wait(libc::WNOHANG) {
                 if child == keeper {
+                    witness.stop();
                     return end(status, link);
                 }
             }
@@ -27,9 +29,10 @@ pub(super) fn stand_in(keeper: Pid, link: UnixStream) -> Result<u8, Failure> {
                 relay(&link, libc::SIGCONT, true);
             }
         } else if sender != Some(sys::pid()) {
+            let witnessed = witness.saw(signal);
             let whole_job = match sender {
-                // The command's own `kill 0`.
-                Some(sender) => family::members().contains(&sender),
+                // The command's own `kill 0`. An outsider's `pkill` may have hit the witness by name.
+                Some(sender) => witnessed && family::members().contains(&sender),
                 // The terminal signals the whole job, but a hang-up goes to the session's leader.
                 None if matches!(signal, libc::SIGHUP | libc::SIGCONT) => !sys::leads_session(),
                 None => {

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use clap::ArgMatches;
-use lock_core::{Lease, Locker};
+use lock_core::Lease;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -66,12 +66,15 @@ impl Keeper<'_> {
     async fn lock_and_run(&mut self) -> Result<Ending, Failure> {
         sys::adopt_orphans()?;
         let (args, front) = (self.args, self.front);
-        let locker = match self.unless_interrupted(|| connect(args, front)).await {
-            Ok(locker) => locker?,
+        let (locker, wait) = match self
+            .unless_interrupted(|| waiting::connect(args, front))
+            .await
+        {
+            Ok(connected) => connected?,
             Err(signal) => return Ok(Ending::Signal(signal)),
         };
         let ending = match self
-            .unless_interrupted(|| waiting::acquire(&locker, args))
+            .unless_interrupted(|| waiting::acquire(&locker, args, wait))
             .await
         {
             Ok(Ok(guard)) => {
@@ -215,16 +218,6 @@ fn asks_to_end(signal: Signal) -> bool {
         signal,
         libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM
     ) && !sys::is_ignored(signal)
-}
-
-async fn connect(args: &ArgMatches, front: Pid) -> Result<Locker, Failure> {
-    let mut store = args::store(args);
-    if std::env::var_os("LOCK_OWNER").is_none_or(|owner| owner.to_string_lossy().trim().is_empty())
-    {
-        // The process to signal is the front, not this one.
-        store = store.owner(format!("{}:{front}", gethostname::gethostname().display()));
-    }
-    Ok(store.connect().await?)
 }
 
 /// A loss is known at least min(ttl/10, 1 s) before the store can grant the key to another. Half

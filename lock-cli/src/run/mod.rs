@@ -9,9 +9,11 @@
 mod family;
 mod front;
 mod keeper;
+mod outages;
 mod relay;
 mod sys;
 mod waiting;
+mod witness;
 
 use std::os::unix::net::UnixStream;
 
@@ -27,13 +29,14 @@ pub(crate) fn run(args: &ArgMatches) -> Result<u8, Failure> {
     }
     let front = sys::pid();
     let inherited = sys::block_signals();
+    let witness = witness::Witness::start()?;
     let (front_end, keeper_end) = UnixStream::pair()?;
     sys::adopt_orphans()?;
     // Nothing has started a thread yet.
     match sys::fork()? {
         Some(keeper) => {
             drop(keeper_end);
-            front::stand_in(keeper, front_end)
+            front::stand_in(keeper, front_end, witness)
         }
         None => {
             drop(front_end);

@@ -149,11 +149,27 @@ pub(super) fn wait(options: libc::c_int) -> io::Result<Option<(Pid, ExitStatus)>
     Ok((child != 0).then(|| (child, ExitStatus::from_raw(status))))
 }
 
+/// Kills a child and waits for it, unless it has been waited for and its id may be another's.
+pub(super) fn kill_child(child: Pid) {
+    // SAFETY: a null pointer asks for no status.
+    let wait = |options| unsafe { libc::waitpid(child, ptr::null_mut(), options) };
+    if wait(libc::WNOHANG) == 0 {
+        send(child, libc::SIGKILL);
+        wait(0);
+    }
+}
+
+/// Has the kernel kill this process when the thread that started it ends.
+pub(super) fn die_with_parent() -> io::Result<()> {
+    // SAFETY: takes no pointers.
+    checked(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) })
+        .map(drop)
+}
+
 /// Starts the command with `mask`. The kernel kills it if the calling thread ends.
 pub(super) fn spawn(command: &mut Command, mask: Mask) -> io::Result<Pid> {
     let prepare = move || {
-        // SAFETY: takes no pointers.
-        checked(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) })?;
+        die_with_parent()?;
         mask.install();
         Ok(())
     };

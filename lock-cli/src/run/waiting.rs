@@ -2,29 +2,56 @@
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
+use lock_core::__private::{default_wait, keep_connecting};
 use lock_core::{Guard, LockError, LockRequest, Locker};
 
+use super::outages;
+use super::sys::Pid;
 use crate::{args, text};
 
 /// Most requests are granted sooner, and need no listing.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
 const NEXT_LOOK: Duration = Duration::from_secs(5);
 
-pub(super) async fn acquire(locker: &Locker, args: &ArgMatches) -> Result<Guard, LockError> {
+/// Connects as part of the wait, and returns what is left of it too.
+pub(super) async fn connect(
+    args: &ArgMatches,
+    front: Pid,
+) -> Result<(Locker, Duration), LockError> {
+    outages::print_from_now_on();
+    let mut store = args::store(args);
+    if std::env::var_os("LOCK_OWNER").is_none_or(|owner| owner.to_string_lossy().trim().is_empty())
+    {
+        // The process to signal is the front, not this one.
+        store = store.owner(format!("{}:{front}", gethostname::gethostname().display()));
+    }
+    let wait = args.get_one("wait").copied();
+    let wait = wait.unwrap_or(default_wait(args.get_one("min-hold").copied()));
+    let started = Instant::now();
+    let locker = keep_connecting(wait, &store, || store.clone().connect()).await?;
+    // In whole seconds, so that after a quick connection a message shows the wait that was given.
+    Ok((
+        locker,
+        wait.saturating_sub(Duration::from_secs(started.elapsed().as_secs())),
+    ))
+}
+
+pub(super) async fn acquire(
+    locker: &Locker,
+    args: &ArgMatches,
+    wait: Duration,
+) -> Result<Guard, LockError> {
     let key: &String = args::required(args, "KEY");
     tokio::select! {
-        guard = request(locker.lock(key.as_str()), args).acquire() => guard,
+        guard = request(locker.lock(key.as_str()).wait(wait), args).acquire() => guard,
         never = show_holders(locker, key), if io::stderr().is_terminal() => match never {},
     }
 }
 
 fn request(mut request: LockRequest, args: &ArgMatches) -> LockRequest {
-    if let Some(&wait) = args.get_one("wait") {
-        request = request.wait(wait);
-    }
     if let Some(&min_hold) = args.get_one("min-hold") {
         request = request.min_hold(min_hold);
     }

@@ -5,6 +5,7 @@
 mod doctor;
 mod list;
 mod loss;
+mod outages;
 mod run;
 mod signals;
 mod support;

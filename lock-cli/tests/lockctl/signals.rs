@@ -129,3 +129,26 @@ fn a_command_that_exits_on_sigterm_keeps_its_status_and_leaves_no_child() {
     let _job = job.exits(3);
     assert_eq!(state(host.pids("child")[0]), None);
 }
+
+#[test]
+fn a_sigterm_from_a_descendant_reaches_the_command() {
+    let host = Host::new();
+    for script in [
+        r#"(until [ -e up ]; do sleep 0.1; done; kill $$; sleep 1) &
+            exec "$LOCKCTL" run k -- sh -c 'touch up; exec sleep 300'"#,
+        r#"exec "$LOCKCTL" run k -- sh -c "kill $$; exec sleep 300""#,
+    ] {
+        let signal = host.bash(script).start().wait().signal();
+        assert_eq!(signal, Some(Signal::TERM.as_raw()));
+    }
+}
+
+#[test]
+fn what_the_command_sends_to_its_group_reaches_it_once() {
+    let host = Host::new();
+    let script = "trap 'echo got' USR1 USR2
+        kill -USR1 0; kill -USR2 0; sleep 0.5; kill -USR1 0; sleep 0.5";
+    let mut command = host.program("setsid");
+    command.args(["--wait", LOCKCTL, "run", "k", "--", "sh", "-c", script]);
+    assert_eq!(command.exits(0).out(), "got\ngot\ngot\n");
+}
