@@ -50,6 +50,7 @@ fn each_broken_lock_is_caught_and_its_broken_promise_is_named() {
         ("any-owner-release", "exclusion"),
         ("lease-from-reply", "exclusion"),
         ("repeated-token", "fencing"),
+        ("logging-renewal", "exclusion"),
     ] {
         let page = tempfile::NamedTempFile::new().unwrap();
         let path = page.path().to_str().unwrap();
@@ -82,6 +83,16 @@ fn each_broken_lock_is_caught_and_its_broken_promise_is_named() {
             "{page}"
         );
         assert!(!page.contains("src=") && !page.contains("href="), "{page}");
+    }
+}
+
+#[test]
+fn a_key_that_is_granted_to_nobody_after_a_freeze_is_caught() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let path = page.path().to_str().unwrap();
+    if let Some((status, text)) = checker(&["--broken", "abandoned-request", "--timeline", path]) {
+        let caught = text.contains("held for calls that have returned");
+        assert!(status == 1 && caught, "{text}");
     }
 }
 

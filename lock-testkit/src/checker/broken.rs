@@ -11,7 +11,11 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-const TRIES: usize = 400;
+use super::faults::Kind;
+use super::workload::NAMESPACE;
+
+/// Enough to poll for most of a second.
+pub(super) const TRIES: usize = 400;
 
 /// What is wrong with the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -24,6 +28,21 @@ pub(super) enum Flaw {
     LeaseFromReply,
     /// It gives the grants of one second the same token.
     RepeatedToken,
+    /// It does not withdraw a request that got no reply.
+    AbandonedRequest,
+    /// It logs on the thread that renews.
+    LoggingRenewal,
+}
+
+impl Flaw {
+    /// Whether a run on this lock has that kind of fault, unless told otherwise.
+    pub(super) fn faces(self, kind: Kind) -> bool {
+        match self {
+            Self::AbandonedRequest => kind == Kind::FreezeStore,
+            Self::LoggingRenewal => kind == Kind::BlockSubscriber,
+            _ => !matches!(kind, Kind::FreezeStore | Kind::BlockSubscriber),
+        }
+    }
 }
 
 pub(super) struct BrokenLock {
@@ -36,19 +55,20 @@ pub(super) struct BrokenLock {
 #[derive(Clone)]
 struct Ticket {
     connection: MultiplexedConnection,
-    key: &'static str,
+    key: String,
     id: u64,
     ttl: Duration,
     flaw: Flaw,
 }
 
 impl BrokenLock {
-    /// Polls for a while. `None` if the key stays held or the store fails.
+    /// Polls that many times. `None` if the key stays held or the store fails.
     pub(super) async fn acquire(
         url: &str,
-        key: &'static str,
+        key: &str,
         ttl: Duration,
         flaw: Flaw,
+        tries: usize,
     ) -> Option<Self> {
         let patient = AsyncConnectionConfig::new().set_response_timeout(Some(3 * ttl));
         // A greeting would sit out the very delay that should hit the grant.
@@ -58,7 +78,7 @@ impl BrokenLock {
         let connection = client.get_multiplexed_async_connection_with_config(&patient);
         let ticket = Ticket {
             connection: connection.await.ok()?,
-            key,
+            key: format!("{NAMESPACE}:{key}"),
             id: fastrand::u64(..),
             ttl,
             flaw,
@@ -67,7 +87,7 @@ impl BrokenLock {
             local time = redis.call('TIME') return time[1] * 1000000 + time[2]";
         // No try waits for the reply to an earlier one. Otherwise a slow link would carry a single try,
         // which seldom wins, and a run could end without ever delaying a grant.
-        let tries = stream::iter(0..TRIES).then(|_| sleep(Duration::from_millis(2)));
+        let tries = stream::iter(0..tries).then(|_| sleep(Duration::from_millis(2)));
         let mut replies = pin!(tries.map(|()| ticket.run(take)).buffered(TRIES));
         let (token, until) = loop {
             if let grant @ (1.., _) = replies.next().await?? {
@@ -105,7 +125,7 @@ impl Ticket {
     /// The script's number, and until when a lease that it confirmed is trusted.
     async fn run(&self, script: &str) -> Option<(u64, Instant)> {
         let (mut eval, sent) = (redis::cmd("EVAL"), Instant::now());
-        eval.arg(script).arg(1).arg(self.key).arg(self.id);
+        eval.arg(script).arg(1).arg(&self.key).arg(self.id);
         eval.arg(self.ttl.as_millis() as u64);
         let reply = eval.query_async(&mut self.connection.clone()).await.ok()?;
         let start = if self.flaw == Flaw::LeaseFromReply {
@@ -124,6 +144,9 @@ impl Ticket {
         }
         loop {
             sleep(self.ttl / 3).await;
+            if self.flaw == Flaw::LoggingRenewal {
+                tracing::info!(self.key, "renewing");
+            }
             if let Some((1, until)) = self.run(extend).await {
                 *valid_until.lock().unwrap() = until;
             }

@@ -5,8 +5,9 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use super::history::{Event, History};
+use super::subscriber;
 use super::workload::Orders;
-use crate::{Process, Route};
+use crate::{Process, Route, block_until};
 
 pub(super) struct Client {
     pub(super) route: Route,
@@ -49,6 +50,15 @@ impl Client {
     pub(super) fn kill(&mut self) {
         self.report_crash();
         self.process = None;
+    }
+
+    /// Returns once the client's log drains again.
+    pub(super) fn block_subscriber(&mut self) {
+        let flag = subscriber::flag(&self.orders);
+        std::fs::write(&flag, "").expect("cannot write a file");
+        block_until("the client's log drains", || {
+            !flag.exists() || matches!(self.process().child().try_wait(), Ok(Some(_)))
+        });
     }
 
     pub(super) fn process(&mut self) -> &mut Process {

@@ -11,7 +11,7 @@ use super::clients::Client;
 use super::history::{Fault, Voids, now};
 use crate::{Direction, Proxy};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(super) enum Kind {
     KillClient,
     PauseClient,
@@ -19,11 +19,13 @@ pub(super) enum Kind {
     Cut,
     Swallow,
     HoldBack,
+    BlockSubscriber,
     PauseServer,
     RestartServer,
     WipeServer,
     KillLeader,
     IsolateMember,
+    FreezeStore,
 }
 
 impl Kind {
@@ -41,11 +43,13 @@ impl fmt::Display for Kind {
             Self::Cut => "cut",
             Self::Swallow => "swallow",
             Self::HoldBack => "hold back",
+            Self::BlockSubscriber => "block subscriber",
             Self::PauseServer => "pause server",
             Self::RestartServer => "restart server",
             Self::WipeServer => "restart server empty",
             Self::KillLeader => "kill leader",
             Self::IsolateMember => "isolate member",
+            Self::FreezeStore => "freeze store",
         })
     }
 }
@@ -78,6 +82,10 @@ impl Deck {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.kinds.is_empty()
+    }
+
     /// `None` if the deck has no kinds.
     pub(super) fn deal(&mut self) -> Option<Strike> {
         if self.left.is_empty() {
@@ -98,6 +106,13 @@ impl Deck {
 }
 
 impl Strike {
+    /// The client decides how long it lasts.
+    pub(super) const BLOCK_SUBSCRIBER: Self = Self {
+        kind: Kind::BlockSubscriber,
+        lasts: Duration::ZERO,
+        direction: Direction::Both,
+    };
+
     /// Strikes a client or its network, and heals it.
     pub(super) fn run(self, number: usize, client: &mut Client) -> Fault {
         let from = now();
@@ -128,6 +143,7 @@ impl Strike {
             Kind::Cut => client.route.each(Proxy::cut),
             Kind::Swallow => client.route.each(|proxy| proxy.swallow(direction)),
             Kind::HoldBack => client.route.each(Proxy::hold_requests),
+            Kind::BlockSubscriber => client.block_subscriber(),
             kind => unreachable!("{kind} strikes a server"),
         }
         match self.kind {

@@ -1,14 +1,16 @@
 //! What happened in a run. Times are on this machine's monotonic clock, which all processes share.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use super::faults::Kind;
+use super::load;
 
-/// The hot keys.
+/// The keys of the mixed workload.
 pub(super) const KEYS: [&str; 3] = ["a", "b", "c"];
 
 pub(super) fn now() -> Duration {
@@ -37,6 +39,12 @@ pub(super) struct Hold {
     pub(super) until: Duration,
 }
 
+impl Hold {
+    pub(super) fn is_load(&self) -> bool {
+        self.key.starts_with(load::PREFIX)
+    }
+}
+
 /// A line of a client's output.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Event {
@@ -48,6 +56,10 @@ pub(super) enum Event {
         lease: u64,
         at: Duration,
     },
+    /// A call of the load has returned. It had a long ttl, and this key to itself.
+    Returned(String),
+    /// A lease was lost within this time, while the client's subscriber was blocked.
+    Lapsed(Range<Duration>),
     /// A result that no fault explains.
     Wrong(String),
 }
@@ -93,8 +105,11 @@ pub(super) struct History {
     pub(super) writes: Vec<Write>,
     pub(super) refused_writes: usize,
     pub(super) wrongs: Vec<(Duration, String)>,
+    /// The keys of [`Event::Returned`].
+    pub(super) returned: Vec<String>,
+    pub(super) lapses: Vec<(usize, Range<Duration>)>,
     /// Each lease's part of `holds`.
-    leases: HashMap<u64, std::ops::Range<usize>>,
+    leases: HashMap<u64, Range<usize>>,
 }
 
 impl History {
@@ -109,14 +124,21 @@ impl History {
                 let holds = &mut self.holds[self.leases[&lease].clone()];
                 holds.iter_mut().for_each(|hold| hold.until = at);
             }
+            Event::Returned(key) => self.returned.push(key),
+            Event::Lapsed(time) => self.lapses.push((client, time)),
             Event::Wrong(what) => self
                 .wrongs
                 .push((now(), format!("client {client}: {what}"))),
         }
     }
 
+    /// Those of the mixed workload.
     pub(super) fn grants(&self) -> usize {
-        self.leases.len()
+        self.leases.len() - self.load().count()
+    }
+
+    pub(super) fn load(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.iter().filter(|hold| hold.is_load())
     }
 
     /// The first grant after `time` that `matches`.

@@ -5,11 +5,13 @@ mod broken;
 mod clients;
 mod faults;
 mod history;
+mod load;
 mod redis_groups;
 mod report;
 mod resource;
 mod run;
 mod servers;
+mod subscriber;
 mod targets;
 mod timeline;
 mod verdict;
@@ -21,9 +23,10 @@ use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, Parser, ValueEnum};
 
 use self::broken::Flaw;
+use self::faults::Kind;
 use self::report::Report;
 use self::run::Run;
 use self::targets::TARGETS;
@@ -47,9 +50,16 @@ pub struct Checker {
     /// Decides the faults and the clients' choices. The timing differs from run to run.
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How long to go on starting faults.
+    /// How long to go on starting storms. A freeze of the store follows each minute of them, and the last.
     #[arg(long, default_value_t = 20)]
     seconds: u32,
+    /// Calls a second in the background, half of them on one key and half on a key each.
+    #[arg(long, value_name = "RATE", default_value_t = 50)]
+    #[arg(value_parser = clap::value_parser!(u32).range(10..=10_000))]
+    load: u32,
+    /// Strikes with only these kinds of fault [default: all that the store can have].
+    #[arg(long, value_name = "KINDS", value_delimiter = ',')]
+    faults: Vec<Kind>,
     /// Checks a deliberately wrong Redis lock in place of ours.
     #[arg(long, value_name = "NAME")]
     broken: Option<Flaw>,
@@ -76,14 +86,20 @@ impl Checker {
                 .error(ErrorKind::ArgumentConflict, message)
                 .exit();
         }
-        let Some(mut run) = Run::start(target, self.seed, self.broken) else {
+        let Some(mut run) = Run::start(target, self.seed, self.load, self.broken) else {
             println!(
                 "INCONCLUSIVE store={}: its servers are not installed",
                 target.name
             );
             return ExitCode::from(3);
         };
-        let violation = run.check(Duration::from_secs(self.seconds.into())).err();
+        let (mut kinds, mut least_faults) = (self.faults.clone(), 1);
+        if kinds.is_empty() {
+            (kinds, least_faults) = (Kind::value_variants().to_vec(), LEAST_FAULTS);
+            kinds.retain(|&kind| self.broken.is_none_or(|flaw| flaw.faces(kind)));
+        }
+        let time = Duration::from_secs(self.seconds.into());
+        let violation = run.check(time, &kinds).err();
 
         let history = run.history.lock().unwrap();
         let report = Report {
@@ -94,18 +110,19 @@ impl Checker {
             (history.grants(), history.writes.len(), history.faults.len());
         let (word, status) = match violation {
             Some(_) => ("FAILED", 1),
-            None if grants < LEAST_GRANTS || writes < LEAST_WRITES || faults < LEAST_FAULTS => {
+            None if grants < LEAST_GRANTS || writes < LEAST_WRITES || faults < least_faults => {
                 println!(
-                    "too little happened: a pass needs {LEAST_GRANTS} grants, {LEAST_WRITES} writes and {LEAST_FAULTS} faults"
+                    "too little happened: a pass needs {LEAST_GRANTS} grants, {LEAST_WRITES} writes and {least_faults} faults"
                 );
                 ("INCONCLUSIVE", 3)
             }
             None => ("PASSED", 0),
         };
         let summary = format!(
-            "{word} store={} seed={} faults={faults} grants={grants} writes={writes} fenced_out={} slowest_recovery={:.1}s violations={}",
+            "{word} store={} seed={} faults={faults} grants={grants} load_grants={} writes={writes} fenced_out={} slowest_recovery={:.1}s violations={}",
             target.name,
             self.seed,
+            history.load().count(),
             history.refused_writes,
             run.slowest_recovery.as_secs_f64(),
             violation.iter().count(),

@@ -78,7 +78,7 @@ fn picture(report: Report<'_>, end: Duration, marked: &[Hold]) -> String {
         .history
         .holds
         .iter()
-        .filter(|hold| hold.until > start && hold.from < end);
+        .filter(|hold| !hold.is_load() && hold.until > start && hold.from < end);
     for (hold, is_marked) in holds
         .map(|hold| (hold, false))
         .chain(marked.iter().map(|hold| (hold, true)))

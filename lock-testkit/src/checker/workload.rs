@@ -9,10 +9,12 @@ use lock_core::{Lease, LockError, Locker, OnLost};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::broken::{BrokenLock, Flaw};
+use super::broken::{BrokenLock, Flaw, TRIES};
 use super::history::{Event, Hold, KEYS, Mode, now};
 use super::resource::Connection;
+use super::{load, subscriber};
 
+pub(super) const NAMESPACE: &str = "checker";
 const TASKS: usize = 2;
 
 /// While this file exists, some holders stay for longer than their ttl.
@@ -29,6 +31,8 @@ pub(super) struct Orders {
     pub(super) seed: u64,
     pub(super) ttl: Duration,
     pub(super) permits: bool,
+    /// Calls a second, by all clients together.
+    pub(super) load: u32,
     pub(super) flaw: Option<Flaw>,
 }
 
@@ -62,6 +66,8 @@ pub(super) async fn run(orders: Orders) {
         None => Some(connect(&client.orders.url).await),
         Some(_) => None,
     };
+    subscriber::install(client.orders.clone(), locker.clone());
+    tokio::spawn(load::run(client.orders.clone(), locker.clone(), rng.fork()));
     let task = async |mut rng: Rng| {
         while !client.orders.folder.join(REST).exists() {
             match (&locker, client.orders.flaw) {
@@ -80,7 +86,7 @@ pub(super) async fn connect(url: &str) -> Locker {
     loop {
         match Locker::builder()
             .url(url)
-            .namespace("checker")
+            .namespace(NAMESPACE)
             .connect()
             .await
         {
@@ -98,11 +104,8 @@ impl Client {
             1 => up_to(rng, 100),
             _ => Duration::MAX,
         };
-        match timeout(patience, self.call(locker, rng)).await {
-            Err(_) | Ok(Ok(())) => {}
-            Ok(Err(LockError::Busy { .. } | LockError::Unavailable { .. })) => {}
-            Ok(Err(LockError::Lost { .. })) => {}
-            Ok(Err(error)) => report(Event::Wrong(error.to_string())),
+        if let Ok(result) = timeout(patience, self.call(locker, rng)).await {
+            report_result(result);
         }
     }
 
@@ -176,7 +179,7 @@ impl Client {
             ..Call::new(1, Mode::Exclusive, rng)
         };
         let Orders { url, ttl, .. } = &self.orders;
-        if let Some(lock) = BrokenLock::acquire(url, call.keys[0], *ttl, flaw).await {
+        if let Some(lock) = BrokenLock::acquire(url, call.keys[0], *ttl, flaw, TRIES).await {
             self.work(call, |_| lock.token, || lock.is_valid()).await;
             lock.release().await;
         }
@@ -246,7 +249,38 @@ impl Call {
     }
 }
 
-fn report(event: Event) {
+/// Reports an error that no fault explains.
+pub(super) fn report_result(result: Result<(), LockError>) {
+    match result {
+        Ok(()) | Err(LockError::Busy { .. } | LockError::Unavailable { .. }) => {}
+        Err(LockError::Lost { .. }) => {}
+        Err(error) => report(Event::Wrong(error.to_string())),
+    }
+}
+
+/// Reports an exclusive lease of one key, and returns its number.
+pub(super) fn report_grant(
+    orders: &Orders,
+    key: &str,
+    token: u64,
+    asked: Duration,
+    from: Duration,
+) -> u64 {
+    let hold = Hold {
+        client: orders.client,
+        key: key.into(),
+        mode: Mode::Exclusive,
+        token,
+        asked,
+        from,
+        until: from,
+    };
+    let (lease, holds) = (fastrand::u64(..), vec![hold]);
+    report(Event::Granted { lease, holds });
+    lease
+}
+
+pub(super) fn report(event: Event) {
     println!(
         "{}",
         serde_json::to_string(&event).expect("an event is plain data")

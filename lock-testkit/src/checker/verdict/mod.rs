@@ -1,14 +1,20 @@
-//! The checks of safety. They are pure functions of a history.
+//! The checks that are pure functions of a history.
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{History, Hold, KEYS, Mode, Voids};
+use super::history::{History, Hold, Mode, Voids};
+use super::load::HOT;
+
+/// With no grant to anyone for this long, the store or the machine may have stalled.
+const STALL: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Promise {
     Exclusion,
+    Renewal,
     Fencing,
     FencedWrites,
     Recovery,
@@ -20,6 +26,7 @@ impl fmt::Display for Promise {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Exclusion => "exclusion (no two conflicting leases are valid at once)",
+            Self::Renewal => "renewal (a blocked subscriber costs no lease)",
             Self::Fencing => "fencing (tokens grow)",
             Self::FencedWrites => "fenced writes (no acknowledged write is lost)",
             Self::Recovery => "recovery (keys are granted again once the store serves)",
@@ -51,21 +58,15 @@ impl Violation {
 
 /// The earliest violation.
 pub(super) fn judge(history: &History) -> Option<Violation> {
-    let of_key = |key: &str| {
-        let mut holds: Vec<_> = history
-            .holds
-            .iter()
-            .filter(|hold| hold.key == key)
-            .collect();
-        holds.sort_by_key(|hold| hold.from);
-        [exclusion(history, &holds), fencing(history, &holds)]
-    };
+    let mut holds: Vec<_> = history.holds.iter().collect();
+    holds.sort_by_key(|&hold| (&hold.key, hold.from));
+    let of_key = |holds| [exclusion(history, holds), fencing(history, holds)];
     let wrong = history.wrongs.first().cloned();
     let wrong = wrong.map(|(at, what)| Violation::new(Promise::Errors, at, what));
-    let all = KEYS
-        .into_iter()
+    let all = holds
+        .chunk_by(|a, b| a.key == b.key)
         .flat_map(of_key)
-        .chain([fenced_writes(history), wrong]);
+        .chain([fenced_writes(history), renewal(history), wrong]);
     all.flatten().min_by_key(|violation| violation.at)
 }
 
@@ -144,6 +145,47 @@ fn fenced_writes(history: &History) -> Option<Violation> {
         lost.token, lost.value, lost.key, counts[&lost.key]
     );
     Some(Violation::new(Promise::FencedWrites, lost.at, what))
+}
+
+/// A lease may lapse under a blocked subscriber only if the other clients stalled too.
+fn renewal(history: &History) -> Option<Violation> {
+    let (client, time) = history.lapses.iter().find(|(client, time)| {
+        let others = history.holds.iter().filter(|hold| hold.client != *client);
+        let grants = others.map(|hold| hold.from).filter(|at| time.contains(at));
+        let mut times: Vec<_> = grants.chain([time.start, time.end]).collect();
+        times.sort();
+        times.len() > 2 && times.windows(2).all(|pair| pair[1] - pair[0] < STALL)
+    })?;
+    let what = format!("client {client} lost {HOT:?} while the store served the others");
+    Some(Violation::new(Promise::Renewal, time.end, what))
+}
+
+/// The load must have half of its rate of `before` in some second that starts within `after`, on its
+/// hot key and on the others. A grant counts for when it was asked, so a backlog makes up for nothing.
+pub(super) fn pace(
+    history: &History,
+    before: Range<Duration>,
+    after: Range<Duration>,
+) -> Option<Violation> {
+    [(true, "the hot key"), (false, "distinct keys")]
+        .into_iter()
+        .find_map(|(hot, keys)| {
+            let holds = history.load().filter(|hold| (hold.key == HOT) == hot);
+            let mut asked: Vec<_> = holds.map(|hold| hold.asked).collect();
+            asked.sort();
+            let rate = |Range { start, end }: Range<Duration>| {
+                let [first, last] = [start, end].map(|time| asked.partition_point(|&at| at < time));
+                (last - first) as f64 / (end - start).as_secs_f64()
+            };
+            let starts = asked.iter().filter(|&at| after.contains(at));
+            let seconds = starts.map(|&at| rate(at..at + Duration::from_secs(1)));
+            let (earlier, best) = (rate(before.clone()), seconds.fold(0.0, f64::max));
+            (best == 0.0 || best < earlier / 2.0).then(|| {
+                let what =
+                    format!("{earlier} grants a second on {keys} have become at most {best}");
+                Violation::new(Promise::Recovery, after.end, what)
+            })
+        })
 }
 
 #[cfg(test)]

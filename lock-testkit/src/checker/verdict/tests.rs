@@ -137,3 +137,47 @@ fn two_writes_of_one_value_mean_that_one_was_lost() {
     assert_eq!(judged([1, 2, 3]), None);
     assert_eq!(judged([1, 2, 2]), Some(Promise::FencedWrites));
 }
+
+/// Grants of the load's hot key and of another, `step` ms apart over these seconds.
+fn load(history: &mut History, seconds: Range<u64>, step: usize) {
+    for at in (seconds.start * 1000..seconds.end * 1000).step_by(step) {
+        let time = Duration::from_millis(at);
+        history.holds.extend([HOT, "load:1"].map(|key| Hold {
+            client: 1,
+            key: key.into(),
+            mode: Exclusive,
+            token: at,
+            asked: time,
+            from: time,
+            until: time,
+        }));
+    }
+}
+
+fn seconds(range: Range<u64>) -> Range<Duration> {
+    Duration::from_secs(range.start)..Duration::from_secs(range.end)
+}
+
+#[test]
+fn the_load_must_regain_half_its_rate_in_time() {
+    let recovers = |after, step| {
+        let mut history = History::default();
+        load(&mut history, 1..3, 50);
+        load(&mut history, after, step);
+        pace(&history, seconds(1..3), seconds(20..24)).is_none()
+    };
+    assert!(recovers(23..30, 100));
+    assert!(!recovers(20..30, 125));
+    assert!(!recovers(24..30, 50));
+}
+
+#[test]
+fn a_lease_may_lapse_under_a_blocked_subscriber_only_if_the_others_stalled() {
+    let judged = |step| {
+        let mut history = History::default();
+        load(&mut history, 1..9, step);
+        history.lapses.push((0, seconds(2..5)));
+        judge(&history).map(|violation| violation.promise)
+    };
+    assert_eq!((judged(100), judged(1000)), (Some(Promise::Renewal), None));
+}

@@ -1,5 +1,7 @@
 //! One run: storms of faults, each followed by a calm in which the lock must recover.
 
+mod freeze;
+
 use std::fs;
 use std::sync::{Arc, Mutex};
 use std::thread::{scope, sleep};
@@ -26,6 +28,9 @@ pub(super) const CLIENTS: usize = 5;
 /// How many clients a storm strikes.
 const VICTIMS: usize = 3;
 
+/// The longest time of storms between two freezes of the store.
+const ROUND: Duration = Duration::from_secs(60);
+
 /// What a key may take beyond its lease to be granted again.
 const SLACK: Duration = Duration::from_secs(3);
 
@@ -51,7 +56,12 @@ pub(super) struct Run {
 
 impl Run {
     /// `None` if the servers are not installed.
-    pub(super) fn start(target: &'static Target, seed: u64, flaw: Option<Flaw>) -> Option<Self> {
+    pub(super) fn start(
+        target: &'static Target,
+        seed: u64,
+        load: u32,
+        flaw: Option<Flaw>,
+    ) -> Option<Self> {
         let servers = (target.start)(target.store)?;
         let folder = TempDir::with_prefix("lock-checker-").expect("cannot make a folder");
         let history = Arc::new(Mutex::default());
@@ -66,6 +76,7 @@ impl Run {
                 seed: rng.u64(..),
                 ttl: target.ttl,
                 permits: exceptions.permits,
+                load,
                 flaw,
             };
             Client::start(route, orders, history.clone())
@@ -85,32 +96,40 @@ impl Run {
         })
     }
 
-    /// Strikes until the time is over or a promise is broken.
-    pub(super) fn check(&mut self, time: Duration) -> Result<(), Violation> {
+    /// Strikes with these kinds of fault until the time is over or a promise is broken.
+    pub(super) fn check(&mut self, time: Duration, kinds: &[Kind]) -> Result<(), Violation> {
+        let networked = !self.servers.deployment().servers.is_empty();
         let mut of_clients = Kind::OF_PROCESSES.to_vec();
-        if !self.servers.deployment().servers.is_empty() {
+        if networked {
             of_clients.extend(Kind::OF_NETWORKS);
         }
-        let mut of_clients = Deck::new(of_clients, self.lease, self.rng.fork());
         let of_servers = self.target.faults.iter().map(|&(kind, _)| kind).collect();
-        let mut of_servers = Deck::new(of_servers, self.lease, self.rng.fork());
+        let [mut of_clients, mut of_servers] = [of_clients, of_servers].map(|mut deck| {
+            deck.retain(|kind| kinds.contains(kind));
+            Deck::new(deck, self.lease, self.rng.fork())
+        });
+        let blocks = kinds.contains(&Kind::BlockSubscriber);
+        let storms = blocks || !of_clients.is_empty() || !of_servers.is_empty();
         self.await_every_client(self.began)?;
-        let end = now() + time;
-        // A fault of the servers can hide those of the clients, so every other storm has none.
-        for spares_servers in [true, false]
-            .into_iter()
-            .cycle()
-            .take_while(|_| now() < end)
-        {
-            let on_clients = (0..VICTIMS).filter_map(|_| of_clients.deal()).collect();
-            let on_servers = if spares_servers {
-                None
-            } else {
-                of_servers.deal()
-            };
-            let recovered = self.storm(on_clients, on_servers);
-            self.judge()?;
-            recovered?;
+        let (rounds, mut number) = (time.div_duration_f64(ROUND).ceil() as u32, 0);
+        for _ in 0..rounds {
+            let end = now() + time / rounds;
+            while storms && now() < end {
+                let mut on_clients: Vec<_> =
+                    (0..VICTIMS).filter_map(|_| of_clients.deal()).collect();
+                // A fault of the servers can hide those of the clients, so every other storm has none.
+                let on_servers = (number % 2 == 1).then(|| of_servers.deal()).flatten();
+                if blocks && number % 4 == 0 {
+                    on_clients.push(Strike::BLOCK_SUBSCRIBER);
+                }
+                number += 1;
+                let recovered = self.storm(on_clients, on_servers);
+                self.judge()?;
+                recovered?;
+            }
+            if networked && kinds.contains(&Kind::FreezeStore) {
+                self.freeze()?;
+            }
         }
         self.expect_no_orphans()?;
         self.judge()
@@ -248,8 +267,8 @@ impl Run {
     fn await_every_client(&self, since: Duration) -> Result<(), Violation> {
         (0..CLIENTS).try_for_each(|client| {
             let what = format!("client {client}");
-            self.await_grant(since, PATIENCE / 2, &what, |hold| hold.client == client)
-                .map(drop)
+            let own = |hold: &Hold| hold.client == client && !hold.is_load();
+            self.await_grant(since, PATIENCE / 2, &what, own).map(drop)
         })
     }
 
