@@ -3,6 +3,7 @@
 //! `peers` compiles this file too, so every Rust contender runs the same code.
 
 use std::future::ready;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::{StreamExt, stream};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+use tokio::task::{JoinHandle, JoinSet};
 
 pub(crate) const TTL: Duration = Duration::from_secs(30);
 pub(crate) const KEPT_TTL: Duration = Duration::from_secs(3);
@@ -34,6 +36,11 @@ pub(crate) trait Lock: Sized + Send + Sync + 'static {
     async fn keep(&self, _key: String) -> Kept {
         panic!("this contender does not renew")
     }
+
+    /// Takes the key within `wait` and releases it, and tells whether it was granted. It may fail.
+    fn attempt(&self, _key: &str, _wait: Duration) -> impl Future<Output = bool> + Send {
+        async { panic!("this contender runs no load") }
+    }
 }
 
 /// One line of a client's input.
@@ -53,8 +60,15 @@ pub(crate) enum Job {
     Keep {
         locks: usize,
     },
+    /// Starts a call every `period`, whether or not the earlier ones have returned, until `Release`.
+    Load {
+        period: Duration,
+        wait: Duration,
+        one_key: bool,
+    },
+    /// Counts the grants of the load, if there is one.
     Idle,
-    /// Releases what was kept.
+    /// Releases what was kept. Stops the load, and waits until its calls have returned.
     Release,
 }
 
@@ -81,6 +95,7 @@ pub(crate) fn serve<L: Lock>(url: &str) {
         url,
         locks: vec![Arc::new(runtime.block_on(L::connect(url)))],
         kept: Vec::new(),
+        load: None,
     };
     for line in std::io::stdin().lines() {
         let (job, length): (Job, Duration) =
@@ -97,6 +112,7 @@ struct Client<'a, L> {
     url: &'a str,
     locks: Vec<Arc<L>>,
     kept: Vec<Kept>,
+    load: Option<(Arc<Load>, JoinHandle<()>)>,
 }
 
 impl<L: Lock> Client<'_, L> {
@@ -129,8 +145,29 @@ impl<L: Lock> Client<'_, L> {
                     .collect()
                     .await;
             }
-            Job::Idle => tokio::time::sleep(length).await,
+            Job::Load {
+                period,
+                wait,
+                one_key,
+            } => {
+                let (load, lock) = (Arc::new(Load::default()), self.locks[0].clone());
+                let calls = tokio::spawn(load.clone().run(lock, period, wait, one_key));
+                self.load = Some((load, calls));
+            }
+            Job::Idle => {
+                let load = self.load.as_ref();
+                let take_grants = || load.map(|(load, _)| load.grants.swap(0, Relaxed));
+                let start = Instant::now();
+                take_grants();
+                tokio::time::sleep(length).await;
+                outcome.grants.extend(take_grants().map(f64::from));
+                outcome.seconds = start.elapsed().as_secs_f64();
+            }
             Job::Release => {
+                if let Some((load, calls)) = self.load.take() {
+                    load.stopped.store(true, Relaxed);
+                    calls.await.expect("the load failed");
+                }
                 let releases = stream::iter(self.kept.drain(..)).map(|release| release());
                 outcome.lost = releases
                     .buffer_unordered(64)
@@ -174,6 +211,37 @@ async fn cycle<L: Lock>(
         grants: run_all(tasks).await,
         seconds: start.elapsed().as_secs_f64(),
         ..Outcome::default()
+    }
+}
+
+#[derive(Default)]
+struct Load {
+    grants: AtomicU32,
+    stopped: AtomicBool,
+}
+
+impl Load {
+    async fn run<L: Lock>(
+        self: Arc<Self>,
+        lock: Arc<L>,
+        period: Duration,
+        wait: Duration,
+        one_key: bool,
+    ) {
+        let (mut ticks, mut calls) = (tokio::time::interval(period), JoinSet::new());
+        for number in (0..).take_while(|_| !self.stopped.load(Relaxed)) {
+            ticks.tick().await;
+            let key = format!("load-{:06}", if one_key { 0 } else { number });
+            let (lock, asked) = (lock.clone(), Instant::now());
+            // A backlog from an outage must not pass for speed.
+            calls
+                .spawn(async move { lock.attempt(&key, wait).await && asked.elapsed() < 2 * wait });
+            while let Some(granted) = calls.try_join_next() {
+                self.grants
+                    .fetch_add(granted.expect("a call failed").into(), Relaxed);
+            }
+        }
+        calls.join_all().await;
     }
 }
 

@@ -1,6 +1,7 @@
 //! Our lock and the floor, as clients.
 
 use std::hint::black_box;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path, State};
@@ -45,6 +46,14 @@ impl Lock for Locker {
         let guard = self.lock(key).ttl(KEPT_TTL).acquire().await;
         let guard = guard.expect("cannot acquire");
         Box::new(move || guard.release().map(|held| held.is_ok()).boxed())
+    }
+
+    async fn attempt(&self, key: &str, wait: Duration) -> bool {
+        let Ok(guard) = self.lock(key).ttl(TTL).wait(wait).acquire().await else {
+            return false;
+        };
+        let _ = guard.release().await;
+        true
     }
 }
 

@@ -5,6 +5,7 @@ mod child;
 mod client;
 mod contenders;
 mod machine;
+mod recovery;
 mod relay;
 mod rows;
 mod stats;
@@ -25,7 +26,7 @@ struct Options {
     /// Rounds for each contender. The slow rows run at most 3
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Seconds in a round. `redis-hot` runs 3 times as long, and `redis-held` 5 times
+    /// Seconds in a round. `redis-hot` runs 3 times as long, `redis-held` 5 times, and a freeze 10 or 60 times
     #[arg(long, default_value = "1", value_parser = seconds)]
     seconds: Duration,
     /// Adds 1 ms to each round trip
@@ -72,7 +73,10 @@ fn main() -> ExitCode {
             .error(ErrorKind::InvalidValue, reason)
             .exit()
     };
-    let names: Vec<_> = rows::ROWS.iter().map(|&(name, _)| name).collect();
+    let names = rows::ROWS.iter().map(|&(name, _)| name);
+    let names: Vec<_> = names
+        .chain(recovery::ROWS.iter().map(|row| row.0))
+        .collect();
     for filter in &options.rows {
         if !names.iter().any(|row| matches(filter, row)) {
             refuse(format!(
@@ -87,8 +91,11 @@ fn main() -> ExitCode {
 
     let (start, mut status) = (Instant::now(), ExitCode::SUCCESS);
     println!("{}\n\n{}", machine::describe(&options), table::HEAD);
-    for (name, row) in rows::ROWS.iter().filter(|(name, _)| options.selects(name)) {
-        match row(&options) {
+    let selected = rows::ROWS.iter().filter(|(name, _)| options.selects(name));
+    let one_by_one = selected.map(|&(name, row)| (name, row(&options)));
+    let together = std::iter::once(&options).flat_map(recovery::run);
+    for (name, lines) in one_by_one.chain(together) {
+        match lines {
             Some(lines) => lines
                 .iter()
                 .for_each(|line| println!("| `{name}` | {line} |")),

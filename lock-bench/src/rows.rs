@@ -15,7 +15,7 @@ use crate::table::{Line, Rounds};
 use crate::{Options, chart};
 
 /// `None` if a program is missing.
-type Lines = Option<Vec<Line>>;
+pub(crate) type Lines = Option<Vec<Line>>;
 type Row = (&'static str, fn(&Options) -> Lines);
 
 pub(crate) const ROWS: &[Row] = &[
@@ -305,7 +305,7 @@ fn scale(options: &Options, what: &str, size: usize, workload: fn(usize) -> (usi
     Some(vec![Line::new(&measure, &rounds, cost, RatioAtMost(1.3))])
 }
 
-fn rate(round: &Outcome) -> f64 {
+pub(crate) fn rate(round: &Outcome) -> f64 {
     round.grants.iter().sum::<f64>() / round.seconds
 }
 

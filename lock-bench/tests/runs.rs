@@ -89,6 +89,30 @@ fn each_workload_runs_and_counts() {
 }
 
 #[test]
+fn a_recovery_row_measures_both_loads_around_both_freezes() {
+    let Some(lines) = table(&["recovery-redis"]) else {
+        return;
+    };
+    assert_eq!(lines.len(), 8);
+    for (lines, load) in lines.chunks(4).zip(["one key", "distinct keys"]) {
+        assert!(
+            lines.iter().all(|line| line[1].starts_with(load)),
+            "{lines:?}"
+        );
+        let [rate, held, memory, stored] = lines else {
+            unreachable!()
+        };
+        // A short window on a busy machine may have no grant.
+        for cell in [&rate[2], &rate[3], &held[2]] {
+            assert!(last_number(cell) >= 0.0, "{lines:?}");
+        }
+        for cell in [&memory[2], &memory[3], &stored[2], &stored[3]] {
+            assert!(last_number(cell) > 0.0, "{lines:?}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "builds the other crates, which takes minutes"]
 fn the_other_crates_run_and_count() {
     let Some(lines) = table(&["redis", "postgres"]) else {
