@@ -56,7 +56,8 @@ impl fmt::Display for Line {
             Target::AtMost(bound) => (format!("≤ {bound}"), Some(figure <= bound)),
             Target::Under(bound) => (format!("< {bound}"), Some(figure < bound)),
             Target::RatioAtLeast(bound) => {
-                (format!("≥ {bound}×"), ratio.map(|ratio| ratio >= bound))
+                let met = |ratio: f64| ratio.is_finite() && ratio >= bound;
+                (format!("≥ {bound}×"), ratio.map(met))
             }
             Target::RatioAtMost(bound) => {
                 (format!("≤ {bound}×"), ratio.map(|ratio| ratio <= bound))
@@ -147,6 +148,8 @@ mod tests {
     #[test]
     fn what_was_not_measured_is_not_met() {
         assert!(line(&[("ours", &[f64::NAN])], Under(1.0)).ends_with("**missed**"));
+        let beside_nothing = line(&[("ours", &[2.0]), ("peer", &[0.0])], RatioAtLeast(1.0));
+        assert!(beside_nothing.ends_with("**missed**"));
         assert!(
             line(&[("ours", &[2.0]), ("floor", &[1.0])], RatioAtLeast(1.0)).ends_with("no peer")
         );
