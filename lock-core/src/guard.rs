@@ -65,14 +65,14 @@ impl Guard {
     pub(crate) async fn give_back(mut self) -> Result<(), LockError> {
         self.released = true;
         let engine = &self.engine;
-        let claims = engine.surrender(&self.lease.grant);
-        if claims.is_empty() {
+        let tickets = engine.surrender(&self.lease.grant);
+        if tickets.is_empty() {
             return Ok(());
         }
         let (report, reported) = oneshot::channel();
         engine
             .driver
-            .start(engine.leaving(claims, self.keeps_min_hold(), |result| {
+            .start(engine.leaving(tickets, self.keeps_min_hold(), |result| {
                 drop(report.send(result))
             }));
         let stopped = |_| Err(StoreError::unknown("the locker's runtime has stopped"));
@@ -116,8 +116,8 @@ impl Drop for Guard {
         if self.released {
             return;
         }
-        let claims = self.engine.surrender(&self.lease.grant);
-        if !claims.is_empty() {
+        let tickets = self.engine.surrender(&self.lease.grant);
+        if !tickets.is_empty() {
             let (key, driver) = (self.key().clone(), self.engine.driver.clone());
             let report = move |result: Result<(), StoreError>| {
                 if let Err(error) = result {
@@ -127,7 +127,7 @@ impl Drop for Guard {
             // Spawned without a first poll in place, because this thread may be unwinding or exiting.
             self.engine
                 .driver
-                .spawn(self.engine.leaving(claims, self.keeps_min_hold(), report));
+                .spawn(self.engine.leaving(tickets, self.keeps_min_hold(), report));
         }
     }
 }

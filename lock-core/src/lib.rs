@@ -42,12 +42,12 @@ mod error;
 mod expansion;
 #[cfg(feature = "axum")]
 mod extract;
-mod frame;
 mod global;
 mod guard;
 mod info;
 mod key;
 mod lease;
+mod locked_call;
 mod locker;
 mod observe;
 #[cfg(feature = "http")]

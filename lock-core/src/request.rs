@@ -7,7 +7,7 @@ use lock_syntax::limits;
 use tracing::Instrument;
 
 use crate::engine::{Engine, Wanted};
-use crate::frame::Frame;
+use crate::locked_call::LockedCall;
 use crate::observe::{self, Holding};
 use crate::scope::Scope;
 use crate::{Guard, Key, Lease, LockError, Locker, Mode, global, key, scope};
@@ -131,9 +131,9 @@ impl LockRequest {
     /// Dropping the future leaves the queue, and releases what was already granted.
     pub async fn acquire(self) -> Result<Guard, LockError> {
         let (engine, wanted) = self.prepare().await?;
-        if let Some(frame) = Frame::current() {
+        if let Some(call) = LockedCall::current() {
             let reason = "an enclosing call holds it, and a guard cannot re-enter: use `run`";
-            frame.refuse_held(&engine, &wanted, reason)?;
+            call.refuse_held(&engine, &wanted, reason)?;
         }
         acquire(&engine, wanted).await
     }
@@ -233,7 +233,7 @@ impl LockRequest {
             }
             None => Box::pin(global::connect_within(terms.wait())).await?,
         };
-        let nested = Frame::current().is_some_and(|frame| frame.of(&engine).next().is_some());
+        let nested = LockedCall::current().is_some_and(|call| call.of(&engine).next().is_some());
         let keys = keys.into_iter().map(|key| (key, None)).collect();
         Ok((
             engine,

@@ -12,22 +12,22 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::OwnedMutexGuard;
 use tracing::Instrument;
 
-use crate::frame::{Frame, Slot};
+use crate::locked_call::{LockedCall, Slot};
 use crate::{Guard, Lease, LockError, LockRequest, OnLost, observe};
 
 /// A held lease that nested calls can re-enter. Dropping it releases in the background.
-pub struct Scope(Arc<Frame>);
+pub struct Scope(Arc<LockedCall>);
 
 impl Scope {
     /// Re-enters the keys that an enclosing call holds, and acquires the others.
     pub async fn enter(request: LockRequest) -> Result<Self, LockError> {
         let (engine, mut wanted) = request.prepare().await?;
-        let (outer, stranger) = Frame::surroundings().await;
-        if let Some(frame) = stranger.upgrade() {
+        let (outer, stranger) = LockedCall::surroundings().await;
+        if let Some(call) = stranger.upgrade() {
             let reason = "a locked call on this thread holds it, and this call runs under a `block_on` \
                 of its own, so it may be an unrelated job: `.await` a nested call, and keep \
                 work-stealing pools such as rayon out of a body that one of their threads runs";
-            frame.refuse_held(&engine, &wanted, reason)?;
+            call.refuse_held(&engine, &wanted, reason)?;
         }
         let (mut slots, mut holders) = (Vec::new(), Vec::new());
         for (key, token) in &mut wanted.keys {
@@ -37,7 +37,7 @@ impl Scope {
             };
             slots.push(holder.slot.nest(key, &wanted.terms)?);
             *token = Some(holder.token);
-            let grant = &holder.frame.guard.grant;
+            let grant = &holder.call.guard.grant;
             for parent in grant.parents.iter().chain([grant]) {
                 if !wanted
                     .parents
@@ -51,7 +51,7 @@ impl Scope {
         }
         let mut turns = Vec::new();
         for (key, holder) in holders {
-            holder.frame.guard.check()?;
+            holder.call.guard.check()?;
             let turn = engine
                 .driver
                 .until(wanted.deadline, holder.slot.turn.clone().lock_owned());
@@ -73,17 +73,17 @@ impl Scope {
             .iter()
             .map(|_| Slot::new(&guard.terms))
             .collect();
-        Self::open(guard, slots, Vec::new(), Frame::surroundings().await).await
+        Self::open(guard, slots, Vec::new(), LockedCall::surroundings().await).await
     }
 
     async fn open(
         guard: Guard,
         slots: Vec<Slot>,
         turns: Vec<OwnedMutexGuard<()>>,
-        (outer, stranger): (Option<Arc<Frame>>, Weak<Frame>),
+        (outer, stranger): (Option<Arc<LockedCall>>, Weak<LockedCall>),
     ) -> Result<Self, LockError> {
         let work = guard.engine.shutdown.work.token();
-        let scope = Self(Arc::new(Frame {
+        let scope = Self(Arc::new(LockedCall {
             guard,
             slots,
             turns,
@@ -132,8 +132,8 @@ impl Scope {
     /// watching their own leases.
     pub async fn watch_with_outer<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
         let mut losses = FuturesUnordered::new();
-        for Frame { guard, .. } in
-            successors(self.0.outer.as_deref(), |frame| frame.outer.as_deref())
+        for LockedCall { guard, .. } in
+            successors(self.0.outer.as_deref(), |call| call.outer.as_deref())
         {
             if guard.terms.on_lost == OnLost::Cancel {
                 losses.push(guard.lost().map(move |()| guard.check()));
@@ -149,7 +149,7 @@ impl Scope {
     /// Releases the lease, unless a nested call that has left this task still uses it.
     pub async fn exit(self) {
         let mut next = Some(self.0);
-        while let Some(Frame {
+        while let Some(LockedCall {
             guard,
             turns,
             outer,

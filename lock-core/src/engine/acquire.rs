@@ -8,9 +8,9 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::gateway::Claim;
+use super::gateway::PendingTicket;
 use super::grant::{Grant, Held, valid_until};
-use super::pace::Pace;
+use super::retry_delay::RetryDelay;
 use crate::request::Terms;
 use crate::store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError, timed};
 use crate::{Guard, Key, LockError};
@@ -86,7 +86,7 @@ impl Engine {
     fn guard(self: &Arc<Self>, grant: Arc<Grant>, wanted: &Wanted) -> Guard {
         if let Some(max_hold) = wanted.terms.max_hold {
             grant.set_max_hold(self.driver.after(max_hold));
-            self.keeper.update(&grant);
+            self.renewer.update(&grant);
         }
         let mut granted = grant.tokens().into_iter();
         let with_token = |(key, token): &(Key, Option<u64>)| {
@@ -106,7 +106,7 @@ struct Acquisition<'a> {
     /// The keys taken so far, which are renewed while the rest are awaited.
     grant: Arc<Grant>,
     /// The tickets for the next keys, in order.
-    next: VecDeque<Claim>,
+    next: VecDeque<PendingTicket>,
 }
 
 /// Why an attempt at the keys stopped.
@@ -149,18 +149,18 @@ impl<'a> Acquisition<'a> {
     }
 
     /// Starts to withdraw tickets. The future resolves once they have left, or after a round trip.
-    fn withdraw(&self, claims: Vec<Claim>) -> impl Future<Output: Sized> + use<> {
+    fn withdraw(&self, tickets: Vec<PendingTicket>) -> impl Future<Output: Sized> + use<> {
         let (report, reported) = oneshot::channel();
         let report = |left| drop(report.send(left));
-        let leaving = self.engine.leaving(claims, false, report);
+        let leaving = self.engine.leaving(tickets, false, report);
         self.engine.driver.start(leaving);
         reported
     }
 
     fn withdraw_all(&mut self) -> impl Future<Output: Sized> + use<> {
-        let mut claims = self.engine.surrender(&self.grant);
-        claims.extend(self.next.drain(..));
-        self.withdraw(claims)
+        let mut tickets = self.engine.surrender(&self.grant);
+        tickets.extend(self.next.drain(..));
+        self.withdraw(tickets)
     }
 
     async fn take_all(&mut self) -> Result<(), LockError> {
@@ -200,7 +200,7 @@ impl<'a> Acquisition<'a> {
             rest = &rest[taken..];
         }
         if let Some(min_hold) = wanted.terms.min_hold {
-            Box::pin(self.bind(min_hold)).await?;
+            Box::pin(self.start_min_hold(min_hold)).await?;
         }
         self.grant.check().map_err(|_| Stop::StartOver)
     }
@@ -209,10 +209,10 @@ impl<'a> Acquisition<'a> {
     async fn take_free(&mut self, keys: &[&Key]) -> usize {
         let (engine, terms) = (self.engine, &self.wanted.terms);
         let started = engine.driver.now();
-        let claim = |key: &&Key| Claim::unsent(engine.ticket(key, terms));
-        self.next.extend(keys.iter().map(claim));
+        let pending = |key: &&Key| PendingTicket::unsent(engine.ticket(key, terms));
+        self.next.extend(keys.iter().map(pending));
         let tries = self.next.iter_mut();
-        let replies = join_all(tries.map(|claim| engine.gateway.enter(claim, None))).await;
+        let replies = join_all(tries.map(|pending| engine.gateway.enter(pending, None))).await;
         let (now, mut taken) = (engine.driver.now(), 0);
         for (sent, reply) in replies {
             match reply {
@@ -223,7 +223,7 @@ impl<'a> Acquisition<'a> {
             }
             taken += 1;
         }
-        engine.keeper.update(&self.grant);
+        engine.renewer.update(&self.grant);
         if !self.next.is_empty() {
             let later = self.next.drain(1..).collect();
             self.withdraw(later).await;
@@ -237,8 +237,8 @@ impl<'a> Acquisition<'a> {
 
     /// Moves the next ticket into the grant.
     fn keep(&mut self, token: u64, sent: Instant, ttl: Duration) {
-        if let Some(claim) = self.next.pop_front() {
-            self.grant.add(Held::new(claim, token, sent, ttl));
+        if let Some(pending) = self.next.pop_front() {
+            self.grant.add(Held::new(pending, token, sent, ttl));
         }
     }
 
@@ -247,21 +247,21 @@ impl<'a> Acquisition<'a> {
         let (engine, terms, deadline) = (self.engine, &self.wanted.terms, self.wanted.deadline);
         let mut _place = None;
         if engine.driver.now() < deadline {
-            let place = engine.lines.join(key.text.clone());
+            let place = engine.queues.join(key.text.clone());
             if place.ahead >= WAITERS {
                 let key = key.to_string();
                 return Err(Stop::Failed(LockError::Overloaded { key }));
             }
-            // If the wait ends in this line, one question to the store tells busy from unavailable.
+            // If the wait ends in this queue, one question to the store tells busy from unavailable.
             _place = engine.driver.until(deadline, place.reach_front()).await;
         }
         if self.next.is_empty() {
             self.next
-                .push_back(Claim::unsent(engine.ticket(key, terms)));
+                .push_back(PendingTicket::unsent(engine.ticket(key, terms)));
         }
         let ticket = self.next[0].ticket.clone();
         let listener = engine.context.wakeups.listen(&ticket);
-        let mut pace = Pace::new(&ticket);
+        let mut delay = RetryDelay::new(&ticket);
         // One more try, even past the deadline: an idle connection may have been closed under us.
         let mut spare_try = true;
         loop {
@@ -278,7 +278,7 @@ impl<'a> Acquisition<'a> {
                     };
                     if now < good_until {
                         self.keep(token, sent, ttl);
-                        engine.keeper.update(&self.grant);
+                        engine.renewer.update(&self.grant);
                         return Ok(());
                     }
                     let cause = "its replies take longer than the ttl: raise `ttl`";
@@ -288,7 +288,7 @@ impl<'a> Acquisition<'a> {
                     ahead,
                     pushed,
                     time_left,
-                }) => (pace.blocked(now, ahead, pushed, time_left), None),
+                }) => (delay.blocked(now, ahead, pushed, time_left), None),
                 Ok(Reply::Conflict { permits }) => {
                     let reason =
                         format!("it is in use with permits={permits}: use one count for one key");
@@ -298,7 +298,7 @@ impl<'a> Acquisition<'a> {
                     }));
                 }
                 Ok(Reply::Revoked | Reply::Gone) => return Err(Stop::StartOver),
-                Err(error) if error.is_transient() => (pace.failed(), Some(error)),
+                Err(error) if error.is_transient() => (delay.failed(), Some(error)),
                 Err(error) => return Err(Stop::Failed(engine.error(error))),
             };
             if error.is_some() && std::mem::take(&mut spare_try) {
@@ -322,10 +322,10 @@ impl<'a> Acquisition<'a> {
     }
 
     /// Makes `min_hold` binding, now that the request has every key.
-    async fn bind(&mut self, min_hold: Duration) -> Result<(), Stop> {
+    async fn start_min_hold(&mut self, min_hold: Duration) -> Result<(), Stop> {
         let (engine, grant) = (self.engine, &self.grant);
-        let bind = async |(index, ticket)| {
-            let op = Op::Bind { ticket, min_hold };
+        let start_min_hold = async |(index, ticket)| {
+            let op = Op::StartMinHold { ticket, min_hold };
             while grant.check().is_ok() {
                 let sent = engine.driver.now();
                 match timed(engine.store.apply(op.clone(), PATIENT)).await {
@@ -341,7 +341,7 @@ impl<'a> Acquisition<'a> {
             }
             Err(Stop::StartOver)
         };
-        try_join_all(grant.tickets().into_iter().enumerate().map(bind))
+        try_join_all(grant.tickets().into_iter().enumerate().map(start_min_hold))
             .await
             .map(drop)
     }

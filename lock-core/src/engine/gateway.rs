@@ -13,7 +13,7 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio_util::sync::CancellationToken;
 
 use super::Driver;
-use super::line::{Lines, Place};
+use super::local_queue::{LocalQueues, Place};
 use super::outage::Outages;
 use crate::store::{
     Fault, Op, PATIENT, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
@@ -32,13 +32,13 @@ pub(super) struct Gateway {
     pub(super) outages: Outages,
     /// Fires when the locker is gone. Its tickets may still be leaving.
     pub(super) closed: CancellationToken,
-    entering_key: Arc<Lines<Arc<str>>>,
-    entering: Arc<Lines<u64>>,
-    leaving: Arc<Lines<u64>>,
+    entering_key: Arc<LocalQueues<Arc<str>>>,
+    entering: Arc<LocalQueues<u64>>,
+    leaving: Arc<LocalQueues<u64>>,
 }
 
 /// A ticket that is not, or no longer, part of a lease, and what its `Leave` must deal with.
-pub(crate) struct Claim {
+pub(crate) struct PendingTicket {
     pub(super) ticket: Arc<Ticket>,
     /// An `Enter` got no reply, so it may have applied, or may yet.
     pub(super) unanswered: bool,
@@ -48,7 +48,7 @@ pub(crate) struct Claim {
     entering: Option<(BoxFuture<'static, StoreResult<Reply>>, bool, Instant)>,
 }
 
-impl Claim {
+impl PendingTicket {
     pub(super) fn unsent(ticket: Arc<Ticket>) -> Self {
         Self {
             ticket,
@@ -98,43 +98,43 @@ impl Gateway {
             driver: driver.clone(),
             outages: Outages::new(address, driver),
             closed: CancellationToken::new(),
-            entering_key: Lines::new(PER_KEY),
-            entering: Lines::new(PER_SERVER),
-            leaving: Lines::new(PER_SERVER),
+            entering_key: LocalQueues::new(PER_KEY),
+            entering: LocalQueues::new(PER_SERVER),
+            leaving: LocalQueues::new(PER_SERVER),
         })
     }
 
     /// Sends one `Enter`, which queues if it is sent before `queue_until`. Returns when it was sent too.
     ///
-    /// If the future is dropped, the claim still knows all that its `Leave` needs.
+    /// If the future is dropped, the pending ticket still knows all that its `Leave` needs.
     pub(super) async fn enter(
         &self,
-        claim: &mut Claim,
+        pending: &mut PendingTicket,
         queue_until: Option<Instant>,
     ) -> (Instant, StoreResult<Reply>) {
-        let (ticket, asked) = (claim.ticket.clone(), self.driver.now());
+        let (ticket, asked) = (pending.ticket.clone(), self.driver.now());
         let server = self.store.server_of(&ticket.key);
-        if claim.room.is_none() {
+        if pending.room.is_none() {
             let room = async {
                 let key = self.entering_key.join(ticket.key.clone());
                 let key = key.reach_front().await;
                 (key, self.entering.join(server).reach_front().await)
             };
-            claim.room = self.driver.until(asked + ROUND_TRIP, room).await;
+            pending.room = self.driver.until(asked + ROUND_TRIP, room).await;
         }
         let sent = self.driver.now();
-        if let Some((key, _)) = &claim.room {
+        if let Some((key, _)) = &pending.room {
             let (store, queue) = (self.store.clone(), Some(sent) < queue_until);
             // A burst of tries would outlast their time if each had to pass the window.
-            if !queue && !claim.may_be_stored && key.was_blocked_since(ticket.mode, asked) {
-                claim.room = None;
+            if !queue && !pending.may_be_stored && key.was_blocked_since(ticket.mode, asked) {
+                pending.room = None;
                 return (sent, Ok(Reply::BLOCKED));
             }
             let op = Op::Enter { ticket, queue };
             let entering = async move { timed(store.apply(op, PATIENT)).await };
-            claim.entering = Some((entering.boxed(), queue, sent));
+            pending.entering = Some((entering.boxed(), queue, sent));
         }
-        let Some(reply) = claim.reply().await else {
+        let Some(reply) = pending.reply().await else {
             let crowded = || "it has not answered this locker's earlier requests".into();
             let cause = self.outages.cause(server).unwrap_or_else(crowded);
             return (sent, Err(StoreError::not_applied(cause)));
@@ -146,12 +146,12 @@ impl Gateway {
     /// Removes tickets. `report` hears the outcome, or after a round trip that there is none yet.
     pub(super) async fn leave(
         &self,
-        claims: Vec<Claim>,
+        tickets: Vec<PendingTicket>,
         keep_min_hold: bool,
         report: impl FnOnce(StoreResult<()>),
     ) {
-        let leave = |claim| self.leave_one(claim, keep_min_hold);
-        let mut leaves = pin!(join_all(claims.into_iter().map(leave)));
+        let leave = |pending| self.leave_one(pending, keep_min_hold);
+        let mut leaves = pin!(join_all(tickets.into_iter().map(leave)));
         let limit = self.driver.after(ROUND_TRIP);
         if let Some(left) = self.driver.until(limit, &mut leaves).await {
             return report(left.into_iter().collect());
@@ -161,17 +161,17 @@ impl Gateway {
         leaves.await;
     }
 
-    async fn leave_one(&self, mut claim: Claim, keep_min_hold: bool) -> StoreResult<()> {
+    async fn leave_one(&self, mut pending: PendingTicket, keep_min_hold: bool) -> StoreResult<()> {
         // Waiting for the reply keeps the `Leave` behind the `Enter`.
-        claim.reply().await;
-        if !claim.may_be_stored {
+        pending.reply().await;
+        if !pending.may_be_stored {
             return Ok(());
         }
-        let ticket = &claim.ticket;
+        let ticket = &pending.ticket;
         let op = Op::Leave {
             ticket: ticket.clone(),
             keep_min_hold,
-            unanswered: claim.unanswered,
+            unanswered: pending.unanswered,
         };
         let server = self.store.server_of(&ticket.key);
         let send = |patience: Duration| {

@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use tokio::sync::Notify;
 
 use super::Driver;
-use super::gateway::Claim;
+use super::gateway::PendingTicket;
 use crate::store::{Reply, StoreError, Ticket};
 use crate::sync::Mutex;
 use crate::{Key, LockError, LossKind, observe};
@@ -36,7 +36,7 @@ struct State {
     offered_until: Option<Instant>,
     /// Why the last renewal failed, unless one has succeeded since.
     failure: Option<StoreError>,
-    /// This grant's entry in the keeper's schedule.
+    /// This grant's entry in the renewer's schedule.
     scheduled: Option<Instant>,
 }
 
@@ -44,7 +44,7 @@ struct State {
 #[derive(Debug)]
 pub(super) struct Held {
     ticket: Arc<Ticket>,
-    /// See [`Claim::unanswered`].
+    /// See [`PendingTicket::unanswered`].
     unanswered: bool,
     token: u64,
     /// The holder trusts the ticket until then.
@@ -56,11 +56,11 @@ pub(super) struct Held {
 
 impl Held {
     /// A ticket that the store confirmed for `ttl`, in answer to a request made at `sent`.
-    pub(super) fn new(claim: Claim, token: u64, sent: Instant, ttl: Duration) -> Self {
-        let pace = ttl.min(claim.ticket.ttl);
+    pub(super) fn new(pending: PendingTicket, token: u64, sent: Instant, ttl: Duration) -> Self {
+        let pace = ttl.min(pending.ticket.ttl);
         Self {
-            ticket: claim.ticket,
-            unanswered: claim.unanswered,
+            ticket: pending.ticket,
+            unanswered: pending.unanswered,
             token,
             valid_until: valid_until(sent, ttl),
             renew_at: sent + pace / 3,
@@ -155,7 +155,7 @@ impl Grant {
         self.while_live(|_| Some(end));
     }
 
-    /// Resolves once `check` fails. The keeper calls `check` at each deadline, so this needs no timer.
+    /// Resolves once `check` fails. The renewer calls `check` at each deadline, so this needs no timer.
     pub(crate) async fn ended(&self) {
         if self.parents.is_empty() {
             return self.ended_itself().await;
@@ -208,11 +208,11 @@ impl Grant {
     }
 
     /// Ends the lease, which stops renewal, and hands over the tickets that must now leave the store.
-    pub(super) fn surrender(&self) -> Vec<Claim> {
+    pub(super) fn surrender(&self) -> Vec<PendingTicket> {
         self.end(LossKind::Released);
         let held = std::mem::take(&mut self.state.lock().held);
-        let claim = |held: Held| Claim::granted(held.ticket, held.unanswered);
-        held.into_iter().map(claim).collect()
+        let pending = |held: Held| PendingTicket::granted(held.ticket, held.unanswered);
+        held.into_iter().map(pending).collect()
     }
 
     /// Takes in the store's reply to a renewal of ticket `index` that was sent at `sent`.
@@ -249,7 +249,7 @@ impl Grant {
             if held.renew_at <= now + held.pace / GRID {
                 let retry_in =
                     (held.pace / 10).clamp(Duration::from_millis(40), Duration::from_secs(1));
-                // The keeper comes up to one step of the grid early.
+                // The renewer comes up to one step of the grid early.
                 held.renew_at = now + retry_in + held.pace / GRID;
                 due.push(Renewal {
                     grant: self.clone(),
@@ -261,7 +261,7 @@ impl Grant {
         }
     }
 
-    /// Swaps the time at which the keeper last meant to come back for the time at which it now must.
+    /// Swaps the time at which the renewer last meant to come back for the time at which it now must.
     /// `epoch` is the origin of the grid.
     pub(super) fn reschedule(&self, epoch: Instant) -> (Option<Instant>, Option<Instant>) {
         let mut state = self.state.lock();

@@ -4,10 +4,10 @@ mod acquire;
 mod driver;
 mod gateway;
 mod grant;
-mod keeper;
-mod line;
+mod local_queue;
 mod outage;
-mod pace;
+mod renewer;
+mod retry_delay;
 mod shutdown;
 #[cfg(test)]
 mod simulation;
@@ -21,11 +21,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::acquire::Wanted;
 pub(crate) use self::driver::Driver;
-use self::gateway::{Claim, Gateway};
+use self::gateway::{Gateway, PendingTicket};
 pub(crate) use self::grant::Grant;
-use self::keeper::Keeper;
-use self::line::Lines;
+use self::local_queue::LocalQueues;
 pub(crate) use self::outage::Outages;
+use self::renewer::Renewer;
 use self::shutdown::Shutdown;
 use crate::request::Terms;
 use crate::store::{Context, Store, StoreError, StoreResult, Ticket};
@@ -53,9 +53,9 @@ pub(crate) struct Engine {
     pub(crate) driver: Driver,
     pub(crate) shutdown: Shutdown,
     tickets_issued: AtomicU64,
-    lines: Arc<Lines<Arc<str>>>,
+    queues: Arc<LocalQueues<Arc<str>>>,
     gateway: Arc<Gateway>,
-    keeper: Arc<Keeper>,
+    renewer: Arc<Renewer>,
     /// Dropped last, so that this task has the last reference and connections close on a thread of ours.
     _renewal: AbortOnDropHandle<()>,
 }
@@ -68,9 +68,9 @@ impl Engine {
             token_offset,
             context,
         } = settings;
-        let keeper = Arc::new(Keeper::new(driver.now()));
+        let renewer = Arc::new(Renewer::new(driver.now()));
         let gateway = Gateway::new(store.clone(), &address, &driver);
-        let renewal = driver.deadlines.spawn(keeper.clone().run(gateway.clone()));
+        let renewal = driver.deadlines.spawn(renewer.clone().run(gateway.clone()));
         Arc::new(Self {
             store,
             address,
@@ -80,9 +80,9 @@ impl Engine {
             driver,
             shutdown: Shutdown::default(),
             tickets_issued: AtomicU64::new(0),
-            lines: Lines::new(IN_STORE),
+            queues: LocalQueues::new(IN_STORE),
             gateway,
-            keeper,
+            renewer,
             _renewal: AbortOnDropHandle::new(renewal),
         })
     }
@@ -103,22 +103,22 @@ impl Engine {
     }
 
     /// Ends a lease and its renewal. The caller must make the returned tickets leave.
-    pub(crate) fn surrender(&self, grant: &Arc<Grant>) -> Vec<Claim> {
-        let claims = grant.surrender();
-        self.keeper.update(grant);
-        claims
+    pub(crate) fn surrender(&self, grant: &Arc<Grant>) -> Vec<PendingTicket> {
+        let tickets = grant.surrender();
+        self.renewer.update(grant);
+        tickets
     }
 
     /// The task that removes tickets from the store and reports the outcome. Shutdown waits for it.
     pub(crate) fn leaving<R: FnOnce(StoreResult<()>) + Send + 'static>(
         &self,
-        claims: Vec<Claim>,
+        tickets: Vec<PendingTicket>,
         keep_min_hold: bool,
         report: R,
     ) -> impl Future<Output = ()> + Send + use<R> {
         let (gateway, work) = (self.gateway.clone(), self.shutdown.work.token());
         async move {
-            gateway.leave(claims, keep_min_hold, report).await;
+            gateway.leave(tickets, keep_min_hold, report).await;
             drop(work);
         }
     }
@@ -127,7 +127,7 @@ impl Engine {
     pub(crate) fn lose(&self, key: &Key) {
         let holds =
             |grant: &Arc<Grant>| grant.tickets().iter().any(|ticket| ticket.key == key.text);
-        self.keeper
+        self.renewer
             .grants()
             .into_iter()
             .filter(holds)

@@ -48,7 +48,7 @@ impl Engine {
         };
         self.driver.until(self.driver.after(grace), idle).await;
         grace_over.cancel();
-        self.keeper.close();
+        self.renewer.close();
         self.driver
             .until(self.driver.after(ROUND_TRIP), work.wait())
             .await;

@@ -9,9 +9,9 @@
 #![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
 pub(crate) mod clock;
+mod connection;
 mod error;
 mod leave;
-mod link;
 mod record;
 mod reporter;
 mod rules;
@@ -26,9 +26,9 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
+pub(crate) use self::connection::SharedConnection;
 pub(crate) use self::error::{Fault, StoreError, StoreResult};
 pub(crate) use self::leave::leave_until_confirmed;
-pub(crate) use self::link::Link;
 pub(crate) use self::record::{Entry, Record, StoredMode, unix_micros};
 pub(crate) use self::reporter::{Report, defer, report};
 pub(crate) use self::rules::Outcome;
@@ -156,7 +156,7 @@ pub(crate) enum Op {
     /// Extends a granted ticket. Never creates one.
     Renew(Arc<Ticket>),
     /// Renews, and keeps the key taken until `min_hold` after the grant, whatever the holder does.
-    Bind {
+    StartMinHold {
         ticket: Arc<Ticket>,
         min_hold: Duration,
     },
@@ -177,7 +177,7 @@ impl Op {
         match self {
             Self::Enter { ticket, .. }
             | Self::Renew(ticket)
-            | Self::Bind { ticket, .. }
+            | Self::StartMinHold { ticket, .. }
             | Self::Leave { ticket, .. } => &ticket.key,
             Self::Revoke { key, .. } => key,
         }

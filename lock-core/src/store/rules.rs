@@ -24,7 +24,7 @@ impl Record {
         let (reply, changed) = match op {
             Op::Enter { ticket, queue } => self.enter(ticket, *queue, now),
             Op::Renew(ticket) => self.renew(ticket, None, now),
-            Op::Bind { ticket, min_hold } => self.renew(ticket, Some(*min_hold), now),
+            Op::StartMinHold { ticket, min_hold } => self.renew(ticket, Some(*min_hold), now),
             Op::Leave {
                 ticket,
                 keep_min_hold,

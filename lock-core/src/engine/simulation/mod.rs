@@ -62,8 +62,8 @@ async fn schedule(mut rng: Rng, weather: Weather) -> Result<(u32, u32), String> 
     }
     referee.expect_free_store();
     for (Locker(engine), _) in &lockers {
-        let idle = engine.lines.is_empty()
-            && engine.keeper.grants().is_empty()
+        let idle = engine.queues.is_empty()
+            && engine.renewer.grants().is_empty()
             && engine.shutdown.work.is_empty()
             && engine.shutdown.guards.is_empty();
         referee.expect(idle, || "no orphans: a locker keeps state".into());

@@ -110,7 +110,7 @@ fn any_op() -> impl Strategy<Value = Op> {
         let ticket = ticket(&format!("{id}\"é\n"), modes[id / 2]);
         match kind {
             0 => Op::Renew(ticket),
-            1 => Op::Bind {
+            1 => Op::StartMinHold {
                 ticket,
                 min_hold: Duration::from_secs(20),
             },

@@ -27,7 +27,7 @@ impl Ops<'_> {
         match op {
             Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
             Op::Renew(ticket) => Ok(self.renew(&ticket).await?.0),
-            Op::Bind { ticket, min_hold } => self.bind(&ticket, min_hold).await,
+            Op::StartMinHold { ticket, min_hold } => self.bind(&ticket, min_hold).await,
             Op::Leave {
                 ticket,
                 keep_min_hold,

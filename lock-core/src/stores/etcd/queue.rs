@@ -61,13 +61,13 @@ impl Value {
 }
 
 /// One etcd key in a folder.
-pub(super) struct Node {
+pub(super) struct StoredKey {
     pub(super) kv: KeyValue,
     /// `None` is a newer format or another library's lock: it is exclusive, and is never changed.
     pub(super) value: Option<Value>,
 }
 
-impl Node {
+impl StoredKey {
     pub(super) fn new(kv: KeyValue) -> Self {
         let value = serde_json::from_slice(&kv.value).ok();
         let value = value.filter(|value: &Value| value.format == FORMAT);
@@ -94,30 +94,30 @@ impl Node {
 
 /// A folder at one revision.
 pub(super) struct Queue {
-    nodes: Vec<Node>,
+    nodes: Vec<StoredKey>,
     pub(super) revision: i64,
 }
 
 impl Queue {
     pub(super) fn new(kvs: Vec<KeyValue>, revision: i64) -> Self {
-        let mut nodes: Vec<_> = kvs.into_iter().map(Node::new).collect();
+        let mut nodes: Vec<_> = kvs.into_iter().map(StoredKey::new).collect();
         nodes.sort_by_key(|node| (node.token(), node.kv.create_revision));
         Self { nodes, revision }
     }
 
-    pub(super) fn find(&self, path: &str) -> Option<&Node> {
+    pub(super) fn find(&self, path: &str) -> Option<&StoredKey> {
         self.nodes
             .iter()
             .find(|node| node.kv.key == path.as_bytes())
     }
 
     /// In order: a ticket, a hold, or a ticket and its hold. Foreign nodes are never grouped.
-    pub(super) fn places(&self) -> impl Iterator<Item = &[Node]> {
+    pub(super) fn places(&self) -> impl Iterator<Item = &[StoredKey]> {
         self.nodes
             .chunk_by(|a, b| a.value.is_some() && a.token() == b.token())
     }
 
-    fn ahead_of<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a Node> {
+    fn ahead_of<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a StoredKey> {
         let firsts = self.places().map(|place| &place[0]);
         firsts.take_while(move |node| node.kv.key != path.as_bytes())
     }
@@ -151,7 +151,7 @@ impl Queue {
     }
 }
 
-fn record_of<'a>(nodes: impl Iterator<Item = &'a Node>) -> Record {
+fn record_of<'a>(nodes: impl Iterator<Item = &'a StoredKey>) -> Record {
     let mut record = Record::default();
     record.tickets.extend(nodes.map(|node| Entry {
         id: String::new(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ops::Ops;
-use super::queue::{self, Node};
+use super::queue::{self, StoredKey};
 use super::wire::{KeepAlive, Lease, Range, Step, Txn};
 use crate::store::{Reply, StoreError, StoreResult, Ticket};
 
@@ -17,7 +17,7 @@ use crate::store::{Reply, StoreError, StoreResult, Ticket};
 pub(super) const BATCH: usize = 64;
 
 /// The reply, and the ticket's node if it still exists.
-pub(super) type Renewed = (Reply, Option<Node>);
+pub(super) type Renewed = (Reply, Option<StoredKey>);
 
 /// Renews at most [`BATCH`] tickets in two round trips, and answers for each in order.
 pub(super) async fn renew(ops: &Ops<'_>, tickets: &[Arc<Ticket>]) -> StoreResult<Vec<Renewed>> {
@@ -49,7 +49,7 @@ pub(super) async fn renew(ops: &Ops<'_>, tickets: &[Arc<Ticket>]) -> StoreResult
     let mut leases = leases.iter();
     let renewed = held.into_iter().zip(confirmed.steps).map(|(held, step)| {
         let (held, lease) = (held?, leases.next()?);
-        let node = Node::new(step.read?.kvs.pop()?);
+        let node = StoredKey::new(step.read?.kvs.pop()?);
         let is_ours = node.token() == held.token && node.kv.lease == lease.id;
         is_ours.then(|| (reply(&node, lease), Some(node)))
     });
@@ -63,7 +63,7 @@ fn in_term(leases: &[Lease], term: u64) -> bool {
 }
 
 /// The reply for a ticket whose lease has just been granted or renewed.
-pub(super) fn reply(node: &Node, lease: &Lease) -> Reply {
+pub(super) fn reply(node: &StoredKey, lease: &Lease) -> Reply {
     match node.granted() {
         Some(value) if value.revoked => Reply::Revoked,
         Some(_) if lease.seconds > 0 => Reply::Held {

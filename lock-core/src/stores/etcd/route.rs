@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::connection::Connection;
 use super::endpoints::Endpoints;
-use crate::store::{Link, ROUND_TRIP, StoreResult};
+use crate::store::{ROUND_TRIP, SharedConnection, StoreResult};
 use crate::sync::Mutex;
 
 /// The connection of an operation that ran out of time.
 type Overdue = Mutex<Option<Arc<Connection>>>;
 
 pub(super) struct Route {
-    link: Link<Arc<Connection>>,
+    link: SharedConnection<Arc<Connection>>,
     overdue: Arc<Overdue>,
 }
 
@@ -20,7 +20,7 @@ impl Route {
     pub(super) fn new(endpoints: Endpoints) -> Self {
         let (endpoints, overdue) = (Arc::new(endpoints), Arc::<Overdue>::default());
         let last = overdue.clone();
-        let link = Link::new(move || {
+        let link = SharedConnection::new(move || {
             // An operation takes several round trips, so it can time out on a connection that works.
             // Connecting anew would only make the next try slower still.
             let last = last.lock().take();
@@ -36,7 +36,7 @@ impl Route {
         Self { link, overdue }
     }
 
-    /// As [`Link::call_within`].
+    /// As [`SharedConnection::call_within`].
     pub(super) async fn call<T, F: Future<Output = StoreResult<T>>>(
         &self,
         patience: Duration,

@@ -17,8 +17,8 @@ use sha2::{Digest, Sha256};
 use self::connection::Connection;
 use crate::LockInfo;
 use crate::store::{
-    Context, Diagnosis, Host, Link, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
-    Ticket, Warning, timed, unix_micros,
+    Context, Diagnosis, Host, Op, Record, Reply, SharedConnection, Store, StoreError, StoreResult,
+    StoreUrl, Ticket, Warning, timed, unix_micros,
 };
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -34,7 +34,7 @@ const LONGEST_SECONDS: u64 = 30 * 24 * 3600;
 const KEYS_AT_ONCE: usize = 1024;
 
 struct MemcachedStore {
-    link: Link<Session>,
+    link: SharedConnection<Session>,
     context: Context,
     sweep_after: Duration,
 }
@@ -73,7 +73,7 @@ pub(super) async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<
             ));
         }
     };
-    let link = Link::new(move || Session::open(host.clone(), login.clone()));
+    let link = SharedConnection::new(move || Session::open(host.clone(), login.clone()));
     link.call(|_| async { Ok(()) }).await?;
     Ok(Arc::new(MemcachedStore {
         link,

@@ -116,7 +116,7 @@ fn histories() -> impl Strategy<Value = Vec<(u64, Vec<Op>)>> {
                     queue: kind > 1,
                 },
                 12..15 => Op::Renew(ticket),
-                15 | 16 => Op::Bind {
+                15 | 16 => Op::StartMinHold {
                     ticket,
                     min_hold: Duration::from_millis(if kind == 15 { 700 } else { 9000 }),
                 },

@@ -13,10 +13,10 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::batching::{Answer, Failure, Sending};
 use super::connection::read;
-use super::lane::{Answer, Failure, Sending};
-use super::node::Node;
 use super::script::{Request, unexpected};
+use super::server::Server;
 use super::{Setup, Topology};
 use crate::store::{Host, StoreError, StoreResult, report};
 use crate::sync::Mutex;
@@ -47,7 +47,7 @@ struct Map {
     ranges: BTreeMap<u16, Host>,
     /// The masters, then the replicas.
     members: Vec<Host>,
-    nodes: HashMap<Host, Node>,
+    nodes: HashMap<Host, Server>,
     /// Counts readings, so that a node with a stale view is not the first to be asked each time.
     readings: usize,
 }
@@ -68,12 +68,12 @@ pub(super) async fn connect(seeds: Vec<Host>, setup: &Arc<Setup>) -> StoreResult
 }
 
 impl Routes {
-    fn node(&self, host: &Host) -> StoreResult<Node> {
+    fn node(&self, host: &Host) -> StoreResult<Server> {
         let mut map = self.map.lock();
         if let Some(node) = map.nodes.get(host) {
             return Ok(node.clone());
         }
-        let node = Node::at(host, &self.setup)?;
+        let node = Server::at(host, &self.setup)?;
         map.nodes.insert(host.clone(), node.clone());
         Ok(node)
     }
@@ -240,13 +240,13 @@ impl Topology for Cluster {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(self.routes.master_of(key))
     }
 
-    async fn masters(&self) -> StoreResult<Vec<Node>> {
+    async fn masters(&self) -> StoreResult<Vec<Server>> {
         self.routes.refresh().await?;
         let masters = distinct(self.routes.map.lock().ranges.values());
         masters.iter().map(|host| self.routes.node(host)).collect()
     }
 
-    fn publisher(&self, attempt: usize) -> Option<Node> {
+    fn publisher(&self, attempt: usize) -> Option<Server> {
         let members = self.routes.map.lock().members.clone();
         let host = members.get(attempt.checked_rem(members.len())?)?;
         self.routes.node(host).ok()

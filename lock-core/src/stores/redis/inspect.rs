@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 use redis::{InfoDict, cmd};
 
-use super::lane::Sending;
-use super::node::Node;
+use super::batching::Sending;
 use super::script::{self, Request};
+use super::server::Server;
 use super::{Setup, Topology, subscriber};
 use crate::LockInfo;
 use crate::store::{Diagnosis, Fault, StoreResult, Warning, report};
@@ -52,7 +52,7 @@ pub(super) async fn list(
 }
 
 /// Logs one warning if any of the servers may evict. Those that do not tell are passed over.
-pub(super) async fn warn_of_eviction(nodes: &[Node]) {
+pub(super) async fn warn_of_eviction(nodes: &[Server]) {
     let policies = nodes.iter().map(async |node| {
         let memory = node.ask(cmd("INFO").arg("memory")).await.ok()?;
         eviction(node, &memory)
@@ -62,7 +62,7 @@ pub(super) async fn warn_of_eviction(nodes: &[Node]) {
     }
 }
 
-fn eviction(node: &Node, info: &InfoDict) -> Option<Warning> {
+fn eviction(node: &Server, info: &InfoDict) -> Option<Warning> {
     let policy: String = info.get("maxmemory_policy")?;
     (policy != "noeviction" && info.get::<u64>("maxmemory") != Some(0)).then(|| Warning {
         problem: format!(
@@ -76,7 +76,7 @@ fn eviction(node: &Node, info: &InfoDict) -> Option<Warning> {
 
 /// The diagnosis of one server, and its run id.
 pub(super) async fn diagnose(
-    node: &Node,
+    node: &Server,
     setup: &Setup,
 ) -> StoreResult<(Diagnosis, Option<String>)> {
     let mut diagnosis = Diagnosis::default();
@@ -134,7 +134,7 @@ pub(super) async fn diagnose(
     Ok((diagnosis, info.get("run_id")))
 }
 
-async fn syncs_every_write(node: &Node, info: &InfoDict) -> bool {
+async fn syncs_every_write(node: &Server, info: &InfoDict) -> bool {
     info.get("aof_enabled") == Some(1u8)
         && (node.ask(cmd("CONFIG").arg("GET").arg("appendfsync")).await)
             .is_ok_and(|(_, policy): (String, String)| policy == "always")

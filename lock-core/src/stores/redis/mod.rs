@@ -2,18 +2,18 @@
 
 #[cfg(test)]
 mod agreement;
+mod batching;
 mod cluster;
 mod connection;
 mod errors;
 mod inspect;
-mod lane;
 mod names;
-mod node;
 mod options;
 mod redlock;
 mod releases;
 mod script;
 mod sentinel;
+mod server;
 mod subscriber;
 
 use std::sync::Arc;
@@ -25,12 +25,12 @@ use futures_util::stream::BoxStream;
 use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 
-use self::lane::{Answer, Sending};
+use self::batching::{Answer, Sending};
 use self::names::Names;
-use self::node::Node;
 use self::options::{Layout, Options};
 use self::releases::Releases;
 use self::script::Request;
+use self::server::Server;
 use self::subscriber::Subscriber;
 use crate::LockInfo;
 use crate::store::{
@@ -59,10 +59,10 @@ trait Topology: Send + Sync + 'static {
     }
 
     /// The servers that have keys.
-    fn masters(&self) -> impl Future<Output = StoreResult<Vec<Node>>> + Send;
+    fn masters(&self) -> impl Future<Output = StoreResult<Vec<Server>>> + Send;
 
     /// A server that passes on every wake-up. If there are several, each attempt gets another.
-    fn publisher(&self, attempt: usize) -> Option<Node>;
+    fn publisher(&self, attempt: usize) -> Option<Server>;
 }
 
 pub(super) async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
@@ -83,10 +83,10 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
         runtime: Handle::current(),
     });
     let node = match layout {
-        Layout::Single(host) => Node::at(&host, &setup)?,
+        Layout::Single(host) => Server::at(&host, &setup)?,
         Layout::Socket(path) => {
             let address = ConnectionAddr::Unix(path.into());
-            Node::new(
+            Server::new(
                 connection::client_at(address, &setup.options.login)?,
                 &setup,
             )

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::lane::Sending;
-use super::node::Node;
+use super::batching::Sending;
 use super::options::Layout;
 use super::script::Request;
+use super::server::Server;
 use crate::store::Op;
 use crate::sync::Mutex;
 
@@ -49,7 +49,7 @@ impl Releases {
     }
 
     /// Sends each in the background to the server that now has its key. What fails is left to expire.
-    pub(super) fn repeat(&self, successor: impl Fn(&str) -> Option<Node>) {
+    pub(super) fn repeat(&self, successor: impl Fn(&str) -> Option<Server>) {
         let releases = std::mem::take(&mut *self.last.lock());
         let repeat = |leave: Op| {
             let node = successor(leave.key())?;

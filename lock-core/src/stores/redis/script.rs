@@ -54,7 +54,7 @@ impl Request {
     pub(super) fn renews(&self) -> bool {
         matches!(
             self,
-            Self::Apply(Op::Renew(_) | Op::Bind { .. }) | Self::Settle(..)
+            Self::Apply(Op::Renew(_) | Op::StartMinHold { .. }) | Self::Settle(..)
         )
     }
 
@@ -73,7 +73,7 @@ impl Request {
             Self::Apply(op) => match op {
                 Op::Enter { ticket, queue } => (if *queue { "enter" } else { "try" }, Some(ticket)),
                 Op::Renew(ticket) => ("renew", Some(ticket)),
-                Op::Bind { ticket, .. } => ("bind", Some(ticket)),
+                Op::StartMinHold { ticket, .. } => ("bind", Some(ticket)),
                 Op::Leave {
                     ticket,
                     keep_min_hold: keep,
@@ -98,7 +98,7 @@ impl Request {
                 scratch.extend([" ", &ticket.owner]);
                 call.arg(&*scratch)
             }
-            Self::Apply(Op::Bind { min_hold, .. }) => {
+            Self::Apply(Op::StartMinHold { min_hold, .. }) => {
                 call.arg(min_hold.as_nanos().div_ceil(1000) as u64)
             }
             Self::Apply(Op::Leave {
@@ -139,7 +139,7 @@ pub(super) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
         (Int(REVOKED), _) => Reply::Revoked,
         (
             &Int(token @ 1..),
-            Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::Bind { ticket, .. },
+            Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. },
         ) => Reply::Held {
             token: token as u64,
             ttl: ticket.ttl,

@@ -12,25 +12,25 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::batching::{Answer, Sending};
 use super::connection::{self, Connection, read};
-use super::lane::{Answer, Sending};
-use super::node::Node;
 use super::options::Login;
 use super::script::{Request, unexpected};
+use super::server::Server;
 use super::{Setup, Topology};
-use crate::store::{CONNECT, Host, Link, StoreError, StoreResult, report};
+use crate::store::{CONNECT, Host, SharedConnection, StoreError, StoreResult, report};
 use crate::sync::Mutex;
 
 /// The pause between rounds of questions, and how long a round waits for more after its first answer.
 const ROUND: Duration = Duration::from_millis(250);
 
 pub(super) struct Sentinel {
-    master: Arc<Mutex<Node>>,
+    master: Arc<Mutex<Server>>,
     _following: AbortOnDropHandle<()>,
 }
 
 struct Sentinels {
-    links: Vec<Link<Connection>>,
+    links: Vec<SharedConnection<Connection>>,
     name: String,
 }
 
@@ -48,12 +48,14 @@ pub(super) async fn connect(
 ) -> StoreResult<Sentinel> {
     let link = |host| {
         let client = connection::client(host, login, setup.options.tls.as_ref())?;
-        Ok(Link::new(move || Connection::open(client.clone())))
+        Ok(SharedConnection::new(move || {
+            Connection::open(client.clone())
+        }))
     };
     let links = hosts.iter().map(link).collect::<StoreResult<_>>()?;
     let sentinels = Sentinels { links, name };
     let (view, _) = sentinels.newest_view().await?;
-    let node = Node::at(&view.master, setup)?;
+    let node = Server::at(&view.master, setup)?;
     node.connect().await?;
     let master = Arc::new(Mutex::new(node));
     let following = tokio::spawn(sentinels.follow(view, master.clone(), setup.clone()));
@@ -64,7 +66,7 @@ pub(super) async fn connect(
 }
 
 impl Sentinels {
-    async fn follow(self, mut current: View, master: Arc<Mutex<Node>>, setup: Arc<Setup>) {
+    async fn follow(self, mut current: View, master: Arc<Mutex<Server>>, setup: Arc<Setup>) {
         loop {
             sleep(ROUND).await;
             let (view, everyone) = match self.newest_view().await {
@@ -79,7 +81,7 @@ impl Sentinels {
                 continue;
             }
             if view.master != current.master {
-                let Ok(node) = Node::at(&view.master, &setup) else {
+                let Ok(node) = Server::at(&view.master, &setup) else {
                     continue;
                 };
                 let address = node.address();
@@ -119,7 +121,7 @@ impl Sentinels {
             })
     }
 
-    async fn ask(&self, link: &Link<Connection>) -> StoreResult<View> {
+    async fn ask(&self, link: &SharedConnection<Connection>) -> StoreResult<View> {
         let mut questions = redis::pipe();
         // During a failover only the second of these has the new address.
         for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
@@ -157,11 +159,11 @@ impl Topology for Sentinel {
         self.master.lock().submit(request, sending)
     }
 
-    async fn masters(&self) -> StoreResult<Vec<Node>> {
+    async fn masters(&self) -> StoreResult<Vec<Server>> {
         Ok(vec![self.master.lock().clone()])
     }
 
-    fn publisher(&self, _attempt: usize) -> Option<Node> {
+    fn publisher(&self, _attempt: usize) -> Option<Server> {
         Some(self.master.lock().clone())
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::node::Node;
+use super::server::Server;
 use super::{Setup, Topology, errors};
 use crate::store::{CONNECT, StoreError, StoreResult, report, timed};
 
@@ -51,7 +51,7 @@ impl Subscriber {
     }
 }
 
-pub(super) async fn subscribe(node: &Node, setup: &Setup) -> StoreResult<PubSub> {
+pub(super) async fn subscribe(node: &Server, setup: &Setup) -> StoreResult<PubSub> {
     let subscribing = async {
         let mut connection = node.client.get_async_pubsub().await?;
         let channel = [&setup.names.channels, &*setup.context.client].concat();

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::crowds::Crowds;
+use super::contention::Contention;
 use super::dialect::{Dialect, Row, Step, escape};
 use super::plan::{Plan, allowed_lag, lag_for};
 use super::pool::Pool;
@@ -37,7 +37,7 @@ struct State {
     busy: HashMap<Arc<str>, Busy>,
     /// The rows that hold a ticket of this locker.
     known: HashMap<Arc<str>, Known>,
-    crowds: Crowds,
+    contention: Contention,
     runners: u64,
 }
 
@@ -172,7 +172,7 @@ impl<D: Dialect> Keys<D> {
             has_sent_write |= new_row.is_some();
             match (seen, plan) {
                 (Some(seen), Some(plan)) if seen.written => {
-                    self.state.lock().crowds.won(key);
+                    self.state.lock().contention.won(key);
                     return Ok(self.finish(key, plan, new_row));
                 }
                 (Some(seen), plan) => {
@@ -180,7 +180,7 @@ impl<D: Dialect> Keys<D> {
                         if plan.is_some_and(|plan| plan.only_waits)
                             && let Some(ttl) = least_waiting_ttl(batch)
                         {
-                            self.state.lock().crowds.lost(key, sent.elapsed(), ttl);
+                            self.state.lock().contention.lost(key, sent.elapsed(), ttl);
                         }
                         self.answer_tries(batch, seen.row.as_ref(), seen.now);
                     }
@@ -226,7 +226,7 @@ impl<D: Dialect> Keys<D> {
     fn plan(&self, key: &str, batch: &[Pending], row: Option<&Row>, read_at: Option<i64>) -> Plan {
         let ops = || batch.iter().map(|pending| &pending.op);
         let at = read_at.unwrap_or_else(|| self.pool.estimate_clock());
-        let gives_way = self.state.lock().crowds.must_give_way(key);
+        let gives_way = self.state.lock().contention.must_give_way(key);
         let mut plan = Plan::new(ops(), row, at, &self.context.client, gives_way);
         if let Some(write) = &mut plan.write {
             write.version = self.versions.fetch_add(1, Ordering::Relaxed);
@@ -277,7 +277,7 @@ impl<D: Dialect> Keys<D> {
         let mut state = self.state.lock();
         state.known.retain(|_, known| known.until > now);
         shrink(&mut state.known);
-        state.crowds.forget_ended();
+        state.contention.forget_ended();
     }
 }
 

@@ -3,7 +3,7 @@
 //! `plan` turns operations into a write, `keys` folds the operations of one key, and `pool` folds the
 //! writes of many keys into one statement. A dialect only spells the statements.
 
-mod crowds;
+mod contention;
 mod dialect;
 mod keys;
 #[cfg(feature = "mysql")]

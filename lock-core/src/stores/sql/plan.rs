@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::crowds::{self, Turn};
+use super::contention::{self, Turn};
 use super::dialect::{Row, Write, escape};
 use crate::store::{Op, Record, Reply};
 
@@ -68,7 +68,7 @@ impl Plan {
         let (wake, others) = wake.into_iter().partition(|id| id.starts_with(client));
         let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
         let turn = match changed && only_waits {
-            true => crowds::turn(&record, now),
+            true => contention::turn(&record, now),
             false => Turn::Until(u64::MAX),
         };
         if let Turn::After(pause) = turn {
@@ -121,7 +121,7 @@ pub(super) fn lag_for(ttl: Duration) -> Duration {
 /// A `min_hold` counts from the grant, which may have been dated by an estimate that lagged.
 fn allowing_for_lag(op: &Op) -> Op {
     let mut op = op.clone();
-    if let Op::Bind { ticket, min_hold } = &mut op {
+    if let Op::StartMinHold { ticket, min_hold } = &mut op {
         *min_hold = min_hold.saturating_add(lag_for(ticket.ttl));
     }
     op
@@ -130,7 +130,7 @@ fn allowing_for_lag(op: &Op) -> Op {
 /// The least [`lag_for`] of these operations, in microseconds.
 pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
     let lag = |op: &Op| match op {
-        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::Bind { ticket, .. } => {
+        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } => {
             lag_for(ticket.ttl)
         }
         Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
@@ -160,7 +160,7 @@ mod tests {
                 ticket: ticket.clone(),
                 queue: false,
             },
-            Op::Bind {
+            Op::StartMinHold {
                 ticket,
                 min_hold: Duration::from_secs(60),
             },

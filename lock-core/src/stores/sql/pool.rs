@@ -19,9 +19,9 @@ pub(super) struct Pool<D: Dialect> {
     size: usize,
     /// Each connection that is not in use, and when it last answered.
     idle: Mutex<Vec<(D::Connection, Instant)>>,
-    /// The second lane takes the writes that may insert. Only those can wait for another
+    /// The second queue takes the writes that may insert. Only those can wait for another
     /// transaction, so they never share a statement or a turn with renewals.
-    lanes: [Mutex<Lane>; 2],
+    queues: [Mutex<StepQueue>; 2],
     /// Listings, sweeps and diagnoses take turns, so that together they need one connection.
     chores: tokio::sync::Mutex<()>,
     /// The database's last word on the time, and when it got here.
@@ -33,8 +33,8 @@ pub(super) struct Pool<D: Dialect> {
 }
 
 #[derive(Default)]
-struct Lane {
-    queue: VecDeque<Queued>,
+struct StepQueue {
+    steps: VecDeque<Queued>,
     /// Each worker, and when it took its batch.
     workers: BTreeMap<u64, Option<Instant>>,
     hired: u64,
@@ -52,7 +52,7 @@ impl<D: Dialect> Pool<D> {
             dialect,
             size,
             idle: Mutex::new(Vec::new()),
-            lanes: Default::default(),
+            queues: Default::default(),
             chores: Default::default(),
             clock: Mutex::new((0, Instant::now())),
             round_trip: Mutex::default(),
@@ -86,9 +86,9 @@ impl<D: Dialect> Pool<D> {
     fn submit(self: &Arc<Self>, queued: Queued, patience: Duration) {
         let write = queued.step.write.as_ref();
         let index = usize::from(write.is_some_and(|write| write.expected == 0));
-        let mut lane = self.lanes[index].lock();
-        lane.queue.push_back(queued);
-        lane.workers.retain(|_, since| {
+        let mut queue = self.queues[index].lock();
+        queue.steps.push_back(queued);
+        queue.workers.retain(|_, since| {
             let Some(since) = since.filter(|since| since.elapsed() >= patience) else {
                 return true;
             };
@@ -104,11 +104,11 @@ impl<D: Dialect> Pool<D> {
             self.idle.lock().retain(|&(_, answered)| answered > since);
         }
         let limit = (self.size + 1 - index) / 2;
-        if lane.workers.len() < limit && lane.workers.values().all(Option::is_some) {
-            lane.hired += 1;
-            let worker = lane.hired;
-            lane.workers.insert(worker, None);
-            drop(lane);
+        if queue.workers.len() < limit && queue.workers.values().all(Option::is_some) {
+            queue.hired += 1;
+            let worker = queue.hired;
+            queue.workers.insert(worker, None);
+            drop(queue);
             tokio::spawn(self.clone().work(index, worker));
         }
     }
@@ -117,7 +117,7 @@ impl<D: Dialect> Pool<D> {
         loop {
             // Lets the tasks that are ready now add their steps.
             tokio::task::yield_now().await;
-            let Some(batch) = self.lanes[index].lock().next_batch(worker) else {
+            let Some(batch) = self.queues[index].lock().next_batch(worker) else {
                 return;
             };
             let (steps, replies): (Vec<_>, Vec<_>) =
@@ -200,13 +200,13 @@ impl<D: Dialect> Pool<D> {
     }
 }
 
-impl Lane {
+impl StepQueue {
     /// Steps with distinct names, sorted so that two statements cannot deadlock. `None` ends the worker.
     fn next_batch(&mut self, worker: u64) -> Option<Vec<Queued>> {
         *self.workers.get_mut(&worker)? = Some(Instant::now());
         let mut batch: Vec<Queued> = Vec::new();
         while batch.len() < BATCH
-            && let Some(next) = self.queue.pop_front()
+            && let Some(next) = self.steps.pop_front()
         {
             if next.reply.is_closed() {
                 continue;
@@ -217,14 +217,14 @@ impl Lane {
             match batch.binary_search_by(|other| other.step.name.cmp(&next.step.name)) {
                 Err(place) if shares => batch.insert(place, next),
                 _ => {
-                    self.queue.push_front(next);
+                    self.steps.push_front(next);
                     break;
                 }
             }
         }
         if batch.is_empty() {
             self.workers.remove(&worker);
-            self.queue.shrink_to(BATCH);
+            self.steps.shrink_to(BATCH);
             return None;
         }
         Some(batch)

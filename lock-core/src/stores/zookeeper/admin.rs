@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use super::Shared;
 use super::connection::Connection;
 use super::layout::{self, Data, Place};
-use super::ledger::{PAGE, remove};
+use super::owned_nodes::{PAGE, remove};
 use super::wire::{self, ANY_VERSION, Answer, Code, Stat};
 use crate::LockInfo;
 use crate::store::{Diagnosis, Reply, StoreResult, Warning, timed, unix_micros};

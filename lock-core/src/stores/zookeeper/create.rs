@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::connection::Connection;
 use super::layout::{Data, FOLDER_DATA, Place};
-use super::ledger::{Fate, Node, remove};
+use super::owned_nodes::{Fate, OwnedNode, remove};
 use super::session::Session;
 use super::wire::{self, Answer, Code, Life, well_formed};
 use crate::store::{StoreError, StoreResult, Ticket};
 
 /// A new node, and its folder's children from just after it was made.
 pub(super) struct Created {
-    pub(super) node: Node,
+    pub(super) node: OwnedNode,
     pub(super) path: String,
     pub(super) token: u64,
     pub(super) children: Answer<Vec<String>>,
@@ -29,7 +29,7 @@ impl Session {
         let make = |path: &str, data: &[u8], life| {
             connection.send(wire::create(path, data, life, private))
         };
-        let (mut node, folder_exists) = self.ledger.open(folder.clone(), ticket.mode)?;
+        let (mut node, folder_exists) = self.nodes.open(folder.clone(), ticket.mode)?;
         let (path, data) = (format!("{folder}/{}", node.stem), Data::of(ticket).encode());
         let mut missing = StoreError::not_applied("the key's folder keeps being removed");
         // Each attempt makes more of the path: nothing, the folder, and then all above it too.

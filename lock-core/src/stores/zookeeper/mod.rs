@@ -8,7 +8,7 @@ mod connection;
 mod create;
 mod dial;
 mod layout;
-mod ledger;
+mod owned_nodes;
 mod session;
 mod tickets;
 mod timing;
@@ -101,7 +101,7 @@ impl ZooKeeper {
         let (mut sessions, timeout) = (self.sessions.lock(), session_timeout(ttl));
         let sessions = sessions.entry(timeout).or_default();
         let mut running = sessions.iter().filter(|session| !session.is_over());
-        if let Some(session) = running.find(|session| session.ledger.has_room()) {
+        if let Some(session) = running.find(|session| session.nodes.has_room()) {
             return (session.clone(), false);
         }
         let number = self.sessions_started.fetch_add(1, Ordering::Relaxed);
@@ -119,7 +119,7 @@ impl ZooKeeper {
             match session.connection().await {
                 // That it has expired meanwhile says nothing against the servers.
                 Err(_) if !is_new && session.is_over() && std::mem::take(&mut may_expire) => {}
-                Ok(_) if !session.ledger.has_room() => {}
+                Ok(_) if !session.nodes.has_room() => {}
                 connection => return Ok((session, connection?)),
             }
         }
@@ -165,7 +165,7 @@ impl Store for ZooKeeper {
                     None => Ok(Reply::Gone),
                 },
                 Op::Leave { ticket, .. } => self.leave(&ticket).await,
-                Op::Bind { .. } => Err(no_min_hold()),
+                Op::StartMinHold { .. } => Err(no_min_hold()),
                 Op::Revoke { key, force } => {
                     self.shared
                         .revoke(&*self.connection().await?, &key, force)

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::Shared;
 use super::connection::Connection;
 use super::dial::Stream;
-use super::ledger::Ledger;
+use super::owned_nodes::OwnedNodes;
 use super::tickets::Entry;
 use super::wire::{self, Hello};
 use crate::store::{ROUND_TRIP, StoreError, StoreResult, clock, report};
@@ -24,7 +24,7 @@ const REDIAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Session {
     pub(super) shared: Arc<Shared>,
-    pub(super) ledger: Arc<Ledger>,
+    pub(super) nodes: Arc<OwnedNodes>,
     /// By ticket id.
     pub(super) tickets: Mutex<HashMap<Box<str>, Entry>>,
     status: watch::Sender<Status>,
@@ -44,7 +44,7 @@ impl Session {
     pub(super) fn start(shared: Arc<Shared>, signature: String, timeout: Duration) -> Arc<Self> {
         let session = Arc::new(Self {
             shared,
-            ledger: Ledger::new(signature),
+            nodes: OwnedNodes::new(signature),
             tickets: Mutex::default(),
             status: watch::Sender::new(Status::Starting),
         });
@@ -132,7 +132,7 @@ impl Session {
             closing = Some(why.clone());
             let goodbye = async {
                 if self.shared.dropped.is_cancelled() {
-                    self.ledger.remove_idle_folders(connection, true).await;
+                    self.nodes.remove_idle_folders(connection, true).await;
                 }
                 connection.send(wire::close_session()).await
             };
@@ -153,14 +153,14 @@ impl Session {
         loop {
             let now = clock::now();
             self.tickets.lock().retain(|_, entry| entry.expires > now);
-            if let Err(error) = self.ledger.sweep_doubtful(connection).await
+            if let Err(error) = self.nodes.sweep_doubtful(connection).await
                 && !error.is_transient()
-                && self.ledger.seal_if_unused()
+                && self.nodes.seal_if_unused()
             {
                 // We may not delete a node of our own, but it goes with the session.
                 return error;
             }
-            self.ledger.remove_idle_folders(connection, false).await;
+            self.nodes.remove_idle_folders(connection, false).await;
             sleep(HOUSEKEEPING).await;
         }
     }

@@ -8,7 +8,7 @@ use futures_util::future::{join_all, try_join_all};
 use super::connection::Connection;
 use super::create::Created;
 use super::layout::{Data, Place, blockers};
-use super::ledger::{Fate, Node, remove};
+use super::owned_nodes::{Fate, OwnedNode, remove};
 use super::session::Session;
 use super::wire::{self, Code};
 use crate::Mode;
@@ -19,7 +19,7 @@ const MOST_WATCHES: usize = 64;
 
 /// A ticket whose node was created.
 pub(super) struct Entry {
-    node: Node,
+    node: OwnedNode,
     stored: Stored,
     /// The session outlives the ticket, so we delete its node ourselves if it is not renewed by then.
     pub(super) expires: Instant,
@@ -127,7 +127,7 @@ impl Session {
             }
         };
         let places = self
-            .ledger
+            .nodes
             .without_strays(connection, &folder, children)
             .await?;
         let Some(index) = stored.index_in(&places) else {
@@ -270,7 +270,7 @@ impl Session {
         }
     }
 
-    /// From the first poll on, the ledger sees to the node's deletion even if this fails.
+    /// From the first poll on, `OwnedNodes` sees to the node's deletion even if this fails.
     pub(super) async fn leave(&self, ticket: &Ticket) -> StoreResult<()> {
         let entry = self.tickets.lock().remove(&ticket.id);
         let connection = match self.connection().await {
@@ -280,7 +280,7 @@ impl Session {
         let Some(mut entry) = entry else {
             // Its create, or an earlier delete, went unconfirmed.
             return self
-                .ledger
+                .nodes
                 .sweep(&connection, &self.shared.layout.folder(&ticket.key))
                 .await;
         };

@@ -10,9 +10,9 @@ use super::quorum::{gather, send};
 use crate::store::{
     Fault, Op, PATIENT, ROUND_TRIP, Reply, StoreError, StoreResult, Ticket, leave_until_confirmed,
 };
-use crate::stores::redis::lane::Sending;
-use crate::stores::redis::node::Node;
+use crate::stores::redis::batching::Sending;
 use crate::stores::redis::script::Request;
+use crate::stores::redis::server::Server;
 
 type Outcome<T> = Shared<BoxFuture<'static, StoreResult<T>>>;
 
@@ -27,7 +27,7 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn start(voters: &[Node], of: &Ticket, number: u64, watch: bool) -> Arc<Self> {
+    pub(super) fn start(voters: &[Server], of: &Ticket, number: u64, watch: bool) -> Arc<Self> {
         let ticket = Arc::new(Ticket {
             id: format!("{}.{number:x}", of.id).into(),
             key: of.key.clone(),
@@ -42,7 +42,7 @@ impl Attempt {
             true => Request::Watch(ticket.clone()),
             false => Request::Apply(op.clone()),
         };
-        let enter = |voter: &Node| send(voter, &request, &op, Sending::PLAIN);
+        let enter = |voter: &Server| send(voter, &request, &op, Sending::PLAIN);
         Arc::new(Self {
             entered: voters
                 .iter()
@@ -55,7 +55,7 @@ impl Attempt {
     }
 
     /// Removes an attempt that failed. Waits only for the servers that are known to have granted it.
-    pub(super) async fn undo(&self, voters: &[Node], closed: &CancellationToken) {
+    pub(super) async fn undo(&self, voters: &[Server], closed: &CancellationToken) {
         let mut granted = Vec::new();
         for (voter, entered) in voters.iter().zip(&self.entered) {
             let removal = self.remove(voter, entered, None, closed);
@@ -70,7 +70,7 @@ impl Attempt {
     /// waits for the same removal.
     pub(super) fn leave(
         &self,
-        voters: &[Node],
+        voters: &[Server],
         keep_min_hold: bool,
         closed: &CancellationToken,
     ) -> Outcome<()> {
@@ -91,7 +91,7 @@ impl Attempt {
     /// is down could make up the majority while a live one still has the ticket.
     fn remove(
         &self,
-        voter: &Node,
+        voter: &Server,
         entered: &Outcome<Reply>,
         keep_min_hold: Option<bool>,
         closed: &CancellationToken,

@@ -19,9 +19,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
 use self::quorum::{gather, gather_within, majority, send};
-use super::lane::Sending;
-use super::node::Node;
+use super::batching::Sending;
 use super::script::Request;
+use super::server::Server;
 use super::subscriber::Subscriber;
 use super::{Setup, inspect};
 use crate::store::{
@@ -41,7 +41,7 @@ enum Vote {
 }
 
 struct Redlock {
-    voters: Vec<Node>,
+    voters: Vec<Server>,
     subscribers: Vec<Subscriber>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
@@ -51,7 +51,7 @@ struct Redlock {
 }
 
 pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
-    let nodes = hosts.iter().map(|host| Node::at(host, &setup));
+    let nodes = hosts.iter().map(|host| Server::at(host, &setup));
     let nodes = nodes.collect::<StoreResult<Vec<_>>>()?;
     let connecting = nodes
         .iter()
@@ -92,7 +92,7 @@ impl Redlock {
         op: &Op,
         sending: Sending,
     ) -> Vec<impl Future<Output = StoreResult<Reply>> + use<>> {
-        let ask = |voter: &Node| send(voter, request, op, sending);
+        let ask = |voter: &Server| send(voter, request, op, sending);
         self.voters.iter().map(ask).collect()
     }
 
@@ -174,7 +174,7 @@ impl Redlock {
         let sent = attempt.and_then(|attempt| {
             let (ticket, token) = (attempt.ticket.clone(), *attempt.token.get()?);
             let op = match min_hold {
-                Some(min_hold) => Op::Bind { ticket, min_hold },
+                Some(min_hold) => Op::StartMinHold { ticket, min_hold },
                 None => Op::Renew(ticket),
             };
             Some((
@@ -237,7 +237,7 @@ impl Store for Redlock {
             match op {
                 Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
                 Op::Renew(ticket) => self.extend(&ticket, None, Sending::PLAIN).await,
-                Op::Bind { ticket, min_hold } => {
+                Op::StartMinHold { ticket, min_hold } => {
                     self.extend(&ticket, Some(min_hold), Sending::PLAIN).await
                 }
                 Op::Leave {

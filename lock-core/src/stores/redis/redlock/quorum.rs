@@ -7,16 +7,16 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
 use crate::store::{Fault, Op, Reply, StoreError, StoreResult};
-use crate::stores::redis::lane::Sending;
-use crate::stores::redis::node::Node;
+use crate::stores::redis::batching::Sending;
 use crate::stores::redis::script::{self, Request};
+use crate::stores::redis::server::Server;
 
 /// When a majority has answered and disagrees, a server that has been silent for this long is given up.
 const STRAGGLER: Duration = Duration::from_millis(500);
 
 /// Sends `request` now, and reads the answer as the reply to `op`.
 pub(super) fn send(
-    voter: &Node,
+    voter: &Server,
     request: &Request,
     op: &Op,
     sending: Sending,
@@ -25,14 +25,14 @@ pub(super) fn send(
     answer.map(move |answer| script::reply(&op, &answer?))
 }
 
-pub(super) fn majority(voters: &[Node]) -> usize {
+pub(super) fn majority(voters: &[Server]) -> usize {
     voters.len() / 2 + 1
 }
 
 /// Collects one answer per voter until they are `enough`, or until only stragglers are missing.
 /// Fails unless a majority answers.
 pub(super) async fn gather<T>(
-    voters: &[Node],
+    voters: &[Server],
     answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
     enough: impl Fn(&[T]) -> bool,
 ) -> StoreResult<Vec<T>> {
@@ -42,7 +42,7 @@ pub(super) async fn gather<T>(
 /// As [`gather`], where a straggler is a server that has been silent for `patience`.
 pub(super) async fn gather_within<T>(
     patience: Duration,
-    voters: &[Node],
+    voters: &[Server],
     answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
     enough: impl Fn(&[T]) -> bool,
 ) -> StoreResult<Vec<T>> {

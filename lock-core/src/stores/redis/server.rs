@@ -7,31 +7,31 @@ use futures_util::future::BoxFuture;
 use redis::{Client, Cmd, FromRedisValue};
 use tokio::time::Instant;
 
+use super::batching::{Answer, BatchingConnection, Failure, Sending};
 use super::connection::{self, read};
-use super::lane::{Answer, Failure, Lane, Sending};
 use super::releases::Releases;
 use super::script::{self, Request};
 use super::{Setup, Topology};
 use crate::store::{Fault, Host, Op, StoreError, StoreResult, timed};
 
 #[derive(Clone)]
-pub(super) struct Node {
+pub(super) struct Server {
     pub(super) client: Arc<Client>,
-    main: Arc<Lane>,
+    main: Arc<BatchingConnection>,
     /// With `replicas=N`. Waiting for replicas holds up a connection, so it has its own, and releases
     /// and blocked requests never wait.
-    confirming: Option<Arc<Lane>>,
+    confirming: Option<Arc<BatchingConnection>>,
     releases: Option<Arc<Releases>>,
 }
 
-impl Node {
+impl Server {
     /// Connects on first use.
     pub(super) fn new(client: Client, setup: &Arc<Setup>) -> Self {
-        let lane = |replicas| Lane::new(client.clone(), setup.clone(), replicas);
+        let batching = |replicas| BatchingConnection::new(client.clone(), setup.clone(), replicas);
         let replicas = setup.options.replicas;
         Self {
-            main: lane(0),
-            confirming: (replicas > 0).then(|| lane(replicas)),
+            main: batching(0),
+            confirming: (replicas > 0).then(|| batching(replicas)),
             releases: setup.releases.map(Releases::new).map(Arc::new),
             client: Arc::new(client),
         }
@@ -59,7 +59,7 @@ impl Node {
     }
 
     /// Says that this server is no longer a master, and who has each key now.
-    pub(super) fn replaced_by(&self, successor: impl Fn(&str) -> Option<Node>) {
+    pub(super) fn replaced_by(&self, successor: impl Fn(&str) -> Option<Server>) {
         if let Some(releases) = &self.releases {
             releases.repeat(successor);
         }
@@ -71,8 +71,10 @@ impl Node {
             releases.note(&request);
         }
         let (confirming, ticket) = match (&self.confirming, request.entering()) {
-            (Some(lane), Some(ticket)) => (lane.clone(), ticket.clone()),
-            (Some(lane), None) if request.renews() => return lane.send(request, sending).boxed(),
+            (Some(batching), Some(ticket)) => (batching.clone(), ticket.clone()),
+            (Some(batching), None) if request.renews() => {
+                return batching.send(request, sending).boxed();
+            }
             _ => return self.main.send(request, sending).boxed(),
         };
         let entered = self.main.send(request, sending);
@@ -94,16 +96,16 @@ impl Node {
     }
 }
 
-impl Topology for Node {
+impl Topology for Server {
     fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
         self.submit(request, sending)
     }
 
-    async fn masters(&self) -> StoreResult<Vec<Node>> {
+    async fn masters(&self) -> StoreResult<Vec<Server>> {
         Ok(vec![self.clone()])
     }
 
-    fn publisher(&self, _attempt: usize) -> Option<Node> {
+    fn publisher(&self, _attempt: usize) -> Option<Server> {
         Some(self.clone())
     }
 }

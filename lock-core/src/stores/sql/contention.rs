@@ -48,9 +48,9 @@ const MOST_DOUBLINGS: u32 = 8;
 
 /// The keys on which this locker's waiters have been losing: how often, and until when they only read.
 #[derive(Default)]
-pub(super) struct Crowds(HashMap<Arc<str>, (u32, Instant)>);
+pub(super) struct Contention(HashMap<Arc<str>, (u32, Instant)>);
 
-impl Crowds {
+impl Contention {
     pub(super) fn must_give_way(&self, key: &str) -> bool {
         self.0
             .get(key)
@@ -86,13 +86,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_pause_ends_within_a_third_of_a_place_however_slow_the_link() {
-        let (mut crowds, key, second) = (Crowds::default(), "k".into(), Duration::from_secs(1));
+        let (mut contention, key, second) =
+            (Contention::default(), "k".into(), Duration::from_secs(1));
         let mut pauses = 0;
         for _ in 0..100 {
-            crowds.lost(&key, second, 3 * second);
-            pauses += u32::from(crowds.must_give_way(&key));
+            contention.lost(&key, second, 3 * second);
+            pauses += u32::from(contention.must_give_way(&key));
             tokio::time::advance(second).await;
-            assert!(!crowds.must_give_way(&key));
+            assert!(!contention.must_give_way(&key));
         }
         assert!(pauses > 0);
     }

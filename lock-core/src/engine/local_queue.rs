@@ -11,12 +11,12 @@ use crate::Mode;
 use crate::sync::Mutex;
 
 /// A queue for each name, with room at its front for a fixed number. An empty one takes no memory.
-pub(super) struct Lines<K> {
+pub(super) struct LocalQueues<K> {
     front: usize,
-    lines: Mutex<HashMap<K, Line>>,
+    queues: Mutex<HashMap<K, LocalQueue>>,
 }
 
-struct Line {
+struct LocalQueue {
     front: Arc<Semaphore>,
     length: usize,
     /// The latest request from this queue that the store blocked: its mode, and when it was sent.
@@ -25,7 +25,7 @@ struct Line {
 
 /// A place in a queue, until dropped.
 pub(super) struct Place<K: Eq + Hash> {
-    lines: Arc<Lines<K>>,
+    queues: Arc<LocalQueues<K>>,
     name: K,
     /// How many were in the queue before it.
     pub(super) ahead: usize,
@@ -33,30 +33,30 @@ pub(super) struct Place<K: Eq + Hash> {
     _seat: Option<OwnedSemaphorePermit>,
 }
 
-impl<K: Clone + Eq + Hash> Lines<K> {
+impl<K: Clone + Eq + Hash> LocalQueues<K> {
     pub(super) fn new(front: usize) -> Arc<Self> {
-        let lines = Mutex::default();
-        Arc::new(Self { front, lines })
+        let queues = Mutex::default();
+        Arc::new(Self { front, queues })
     }
 
     #[cfg(test)]
     pub(super) fn is_empty(&self) -> bool {
-        self.lines.lock().is_empty()
+        self.queues.lock().is_empty()
     }
 
     pub(super) fn join(self: &Arc<Self>, name: K) -> Place<K> {
-        let mut lines = self.lines.lock();
-        let line = lines.entry(name.clone()).or_insert_with(|| Line {
+        let mut queues = self.queues.lock();
+        let queue = queues.entry(name.clone()).or_insert_with(|| LocalQueue {
             front: Arc::new(Semaphore::new(self.front)),
             length: 0,
             blocked: None,
         });
-        line.length += 1;
+        queue.length += 1;
         Place {
-            lines: self.clone(),
+            queues: self.clone(),
             name,
-            ahead: line.length - 1,
-            front: line.front.clone(),
+            ahead: queue.length - 1,
+            front: queue.front.clone(),
             _seat: None,
         }
     }
@@ -72,29 +72,29 @@ impl<K: Eq + Hash> Place<K> {
     }
 
     pub(super) fn note_blocked(&self, mode: Mode, sent: Instant) {
-        if let Some(line) = self.lines.lines.lock().get_mut(&self.name) {
-            line.blocked = Some((mode, sent));
+        if let Some(queue) = self.queues.queues.lock().get_mut(&self.name) {
+            queue.blocked = Some((mode, sent));
         }
     }
 
     pub(super) fn was_blocked_since(&self, mode: Mode, since: Instant) -> bool {
         let blocked = self
-            .lines
-            .lines
+            .queues
+            .queues
             .lock()
             .get(&self.name)
-            .and_then(|line| line.blocked);
+            .and_then(|queue| queue.blocked);
         blocked.is_some_and(|(theirs, sent)| theirs == mode && sent > since)
     }
 }
 
 impl<K: Eq + Hash> Drop for Place<K> {
     fn drop(&mut self) {
-        let mut lines = self.lines.lines.lock();
-        if let Some(line) = lines.get_mut(&self.name) {
-            line.length -= 1;
-            if line.length == 0 {
-                lines.remove(&self.name);
+        let mut queues = self.queues.queues.lock();
+        if let Some(queue) = queues.get_mut(&self.name) {
+            queue.length -= 1;
+            if queue.length == 0 {
+                queues.remove(&self.name);
             }
         }
     }

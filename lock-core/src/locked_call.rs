@@ -16,7 +16,7 @@ use crate::request::Terms;
 use crate::{Guard, Key, LockError, Mode};
 
 tokio::task_local! {
-    static CURRENT: (Arc<Frame>, Option<task::Id>);
+    static CURRENT: (Arc<LockedCall>, Option<task::Id>);
 }
 
 /// A call that is polled this often within one poll of the body has an executor of its own. A stream
@@ -24,16 +24,16 @@ tokio::task_local! {
 const FOREIGN_POLLS: u32 = 10_000;
 
 /// One locked call. Nested calls keep it alive, so its lease is released when its last user is gone.
-pub(crate) struct Frame {
+pub(crate) struct LockedCall {
     pub(crate) guard: Guard,
     /// One for each of the guard's keys.
     pub(crate) slots: Vec<Slot>,
     /// This call's turn at each key that it re-entered.
     pub(crate) turns: Vec<OwnedMutexGuard<()>>,
-    pub(crate) outer: Option<Arc<Frame>>,
+    pub(crate) outer: Option<Arc<LockedCall>>,
     /// A call lower on this thread's stack that is not known to enclose this one. Its keys can be
     /// neither re-entered nor waited for.
-    pub(crate) stranger: Weak<Frame>,
+    pub(crate) stranger: Weak<LockedCall>,
     pub(crate) work: TaskTrackerToken,
     /// Whether work that ended after the lease has been reported. A stream is reported once.
     pub(crate) was_late: AtomicBool,
@@ -41,27 +41,26 @@ pub(crate) struct Frame {
     pub(crate) polls: AtomicU64,
 }
 
-/// A key of a frame, as the store holds it.
+/// A key of a call, as the store holds it.
 pub(crate) struct Slot {
     mode: Mode,
     min_hold: Option<Duration>,
-    /// The calls nested directly in the frame take turns on this.
+    /// The calls nested directly in the call take turns on this.
     pub(crate) turn: Arc<Mutex<()>>,
 }
 
 /// Where an enclosing call holds a key.
 pub(crate) struct Holder<'a> {
-    pub(crate) frame: &'a Frame,
+    pub(crate) call: &'a LockedCall,
     pub(crate) slot: &'a Slot,
     pub(crate) token: u64,
 }
 
-impl Frame {
-    /// The innermost frame of the running task.
+impl LockedCall {
+    /// The innermost call of the running task.
     pub(crate) fn current() -> Option<Arc<Self>> {
         // A `LocalSet` inside a body polls other tasks, and they are other owners.
-        let ours =
-            |(frame, task): &(Arc<Self>, _)| (*task == task::try_id()).then(|| frame.clone());
+        let ours = |(call, task): &(Arc<Self>, _)| (*task == task::try_id()).then(|| call.clone());
         CURRENT.try_with(ours).ok().flatten()
     }
 
@@ -73,15 +72,15 @@ impl Frame {
     /// The `outer` and the `stranger` of a call that starts here.
     pub(crate) async fn surroundings() -> (Option<Arc<Self>>, Weak<Self>) {
         match Self::current() {
-            Some(frame) if frame.encloses_caller().await => {
-                let stranger = frame.stranger.clone();
-                (Some(frame), stranger)
+            Some(call) if call.encloses_caller().await => {
+                let stranger = call.stranger.clone();
+                (Some(call), stranger)
             }
-            frame => (None, frame.as_ref().map_or_else(Weak::new, Arc::downgrade)),
+            call => (None, call.as_ref().map_or_else(Weak::new, Arc::downgrade)),
         }
     }
 
-    /// Whether the caller, for which this frame is current, is part of its body.
+    /// Whether the caller, for which this call is current, is part of its body.
     ///
     /// Running inside the body's poll is no proof: a body that waits for a work-stealing pool lends its
     /// thread to unrelated jobs. But those need a `block_on`, which keeps that poll from returning,
@@ -93,7 +92,7 @@ impl Frame {
         }
         let (first, mut polls) = (self.polls.load(Relaxed), 0..FOREIGN_POLLS);
         poll_fn(|cx| {
-            let is_inside = Self::current().is_some_and(|frame| Arc::ptr_eq(&frame, self));
+            let is_inside = Self::current().is_some_and(|call| Arc::ptr_eq(&call, self));
             if !is_inside || self.polls.load(Relaxed) != first {
                 return Poll::Ready(is_inside);
             }
@@ -103,7 +102,7 @@ impl Frame {
         .await
     }
 
-    /// A conflict, if this frame, one around it or a stranger holds a key that is wanted.
+    /// A conflict, if this call, one around it or a stranger holds a key that is wanted.
     pub(crate) fn refuse_held(
         &self,
         engine: &Arc<Engine>,
@@ -121,20 +120,20 @@ impl Frame {
         }
     }
 
-    /// This frame and those around it that belong to a locker, from the inside out.
+    /// This call and those around it that belong to a locker, from the inside out.
     pub(crate) fn of<'a>(&'a self, engine: &Arc<Engine>) -> impl Iterator<Item = &'a Self> {
-        let frames = std::iter::successors(Some(self), |frame| frame.outer.as_deref());
-        frames.filter(|frame| Arc::ptr_eq(&frame.guard.engine, engine))
+        let calls = std::iter::successors(Some(self), |call| call.outer.as_deref());
+        calls.filter(|call| Arc::ptr_eq(&call.guard.engine, engine))
     }
 
     /// The innermost call that holds a key.
     pub(crate) fn holder<'a>(&'a self, engine: &Arc<Engine>, key: &Key) -> Option<Holder<'a>> {
-        self.of(engine).find_map(|frame| {
-            let index = frame.guard.position(key)?;
+        self.of(engine).find_map(|call| {
+            let index = call.guard.position(key)?;
             Some(Holder {
-                frame,
-                slot: &frame.slots[index],
-                token: frame.guard.tokens[index].1,
+                call,
+                slot: &call.slots[index],
+                token: call.guard.tokens[index].1,
             })
         })
     }

@@ -16,7 +16,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 type Connecting<C> = BoxFuture<'static, StoreResult<C>>;
 
 /// One connection that many calls use at once. It closes when its last call has ended.
-pub(crate) struct Link<C> {
+pub(crate) struct SharedConnection<C> {
     connect: Box<dyn Fn() -> Connecting<C> + Send + Sync>,
     current: Mutex<Option<Arc<Slot<C>>>>,
 }
@@ -33,7 +33,7 @@ struct Health {
     broken: bool,
 }
 
-impl<C: Send + Sync + 'static> Link<C> {
+impl<C: Send + Sync + 'static> SharedConnection<C> {
     /// Connects on the first call.
     pub(crate) fn new<F>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
@@ -164,12 +164,12 @@ mod tests {
     const PATIENCE: Duration = Duration::from_millis(100);
 
     /// Its connections are numbered from zero.
-    fn link() -> Link<u32> {
+    fn link() -> SharedConnection<u32> {
         let opened = AtomicU32::new(0);
-        Link::new(move || ready(Ok(opened.fetch_add(1, Ordering::Relaxed))))
+        SharedConnection::new(move || ready(Ok(opened.fetch_add(1, Ordering::Relaxed))))
     }
 
-    async fn number(link: &Link<u32>) -> u32 {
+    async fn number(link: &SharedConnection<u32>) -> u32 {
         let reply = link.call_within(PATIENCE, |number| ready(Ok(*number)));
         reply.await.unwrap()
     }

@@ -1,7 +1,7 @@
 //! The account of all that a session may have put on the server.
 //!
 //! A node lasts as long as its session, so one that we forgot would hold its key for ever. Therefore
-//! no create is sent without a [`Node`], and a `Node` that is dropped before its deletion was
+//! no create is sent without an [`OwnedNode`], and an `OwnedNode` that is dropped before its deletion was
 //! confirmed marks its folder as doubtful. The folder stays so until a sweep has found it clean.
 
 use std::collections::{HashMap, HashSet};
@@ -28,7 +28,7 @@ pub(super) const PAGE: usize = 256;
 /// cannot read that, and the ensemble stops (ZOOKEEPER-4306). The rest is for strays.
 const MOST_BYTES: usize = 400_000;
 
-pub(super) struct Ledger {
+pub(super) struct OwnedNodes {
     signature: String,
     state: Mutex<State>,
 }
@@ -38,7 +38,7 @@ struct State {
     serial: u64,
     /// The session is about to be closed, which would take a new node with it.
     sealed: bool,
-    /// The stems of the nodes that have a [`Node`]. Any other node with our signature is a stray.
+    /// The stems of the nodes that have an [`OwnedNode`]. Any other node with our signature is a stray.
     wanted: HashSet<Arc<str>>,
     /// What their paths take in the session's last transaction.
     bytes: usize,
@@ -49,8 +49,8 @@ struct State {
 }
 
 /// The responsibility for one node, from before its create is sent.
-pub(super) struct Node {
-    ledger: Arc<Ledger>,
+pub(super) struct OwnedNode {
+    nodes: Arc<OwnedNodes>,
     pub(super) folder: Arc<str>,
     pub(super) stem: Arc<str>,
     pub(super) fate: Fate,
@@ -64,16 +64,16 @@ pub(super) enum Fate {
     Absent,
 }
 
-impl Node {
+impl OwnedNode {
     /// Its path has a slash and ten digits more, and goes after its length.
     fn bytes(&self) -> usize {
         self.folder.len() + self.stem.len() + 15
     }
 }
 
-impl Drop for Node {
+impl Drop for OwnedNode {
     fn drop(&mut self) {
-        let (mut state, now) = (self.ledger.state.lock(), Instant::now());
+        let (mut state, now) = (self.nodes.state.lock(), Instant::now());
         state.wanted.remove(&self.stem);
         state.bytes -= self.bytes();
         state.idle.insert(self.folder.clone(), now);
@@ -88,7 +88,7 @@ impl Drop for Node {
     }
 }
 
-impl Ledger {
+impl OwnedNodes {
     pub(super) fn new(signature: String) -> Arc<Self> {
         Arc::new(Self {
             signature,
@@ -101,7 +101,7 @@ impl Ledger {
         self: &Arc<Self>,
         folder: Arc<str>,
         mode: Mode,
-    ) -> StoreResult<(Node, bool)> {
+    ) -> StoreResult<(OwnedNode, bool)> {
         let mut state = self.state.lock();
         if state.sealed {
             return Err(StoreError::not_applied("the session is being replaced"));
@@ -110,8 +110,8 @@ impl Ledger {
         let stem: Arc<str> = layout::stem(&self.signature, state.serial, mode).into();
         state.wanted.insert(stem.clone());
         let idle = state.idle.remove(&folder);
-        let node = Node {
-            ledger: self.clone(),
+        let node = OwnedNode {
+            nodes: self.clone(),
             folder,
             stem,
             fate: Fate::Unknown,

@@ -17,7 +17,7 @@ use crate::{LockError, LossKind};
 /// Timers stand still while the host is suspended, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
-pub(super) struct Keeper {
+pub(super) struct Renewer {
     epoch: Instant,
     schedule: Mutex<Schedule>,
     earlier: Notify,
@@ -32,7 +32,7 @@ struct Schedule {
     closed: bool,
 }
 
-impl Keeper {
+impl Renewer {
     pub(super) fn new(epoch: Instant) -> Self {
         Self {
             epoch,
@@ -117,7 +117,7 @@ impl Keeper {
 }
 
 /// Nothing would renew or end the leases of a task that has stopped.
-struct Closing<'a>(&'a Keeper);
+struct Closing<'a>(&'a Renewer);
 
 impl Drop for Closing<'_> {
     fn drop(&mut self) {

@@ -8,7 +8,7 @@ use crate::store::Ticket;
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LAST_POLL: Duration = Duration::from_millis(50);
 
-pub(super) struct Pace {
+pub(super) struct RetryDelay {
     /// The ticket keeps its place through one lost refresh.
     refresh: Duration,
     backoff: Duration,
@@ -17,7 +17,7 @@ pub(super) struct Pace {
     noise: DefaultHasher,
 }
 
-impl Pace {
+impl RetryDelay {
     pub(super) fn new(ticket: &Ticket) -> Self {
         let mut noise = DefaultHasher::new();
         ticket.id.hash(&mut noise);
@@ -79,7 +79,7 @@ mod tests {
 
     /// The polls of a waiter that starts 60 places back, and how late it notices its turn.
     fn wait_in_queue(handoff: Duration) -> (u32, Duration) {
-        let mut pace = Pace::new(&Ticket {
+        let mut delay = RetryDelay::new(&Ticket {
             id: "1".into(),
             key: "k".into(),
             owner: "o".into(),
@@ -89,7 +89,7 @@ mod tests {
         let (start, mut waited, mut polls) = (Instant::now(), Duration::ZERO, 0);
         while waited < 60 * handoff {
             let ahead = 60 - waited.div_duration_f64(handoff) as usize;
-            waited += pace.blocked(start + waited, ahead, false, None);
+            waited += delay.blocked(start + waited, ahead, false, None);
             polls += 1;
         }
         (polls, waited - 60 * handoff)

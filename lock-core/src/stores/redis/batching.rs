@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::connection::{Connection, read};
 use super::script::{self, Request};
 use super::{Setup, errors};
-use crate::store::{CONNECT, Link, ROUND_TRIP, StoreError, StoreResult};
+use crate::store::{CONNECT, ROUND_TRIP, SharedConnection, StoreError, StoreResult};
 use crate::sync::Mutex;
 
 /// The most operations in one script call, which keeps the server busy for about a millisecond.
@@ -50,7 +50,7 @@ impl From<Failure> for StoreError {
 /// How to send a request.
 #[derive(Clone, Copy)]
 pub(super) struct Sending {
-    /// See [`Link::call_within`].
+    /// See [`SharedConnection::call_within`].
     pub(super) patience: Duration,
     /// Whether it follows an `ASK` redirect.
     pub(super) asking: bool,
@@ -73,8 +73,8 @@ struct Pending {
     answer: oneshot::Sender<Answer>,
 }
 
-pub(super) struct Lane {
-    link: Link<Connection>,
+pub(super) struct BatchingConnection {
+    link: SharedConnection<Connection>,
     setup: Arc<Setup>,
     /// How many replicas must confirm each lease that is granted or renewed here.
     replicas: u32,
@@ -83,10 +83,10 @@ pub(super) struct Lane {
     silent_since: Mutex<Option<Instant>>,
 }
 
-impl Lane {
+impl BatchingConnection {
     pub(super) fn new(client: Client, setup: Arc<Setup>, replicas: u32) -> Arc<Self> {
         let shared = setup.clone();
-        let link = Link::new(move || {
+        let link = SharedConnection::new(move || {
             let (client, setup) = (client.clone(), shared.clone());
             async move { Connection::open_for_locks(client, &setup).await }
         });
