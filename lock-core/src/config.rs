@@ -6,8 +6,8 @@ use std::io::Write;
 use std::sync::{Arc, Once};
 
 use crate::engine::{Driver, Engine, Settings};
-use crate::store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreUrl, report, unquote};
-use crate::{LockError, Locker, stores};
+use crate::{LockError, Locker, schemes};
+use lock_store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreUrl, report, unquote};
 
 /// A store's own tokens stay below this too, so their sum stays below 2^53.
 const MAX_TOKEN_OFFSET: u64 = 1 << 52;
@@ -71,7 +71,7 @@ impl LockerBuilder {
         let address = url.to_string();
         let token_offset = url
             .take_number("token_offset")
-            .map_err(|error| error.at(&address))?
+            .map_err(|error| LockError::from_store(error, &address))?
             .unwrap_or(0);
         if token_offset > MAX_TOKEN_OFFSET {
             return Err(LockError::config(format!(
@@ -85,7 +85,7 @@ impl LockerBuilder {
             context: self.find_context()?,
         };
 
-        let connecting = stores::connect(url, settings.context.clone());
+        let connecting = schemes::connect(url, settings.context.clone());
         let limit = CONNECT + ROUND_TRIP;
         let late = |_| {
             Err(StoreError::not_applied(format!(
@@ -95,7 +95,7 @@ impl LockerBuilder {
         let store = tokio::time::timeout(limit, connecting).await;
         let store = store
             .unwrap_or_else(late)
-            .map_err(|error| error.at(&settings.address))?;
+            .map_err(|error| LockError::from_store(error, &settings.address))?;
         let address = settings.address.clone();
         report!(debug, store = address, "connected to the lock store");
         Ok(Locker(Engine::new(store, settings, driver.clone())))

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Mode;
+use lock_store::{Fault, Mode, StoreError};
 
 /// Why a lock was not taken, or not kept.
 ///
@@ -131,6 +131,20 @@ impl fmt::Display for LossKind {
 }
 
 impl LockError {
+    /// The error that a caller sees. `store` is the address without credentials.
+    pub(crate) fn from_store(error: StoreError, store: &str) -> Self {
+        match error.fault {
+            Fault::NotApplied | Fault::Unknown => Self::Unavailable {
+                store: store.into(),
+                source: error.cause,
+            },
+            Fault::Refused => Self::config(format!("{store}: {error}")),
+            Fault::Unsupported => Self::Unsupported {
+                reason: format!("{store}: {error}"),
+            },
+        }
+    }
+
     pub(crate) fn config(reason: impl Into<String>) -> Self {
         Self::Config {
             reason: reason.into(),

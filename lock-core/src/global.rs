@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
 use crate::engine::{Driver, Outages};
-use crate::store::{ROUND_TRIP, StoreError};
-use crate::sync::Mutex;
 use crate::{LockError, Locker, LockerBuilder, testing};
+use lock_store::sync::Mutex;
+use lock_store::{ROUND_TRIP, StoreError};
 
 type Attempt = Shared<BoxFuture<'static, Result<Locker, LockError>>>;
 
@@ -73,7 +73,12 @@ pub(crate) async fn connect_within(wait: Duration) -> Result<(Locker, Instant), 
     let deadline = driver.after(wait);
     let connecting = keep_connecting(wait, &store, global);
     let connected = driver.until(deadline + ROUND_TRIP, connecting).await;
-    let late = || StoreError::not_applied("no connection within the wait").at(&store.address());
+    let late = || {
+        LockError::from_store(
+            StoreError::not_applied("no connection within the wait"),
+            &store.address(),
+        )
+    };
     Ok((connected.ok_or_else(late)??, deadline))
 }
 

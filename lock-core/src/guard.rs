@@ -11,8 +11,8 @@ use crate::engine::{Engine, Grant};
 use crate::observe::{self, Holding};
 use crate::request::Terms;
 use crate::scope::Scope;
-use crate::store::StoreError;
 use crate::{Key, Lease, LockError};
+use lock_store::StoreError;
 
 /// Keeps a lock, and has it renewed, until released or dropped. It derefs to its [`Lease`].
 ///

@@ -44,7 +44,6 @@ mod expansion;
 mod extract;
 mod global;
 mod guard;
-mod info;
 mod key;
 mod lease;
 mod locked_call;
@@ -53,21 +52,19 @@ mod observe;
 #[cfg(feature = "http")]
 mod problem;
 mod request;
+mod schemes;
 mod scope;
-mod store;
-mod stores;
-mod sync;
 pub mod testing;
 
 pub use config::LockerBuilder;
 pub use error::{LockError, LossKind};
 pub use global::{global, init};
 pub use guard::Guard;
-pub use info::{LockInfo, Mode};
 pub use key::Key;
 pub use lease::Lease;
 #[cfg(feature = "macros")]
 pub use lock_macros::{distributed_lock, key};
+pub use lock_store::{LockInfo, Mode};
 pub use locker::Locker;
 pub use request::{LockRequest, OnLost};
 
@@ -84,16 +81,5 @@ pub mod __private {
     pub use crate::problem::problem;
     pub use crate::request::{default_wait, request, with_keys, with_locker};
     pub use crate::scope::{Scope, run, run_detached};
-    pub use crate::store::{Diagnosis, Warning};
-}
-
-/// Settings that make a property test repeatable.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        cases,
-        failure_persistence: None,
-        ..Default::default()
-    }
+    pub use lock_store::{Diagnosis, Warning};
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::Engine;
-use crate::store::{Diagnosis, Op, PATIENT, Reply, timed};
 use crate::{Key, LockError, LockInfo, LockRequest, LockerBuilder, request};
+use lock_store::{Diagnosis, Op, PATIENT, Reply, timed};
 
 /// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
 ///

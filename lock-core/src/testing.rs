@@ -18,10 +18,10 @@ use std::sync::{Arc, OnceLock};
 use tokio::runtime::{Handle, Id};
 
 use crate::engine::{Driver, Engine, Settings};
-use crate::store::{Context, Op};
-use crate::stores::memory::Memory;
-use crate::sync::Mutex;
 use crate::{Key, LockError, Locker};
+use lock_store::sync::Mutex;
+use lock_store::{Context, Op};
+use lock_store_local::memory::Memory;
 
 /// By runtime. One that shuts down still runs its blocking tasks, and those must not find the real
 /// store. So its entry stays, but not the locker, which would keep its files open.

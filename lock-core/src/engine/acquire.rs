@@ -12,8 +12,8 @@ use super::gateway::PendingTicket;
 use super::grant::{Grant, Held, valid_until};
 use super::retry_delay::RetryDelay;
 use crate::request::Terms;
-use crate::store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError, timed};
 use crate::{Guard, Key, LockError};
+use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError, timed};
 
 /// The waiters of one locker for one key, those in the store included.
 const WAITERS: usize = 10_000;

@@ -13,7 +13,7 @@ use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::subscriber::NoSubscriber;
 
 use crate::LockError;
-use crate::store::{Report, StoreError, StoreResult, clock, defer};
+use lock_store::{Report, StoreError, StoreResult, clock, defer};
 
 /// Runs all store traffic and all timers, so that leases outlive a blocked or finished application
 /// runtime.
@@ -41,7 +41,7 @@ impl Driver {
     /// The threads that all lockers of the process share.
     pub(crate) fn shared() -> Result<&'static Self, LockError> {
         static SHARED: OnceLock<Driver> = OnceLock::new();
-        static STARTING: crate::sync::Mutex<()> = crate::sync::Mutex::new(());
+        static STARTING: lock_store::sync::Mutex<()> = lock_store::sync::Mutex::new(());
         let _starting = STARTING.lock();
         if let Some(driver) = SHARED.get() {
             return Ok(driver);

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Driver;
 use super::local_queue::{LocalQueues, Place};
 use super::outage::Outages;
-use crate::store::{
+use lock_store::{
     Fault, Op, PATIENT, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
     leave_until_confirmed, timed,
 };

@@ -9,9 +9,9 @@ use tokio::sync::Notify;
 
 use super::Driver;
 use super::gateway::PendingTicket;
-use crate::store::{Reply, StoreError, Ticket};
-use crate::sync::Mutex;
 use crate::{Key, LockError, LossKind, observe};
+use lock_store::sync::Mutex;
+use lock_store::{Reply, StoreError, Ticket};
 
 /// The granted tickets of one request. They end together, and never come back.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use std::time::Instant;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Mode;
-use crate::sync::Mutex;
+use lock_store::sync::Mutex;
 
 /// A queue for each name, with room at its front for a fixed number. An empty one takes no memory.
 pub(super) struct LocalQueues<K> {

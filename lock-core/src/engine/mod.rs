@@ -28,8 +28,8 @@ pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
 use self::shutdown::Shutdown;
 use crate::request::Terms;
-use crate::store::{Context, Store, StoreError, StoreResult, Ticket};
 use crate::{Key, LockError, LossKind};
+use lock_store::{Context, Store, StoreError, StoreResult, Ticket};
 
 /// The waiting tickets that one locker keeps in the store for one key.
 const IN_STORE: usize = 32;
@@ -88,7 +88,7 @@ impl Engine {
     }
 
     pub(crate) fn error(&self, error: StoreError) -> LockError {
-        error.at(&self.address)
+        LockError::from_store(error, &self.address)
     }
 
     fn ticket(&self, key: &Key, terms: &Terms) -> Arc<Ticket> {

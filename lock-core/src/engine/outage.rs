@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::Driver;
 use crate::observe;
-use crate::store::StoreResult;
-use crate::sync::Mutex;
+use lock_store::StoreResult;
+use lock_store::sync::Mutex;
 
 /// A failure that passes sooner, such as a reconnect, is no outage.
 const FIRST_WARNING: Duration = Duration::from_secs(1);

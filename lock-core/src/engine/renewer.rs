@@ -10,9 +10,9 @@ use tokio::time::timeout;
 
 use super::gateway::Gateway;
 use super::grant::{Grant, Renewal};
-use crate::store::{ROUND_TRIP, StoreError};
-use crate::sync::Mutex;
 use crate::{LockError, LossKind};
+use lock_store::sync::Mutex;
+use lock_store::{ROUND_TRIP, StoreError};
 
 /// Timers stand still while the host is suspended, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Engine;
-use crate::store::ROUND_TRIP;
+use lock_store::ROUND_TRIP;
 
 #[derive(Default)]
 pub(crate) struct Shutdown {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::*;
-use crate::stores::memory::Memory;
 use crate::{Lease, Locker, testing};
+use lock_store_local::memory::Memory;
 
 fn settings(context: Context) -> Settings {
     Settings {

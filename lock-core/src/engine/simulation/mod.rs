@@ -17,8 +17,8 @@ use self::network::{Network, Weather};
 use self::referee::Referee;
 use super::{Driver, Engine, Settings};
 use crate::Locker;
-use crate::store::{Context, ROUND_TRIP};
-use crate::stores::memory::Memory;
+use lock_store::{Context, ROUND_TRIP};
+use lock_store_local::memory::Memory;
 
 /// Runs one schedule, and returns its grants and losses, or the first broken promise.
 fn simulate(seed: u64, weather: Weather) -> Result<(u32, u32), String> {

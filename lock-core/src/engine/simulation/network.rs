@@ -10,9 +10,9 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::time::{Instant, sleep};
 
 use crate::LockInfo;
-use crate::store::{Context, Op, PATIENT, Reply, Store, StoreError, StoreResult};
-use crate::stores::memory::Memory;
-use crate::sync::Mutex;
+use lock_store::sync::Mutex;
+use lock_store::{Context, Op, PATIENT, Reply, Store, StoreError, StoreResult};
+use lock_store_local::memory::Memory;
 
 /// The longest that an operation is held back.
 pub(super) const LATEST: Duration = Duration::from_secs(6);

@@ -8,10 +8,10 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::network::{LATEST, Weather};
-use crate::store::{Context, ROUND_TRIP, Store};
-use crate::stores::memory::Memory;
-use crate::sync::Mutex;
 use crate::{Lease, LockError, LockInfo, Mode};
+use lock_store::sync::Mutex;
+use lock_store::{Context, ROUND_TRIP, Store};
+use lock_store_local::memory::Memory;
 
 /// A request, as the client made it.
 pub(super) struct Asked {
@@ -79,9 +79,9 @@ impl Referee {
                 .iter()
                 .for_each(|(_, other)| self.observe(other));
             let room = match asked.mode {
-                Mode::Exclusive => 1,
                 Mode::Shared => usize::MAX,
                 Mode::Permits(count) => count as usize,
+                _ => 1,
             };
             let alike = history.leases.iter().all(|(mode, _)| *mode == asked.mode);
             let fits = alike && history.leases.len() < room;

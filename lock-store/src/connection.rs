@@ -1,0 +1,199 @@
+//! A shared connection that is replaced when it fails or falls silent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::Instant;
+
+use super::{CONNECT, Fault, StoreError, StoreResult};
+use crate::sync::Mutex;
+
+/// A server that refuses connections is asked no more often than this.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
+
+type Connecting<C> = BoxFuture<'static, StoreResult<C>>;
+
+/// One connection that many calls use at once. It closes when its last call has ended.
+pub struct SharedConnection<C> {
+    connect: Box<dyn Fn() -> Connecting<C> + Send + Sync>,
+    current: Mutex<Option<Arc<Slot<C>>>>,
+}
+
+struct Slot<C> {
+    connection: Shared<Connecting<Arc<C>>>,
+    opened: Instant,
+    health: Mutex<Health>,
+}
+
+struct Health {
+    calls: usize,
+    silent_since: Instant,
+    broken: bool,
+}
+
+impl<C: Send + Sync + 'static> SharedConnection<C> {
+    /// Connects on the first call.
+    pub fn new<F>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = StoreResult<C>> + Send + 'static,
+    {
+        Self {
+            connect: Box::new(move || connect().boxed()),
+            current: Mutex::new(None),
+        }
+    }
+
+    /// Runs a request on the connection. If it fails with a transient error or is dropped, later calls
+    /// get a new connection.
+    pub async fn call<T, F>(&self, request: impl FnOnce(Arc<C>) -> F) -> StoreResult<T>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        self.call_within(CONNECT, request).await
+    }
+
+    /// As [`call`](Self::call), but not on a connection that has owed a reply for `patience`. The calls
+    /// on that one go on, so a link that is merely slow loses nothing.
+    pub async fn call_within<T, F>(
+        &self,
+        patience: Duration,
+        request: impl FnOnce(Arc<C>) -> F,
+    ) -> StoreResult<T>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        let mut call = Call::begin(self.slot(patience));
+        let connection = call.slot.connection.clone().await?;
+        call.breaks = true;
+        let reply = request(connection).await;
+        call.breaks = reply.as_ref().is_err_and(StoreError::is_transient);
+        call.slot.health.lock().silent_since = Instant::now();
+        reply
+    }
+
+    /// Makes later calls use a new connection.
+    pub fn reset(&self) {
+        self.current.lock().take();
+    }
+
+    fn slot(&self, patience: Duration) -> Arc<Slot<C>> {
+        let mut current = self.current.lock();
+        match &*current {
+            Some(slot) if slot.is_usable(patience) => slot.clone(),
+            _ => current
+                .insert(Arc::new(Slot::open((self.connect)())))
+                .clone(),
+        }
+    }
+}
+
+impl<C: Send + Sync + 'static> Slot<C> {
+    fn open(connecting: Connecting<C>) -> Self {
+        // A task of its own, because connecting may take longer than the call that started it.
+        let task = tokio::spawn(tokio::time::timeout(CONNECT, connecting));
+        let connection = task.map(|ended| match ended {
+            Ok(Ok(Err(error))) if error.fault == Fault::Unknown => {
+                Err(StoreError::not_applied(error))
+            }
+            Ok(Ok(connected)) => connected,
+            Ok(Err(_)) => Err(StoreError::not_applied(format!(
+                "no connection within {CONNECT:?}"
+            ))),
+            Err(error) => Err(StoreError::not_applied(error)),
+        });
+        let opened = Instant::now();
+        Self {
+            connection: connection.map_ok(Arc::new).boxed().shared(),
+            opened,
+            health: Mutex::new(Health {
+                calls: 0,
+                silent_since: opened,
+                broken: false,
+            }),
+        }
+    }
+
+    fn is_usable(&self, patience: Duration) -> bool {
+        if let Some(Err(_)) = self.connection.peek() {
+            return self.opened.elapsed() < RECONNECT_PAUSE;
+        }
+        let health = self.health.lock();
+        !health.broken && (health.calls == 0 || health.silent_since.elapsed() < patience)
+    }
+}
+
+struct Call<C> {
+    slot: Arc<Slot<C>>,
+    breaks: bool,
+}
+
+impl<C> Call<C> {
+    fn begin(slot: Arc<Slot<C>>) -> Self {
+        let mut health = slot.health.lock();
+        if health.calls == 0 && slot.connection.peek().is_some() {
+            health.silent_since = Instant::now();
+        }
+        health.calls += 1;
+        drop(health);
+        Self {
+            slot,
+            breaks: false,
+        }
+    }
+}
+
+impl<C> Drop for Call<C> {
+    fn drop(&mut self) {
+        let mut health = self.slot.health.lock();
+        health.calls -= 1;
+        health.broken |= self.breaks;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_millis(100);
+
+    /// Its connections are numbered from zero.
+    fn link() -> SharedConnection<u32> {
+        let opened = AtomicU32::new(0);
+        SharedConnection::new(move || ready(Ok(opened.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    async fn number(link: &SharedConnection<u32>) -> u32 {
+        let reply = link.call_within(PATIENCE, |number| ready(Ok(*number)));
+        reply.await.unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_transient_failure_or_a_dropped_call_replaces_the_connection() {
+        let link = link();
+        let fail = |error| link.call(|_| ready(Err::<(), _>(error)));
+        fail(StoreError::refused("denied")).await.unwrap_err();
+        sleep(10 * PATIENCE).await;
+        assert_eq!(number(&link).await, 0);
+        fail(StoreError::unknown("reset")).await.unwrap_err();
+        assert_eq!(number(&link).await, 1);
+        let silent = link.call(|_| pending::<StoreResult<()>>());
+        timeout(PATIENCE / 2, silent).await.unwrap_err();
+        assert_eq!(number(&link).await, 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_call_finishes_while_later_ones_use_a_new_connection() {
+        let link = link();
+        let slow = link.call(|number| sleep(3 * PATIENCE).map(move |()| Ok(*number)));
+        let later = sleep(2 * PATIENCE).then(|()| number(&link));
+        let (slow, later) = tokio::join!(slow, later);
+        assert_eq!((slow.unwrap(), later), (0, 1));
+    }
+}

@@ -1,0 +1,62 @@
+//! A store's failures, sorted by what the engine should do next.
+
+use std::error::Error;
+use std::sync::Arc;
+
+pub type StoreResult<T> = Result<T, StoreError>;
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// What a failure says about the operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// It did not apply and never will. Another try may work.
+    NotApplied,
+    /// It may have applied, or may yet. Another try may work.
+    Unknown,
+    /// The URL, the credentials or a permission is wrong. Another try will not work.
+    Refused,
+    /// The store cannot do this at all.
+    Unsupported,
+}
+
+/// A failure. Its cause reaches users through `Display` and `Debug`, so it must hold no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct StoreError {
+    pub fault: Fault,
+    pub cause: Arc<dyn Error + Send + Sync>,
+}
+
+impl StoreError {
+    pub fn new(fault: Fault, cause: impl Into<Cause>) -> Self {
+        Self {
+            fault,
+            cause: cause.into().into(),
+        }
+    }
+
+    pub fn not_applied(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::NotApplied, cause)
+    }
+
+    pub fn unknown(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::Unknown, cause)
+    }
+
+    pub fn no_reply() -> Self {
+        Self::unknown(format!("no reply within {:?}", super::ROUND_TRIP))
+    }
+
+    pub fn refused(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::Refused, cause)
+    }
+
+    pub fn unsupported(cause: impl Into<Cause>) -> Self {
+        Self::new(Fault::Unsupported, cause)
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self.fault, Fault::NotApplied | Fault::Unknown)
+    }
+}

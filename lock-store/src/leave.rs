@@ -1,0 +1,37 @@
+//! Repeats a `Leave` until the store confirms it.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use tokio::time::{sleep, timeout};
+
+use super::{PATIENT, Reply, StoreResult};
+
+/// A network may have forgotten an idle connection. So a `Leave` that is unanswered for this long is
+/// sent on a new one too, in time for a caller who is about to exit.
+const SECOND_TRY: Duration = Duration::from_millis(500);
+
+/// Calls `send`, with the patience for that try, until it succeeds or is refused.
+///
+/// There is no time limit: a server that was frozen applies what it had buffered, however late.
+pub async fn leave_until_confirmed<F: Future<Output = StoreResult<Reply>>>(
+    send: impl Fn(Duration) -> F,
+) -> StoreResult<()> {
+    let mut first = pin!(send(PATIENT));
+    let mut reply = match timeout(SECOND_TRY, &mut first).await {
+        Ok(reply) => reply,
+        Err(_) => match select(first, Box::pin(send(SECOND_TRY * 3 / 4))).await {
+            Either::Left((Err(_), second)) => second.await,
+            Either::Right((Err(_), first)) => first.await,
+            Either::Left((reply, _)) | Either::Right((reply, _)) => reply,
+        },
+    };
+    let mut pause = Duration::ZERO;
+    while reply.as_ref().is_err_and(|error| error.is_transient()) {
+        sleep(pause).await;
+        pause = (pause * 2).clamp(Duration::from_millis(10), Duration::from_millis(500));
+        reply = Box::pin(send(PATIENT)).await;
+    }
+    reply.map(drop)
+}

@@ -1,0 +1,238 @@
+//! A gRPC connection to one member, which logs in again when its session has expired.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream;
+use tokio::time::Instant;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Status, Streaming};
+use tonic_prost::ProstCodec;
+
+use super::wire::{Authenticate, KeepAlive, Range, Revoke, Rpc};
+use lock_store::sync::Mutex;
+use lock_store::{StoreError, StoreResult};
+
+/// What etcd calls an auth token.
+type Session = Option<AsciiMetadataValue>;
+
+/// A cluster that was set up anew does not refuse a session of the old one, but never answers it.
+const OLD_SESSION_LIMIT: Duration = Duration::from_secs(1);
+
+/// What the connections of one locker share. A session is good on every member, and hashing a password
+/// for each new connection would load a cluster most when it is already slow.
+#[derive(Default)]
+pub(crate) struct Login {
+    pub(crate) request: Option<Authenticate>,
+    pub(crate) session: Mutex<Session>,
+}
+
+pub(crate) struct Connection {
+    channel: Channel,
+    login: Arc<Login>,
+    /// Locked while logging in, so that many calls with an expired session hash one password.
+    logging_in: tokio::sync::Mutex<()>,
+    last_reply: Mutex<Instant>,
+}
+
+impl Connection {
+    /// Connects, logs in and reads `probe`.
+    pub(crate) async fn open(
+        endpoint: &Endpoint,
+        login: Arc<Login>,
+        probe: Range,
+    ) -> StoreResult<Self> {
+        let channel = endpoint.connect().await;
+        let connection = Self {
+            channel: channel.map_err(|error| transport_error(&error))?,
+            login,
+            logging_in: Default::default(),
+            last_reply: Mutex::new(Instant::now()),
+        };
+        let greeting = async {
+            let old = connection.session();
+            if old.is_some() {
+                let read = connection.logged_in(vec![probe.clone()]);
+                if let Ok(read) = tokio::time::timeout(OLD_SESSION_LIMIT, read).await {
+                    return read;
+                }
+            }
+            connection.log_in(old).await?;
+            connection.logged_in(vec![probe]).await
+        };
+        match greeting.await {
+            Ok(_) => Ok(connection),
+            Err(status) if status.source().is_none() => Err(classify(status)),
+            Err(status) => Err(hung_up(endpoint, classify(status))),
+        }
+    }
+
+    pub(crate) async fn call<R: Rpc>(&self, request: R) -> StoreResult<R::Reply> {
+        let reply = self.call_each(vec![request]).await?.pop();
+        reply.ok_or_else(|| StoreError::unknown("etcd sent no reply"))
+    }
+
+    /// Sends the requests on one stream, and returns all its replies.
+    pub(crate) async fn call_each<R: Rpc>(&self, requests: Vec<R>) -> StoreResult<Vec<R::Reply>> {
+        self.logged_in(requests).await.map_err(classify)
+    }
+
+    /// Ends a lease and deletes its keys, unless that has happened already.
+    pub(crate) async fn revoke(&self, lease: i64) -> StoreResult<()> {
+        match self.logged_in(vec![Revoke { lease }]).await {
+            Err(status) if status.code() != Code::NotFound => Err(classify(status)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends a request whose replies do not end.
+    pub(crate) async fn subscribe<R: Rpc>(&self, request: R) -> StoreResult<Streaming<R::Reply>> {
+        self.send(vec![request], self.session())
+            .await
+            .map_err(classify)
+    }
+
+    pub(crate) fn silent_for(&self) -> Duration {
+        self.last_reply.lock().elapsed()
+    }
+
+    fn session(&self) -> Session {
+        self.login.session.lock().clone()
+    }
+
+    async fn logged_in<R: Rpc>(&self, requests: Vec<R>) -> Result<Vec<R::Reply>, Status> {
+        if self.login.request.is_none() {
+            return self.exchange(requests, None).await;
+        }
+        let session = self.session();
+        match self.exchange(requests.clone(), session.clone()).await {
+            Err(status) if wants_login(&status) => {
+                self.log_in(session).await?;
+                self.exchange(requests, self.session()).await
+            }
+            replies => replies,
+        }
+    }
+
+    async fn log_in(&self, expired: Session) -> Result<(), Status> {
+        let Some(login) = &self.login.request else {
+            return Ok(());
+        };
+        let _turn = self.logging_in.lock().await;
+        if self.session() != expired {
+            return Ok(());
+        }
+        let reply = match self.exchange(vec![login.clone()], None).await {
+            // Clients get their passwords before an operator turns authentication on.
+            Err(status) if status.message().ends_with("authentication is not enabled") => None,
+            replies => replies?.pop(),
+        };
+        let mut session: Session = reply.and_then(|reply| reply.token.parse().ok());
+        if let Some(session) = &mut session {
+            session.set_sensitive(true);
+        }
+        *self.login.session.lock() = session;
+        Ok(())
+    }
+
+    async fn exchange<R: Rpc>(
+        &self,
+        requests: Vec<R>,
+        session: Session,
+    ) -> Result<Vec<R::Reply>, Status> {
+        let mut stream = self.send(requests, session).await?;
+        let mut replies = Vec::new();
+        while let Some(reply) = stream.message().await? {
+            replies.push(reply);
+        }
+        // A member whose disk has stalled still acknowledges keep-alives, and nothing else.
+        if R::PATH != KeepAlive::PATH {
+            *self.last_reply.lock() = Instant::now();
+        }
+        Ok(replies)
+    }
+
+    async fn send<R: Rpc>(
+        &self,
+        requests: Vec<R>,
+        session: Session,
+    ) -> Result<Streaming<R::Reply>, Status> {
+        let mut request = Request::new(stream::iter(requests));
+        let metadata = request.metadata_mut();
+        // A member that knows of no leader then fails the request at once.
+        metadata.insert("hasleader", AsciiMetadataValue::from_static("true"));
+        if let Some(session) = session {
+            metadata.insert("token", session);
+        }
+        let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(64 << 20);
+        grpc.ready()
+            .await
+            .map_err(|error| Status::from_error(error.into()))?;
+        let path = PathAndQuery::from_static(R::PATH);
+        let response = grpc.streaming(request, path, ProstCodec::default()).await?;
+        Ok(response.into_inner())
+    }
+}
+
+/// The session has expired, users or roles have changed, or authentication was just turned on.
+fn wants_login(status: &Status) -> bool {
+    status.code() == Code::Unauthenticated
+        || status.message().ends_with("revision of auth store is old")
+        || status.message().ends_with("user name is empty")
+}
+
+pub(crate) fn classify(status: Status) -> StoreError {
+    if let Some(source) = status.source() {
+        return transport_error(source);
+    }
+    let message = status.message().escape_debug();
+    match status.code() {
+        _ if status.message().ends_with("user name is empty") => {
+            StoreError::refused("etcd wants a user and a password: write etcd://user:password@host")
+        }
+        // The password was just accepted, so a new connection may do better.
+        _ if wants_login(&status) => StoreError::unknown(message.to_string()),
+        Code::PermissionDenied => StoreError::refused(format!(
+            "{message}: the user needs readwrite permission on the prefix `NAMESPACE:`"
+        )),
+        Code::InvalidArgument | Code::Unimplemented => StoreError::refused(message.to_string()),
+        _ => StoreError::unknown(message.to_string()),
+    }
+}
+
+fn transport_error(error: &(dyn Error + 'static)) -> StoreError {
+    let cause = root_cause(error);
+    // The HTTP/2 layer keeps only the text of a TLS error.
+    let tls = ["peer certificate", "fatal alert", "corrupt message"];
+    match tls.iter().any(|sign| cause.contains(sign)) {
+        true => StoreError::refused(format!(
+            "TLS failed ({cause}): check that the server speaks TLS, and the options `cacert`, `cert` and `key`"
+        )),
+        false => StoreError::unknown(cause),
+    }
+}
+
+/// A server that wants TLS or a client certificate may just close the connection, as one that is
+/// stopping does.
+fn hung_up(endpoint: &Endpoint, error: StoreError) -> StoreError {
+    if !error.is_transient() {
+        return error;
+    }
+    let advice = match endpoint.uri().scheme_str() {
+        Some("https") => "if it wants a client certificate, check `cert` and `key`",
+        _ => "if it wants TLS, write etcds://",
+    };
+    StoreError::not_applied(format!("the server hung up ({error}); {advice}"))
+}
+
+/// The outer errors say only "transport error".
+pub(crate) fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

@@ -1,0 +1,160 @@
+//! Listings and diagnosis.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use percent_encoding::percent_decode_str;
+
+use super::EtcdStore;
+use super::queue::{Queue, escape};
+use super::wire::{KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
+use lock_store::LockInfo;
+use lock_store::{CONNECT, Diagnosis, StoreResult, Warning, timed, unix_micros};
+
+const PAGE: i64 = 2000;
+
+/// etcd tells the time left for one lease a request.
+const LEASES_AT_ONCE: usize = 64;
+
+impl EtcdStore {
+    async fn ask<R: Rpc>(&self, request: R) -> StoreResult<R::Reply> {
+        timed(self.route.call(CONNECT, |connection| async move {
+            connection.call(request).await
+        }))
+        .await
+    }
+
+    pub(crate) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
+        let mut page = Range {
+            limit: PAGE,
+            ..Range::prefix(&escape(&self.context.qualify(prefix)))
+        };
+        let mut folders = BTreeMap::<String, Vec<KeyValue>>::new();
+        loop {
+            let read = self.ask(page.clone()).await?;
+            let next = read.kvs.last().filter(|_| read.more);
+            let next = next.map(|last| [&last.key[..], &[0]].concat());
+            for kv in read.kvs {
+                if let Some(key) = self.key_of(&kv) {
+                    folders.entry(key).or_default().push(kv);
+                }
+            }
+            match next {
+                Some(next) => page.key = next,
+                None => break,
+            }
+        }
+        let holders: Vec<_> = folders.into_iter().flat_map(describe).collect();
+        let timed = stream::iter(holders).map(|(info, leases)| self.with_time_left(info, leases));
+        timed.buffer_unordered(LEASES_AT_ONCE).try_collect().await
+    }
+
+    fn key_of(&self, kv: &KeyValue) -> Option<String> {
+        let (name, _) = str::from_utf8(&kv.key).ok()?.split_once('/')?;
+        let name = percent_decode_str(name).decode_utf8().ok()?;
+        let key = self.context.unqualify(&name)?;
+        (!key.is_empty()).then(|| key.into())
+    }
+
+    async fn with_time_left(&self, mut info: LockInfo, leases: Vec<i64>) -> StoreResult<LockInfo> {
+        for lease in leases.into_iter().filter(|&lease| lease != 0) {
+            let seconds = self.ask(TimeToLive { lease }).await?.seconds;
+            let left = Duration::from_secs(seconds.max(0) as u64);
+            info.time_left = info.time_left.max(Some(left));
+        }
+        Ok(info)
+    }
+
+    pub(crate) async fn weaknesses(&self) -> StoreResult<Diagnosis> {
+        let health = self.ask(Status {}).await?;
+        let members = self.ask(MemberList {}).await?.members.len();
+        let mut warnings = Vec::new();
+        let mut warn = |problem: String, fix: &str| {
+            warnings.push(Warning {
+                problem,
+                fix: fix.into(),
+            })
+        };
+        if members < 3 {
+            warn(
+                format!(
+                    "the cluster has {members} member(s), so no lock is granted or renewed while one is down"
+                ),
+                "run three or five members",
+            );
+        } else if self.endpoints == 1 {
+            warn(
+                format!("the URL names one of {members} members, so locks stop when that one does"),
+                "name every member in the URL, unless this address is a load balancer",
+            );
+        }
+        if members > 1 && revokes_when_deposed(&health.version) {
+            warn(
+                "in this version a leader that stalls can end live leases after it was replaced, which admits a second holder".into(),
+                "upgrade etcd to 3.4.31, 3.5.13 or later",
+            );
+        }
+        for alarm in &health.alarms {
+            warn(
+                format!("etcd reports: {}", alarm.escape_debug()),
+                "for NOSPACE: compact, defragment, disarm the alarm and set --auto-compaction-retention",
+            );
+        }
+        Ok(Diagnosis {
+            server: Some(format!("etcd {}", health.version.escape_debug())),
+            clock_skew: None,
+            warnings,
+        })
+    }
+}
+
+/// Each holder of a key, with the leases that keep it there.
+fn describe((key, kvs): (String, Vec<KeyValue>)) -> Vec<(LockInfo, Vec<i64>)> {
+    let queue = Queue::new(kvs, 0);
+    let (mut holders, mut waiters) = (Vec::new(), 0);
+    let front = queue.front();
+    for (index, place) in queue.places().enumerate() {
+        let node = &place[0];
+        // A ticket that lost a race for its turn looks granted until its next write.
+        let mut info = lock_store::foreign_holder(key.clone());
+        match node.granted().filter(|_| index < front) {
+            Some(value) => {
+                let age = |since| Duration::from_micros(unix_micros().saturating_sub(since));
+                (info.mode, info.owner) = (value.mode, value.owner.clone());
+                (info.token, info.age) = (Some(node.token() as u64), value.since.map(age));
+            }
+            None if index == 0 && node.value.is_none() => {}
+            None => {
+                waiters += 1;
+                continue;
+            }
+        };
+        holders.push((info, place.iter().map(|node| node.kv.lease).collect()));
+    }
+    holders
+        .iter_mut()
+        .for_each(|(info, _)| info.waiters = waiters);
+    holders
+}
+
+/// See <https://github.com/etcd-io/etcd/issues/15247>.
+fn revokes_when_deposed(version: &str) -> bool {
+    let numbers: Vec<u32> = version
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect();
+    matches!(numbers[..], [3, ..4, _] | [3, 4, ..31] | [3, 5, ..13])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_versions_before_the_fix_revoke_when_deposed() {
+        let versions = [
+            "3.3.27", "3.4.30", "3.4.31", "3.5.12", "3.5.13", "3.6.0", "?",
+        ];
+        let affected = [true, true, false, true, false, false, false];
+        assert_eq!(versions.map(super::revokes_when_deposed), affected);
+    }
+}

@@ -1,0 +1,252 @@
+//! The operations, as etcd requests on one connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{try_join, try_join_all};
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::entering::Entering;
+use super::queue::{self, HOLD, Queue, Value};
+use super::renewal::renew;
+use super::tickets::{Held, State, Tickets};
+use super::watch::Watcher;
+use super::wire::{Compare, Grant, KeepAlive, Put, Range, Step, Txn};
+use lock_store::sync::Mutex;
+use lock_store::{Context, Op, Reply, StoreResult, Ticket, timed};
+
+pub(crate) struct Ops<'a> {
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) context: &'a Context,
+    pub(crate) tickets: &'a Tickets,
+}
+
+impl Ops<'_> {
+    pub(crate) async fn apply(self, op: Op) -> StoreResult<Reply> {
+        match op {
+            Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
+            Op::Renew(ticket) => Ok(self.renew(&ticket).await?.0),
+            Op::StartMinHold { ticket, min_hold } => self.bind(&ticket, min_hold).await,
+            Op::Leave {
+                ticket,
+                keep_min_hold,
+                ..
+            } => self.withdraw(&ticket, keep_min_hold).await,
+            Op::Revoke { key, force } => self.revoke(&key, force).await,
+        }
+    }
+
+    /// Reads the queue and writes the ticket as its turn requires, until the two agree.
+    async fn enter(&self, ticket: &Arc<Ticket>, may_wait: bool) -> StoreResult<Reply> {
+        let state = self.tickets.state(ticket);
+        let folder = Range::prefix(&queue::folder(self.context, &ticket.key));
+        let path = queue::path(self.context, ticket);
+        let mut entering = Entering {
+            ops: self,
+            ticket,
+            state: &state,
+            path: &path,
+            folder: &folder,
+            fresh: Vec::new(),
+        };
+        let is_new = state.lock().leases.is_empty();
+        // Repeating the first write confirms an unanswered grant in two round trips.
+        let mut queue = if state.lock().waiting.is_none() {
+            entering
+                .write(true, Compare::created_at(folder.clone(), 0))
+                .await?
+        } else {
+            try_join(self.keep_place(ticket, &state), self.read(folder.clone()))
+                .await?
+                .1
+        };
+        loop {
+            let mine = queue.find(&path);
+            let verdict = queue.verdict(ticket, &path);
+            let is_turn = match verdict {
+                Reply::Held { .. } => true,
+                Reply::Blocked { .. } if may_wait => false,
+                refusal if is_new && mine.is_none() => {
+                    self.discard(ticket, &state);
+                    return Ok(without_time(refusal, false));
+                }
+                refusal => {
+                    self.withdraw(ticket, false).await?;
+                    return Ok(without_time(refusal, false));
+                }
+            };
+            let Some(mine) = mine.filter(|mine| mine.granted().is_some() == is_turn) else {
+                let seen = mine.map_or(0, |mine| mine.kv.mod_revision);
+                let unchanged = Compare::changed_at(Range::key(&*path), seen);
+                queue = entering.write(is_turn, unchanged).await?;
+                continue;
+            };
+            if !is_turn {
+                let range = queue.obstacle(ticket.mode, &path).unwrap_or(folder.clone());
+                self.wait(ticket, &state, mine.kv.lease, range, queue.revision);
+                return Ok(without_time(verdict, true));
+            }
+            {
+                let mut state = state.lock();
+                state.held = Some(Held {
+                    lease: mine.kv.lease,
+                    token: mine.token(),
+                });
+                (state.waiting, state.watcher) = (None, None);
+            }
+            let fresh = entering
+                .fresh
+                .iter()
+                .find(|(_, lease)| lease.id == mine.kv.lease);
+            return match fresh {
+                Some((_, lease)) => Ok(super::renewal::reply(mine, lease)),
+                // An earlier try wrote the grant, or the leader has changed.
+                None => Ok(self.renew(ticket).await?.0),
+            };
+        }
+    }
+
+    /// A place needs no quorum: if its lease ends early, the ticket queues again.
+    async fn keep_place(&self, ticket: &Ticket, state: &Mutex<State>) -> StoreResult<()> {
+        let waiting = state.lock().waiting;
+        let due = waiting.filter(|(_, since)| since.elapsed() >= ticket.waiting_ttl() / 6);
+        if let Some((lease, _)) = due {
+            let sent = Instant::now();
+            self.connection.call(KeepAlive { lease }).await?;
+            state.lock().waiting = Some((lease, sent));
+        }
+        Ok(())
+    }
+
+    fn wait(
+        &self,
+        ticket: &Arc<Ticket>,
+        state: &Mutex<State>,
+        lease: i64,
+        range: Range,
+        revision: i64,
+    ) {
+        let mut state = state.lock();
+        if state.waiting.is_none_or(|(known, _)| known != lease) {
+            state.waiting = Some((lease, Instant::now()));
+        }
+        let watcher = state.watcher.as_ref();
+        if !watcher.is_some_and(|watcher| watcher.covers(&self.connection, &range)) {
+            let wakeups = &self.context.wakeups;
+            state.watcher = Some(Watcher::start(
+                &self.connection,
+                range,
+                revision,
+                ticket,
+                wakeups,
+            ));
+        }
+    }
+
+    async fn renew(&self, ticket: &Arc<Ticket>) -> StoreResult<super::renewal::Renewed> {
+        let renewed = renew(self, std::slice::from_ref(ticket)).await?.pop();
+        Ok(renewed.unwrap_or((Reply::Gone, None)))
+    }
+
+    async fn bind(&self, ticket: &Arc<Ticket>, min_hold: Duration) -> StoreResult<Reply> {
+        let grant = self.connection.call(Grant::of(min_hold));
+        let ((reply, node), lease) = try_join(self.renew(ticket), grant).await?;
+        self.tickets.state(ticket).lock().holds.push(lease.id);
+        let (Reply::Held { .. }, Some(node)) = (reply, node) else {
+            return Ok(reply);
+        };
+        let mut value = Value::new(ticket, node.granted().and_then(|value| value.since));
+        value.token = Some(node.token());
+        let put = Put {
+            key: [&node.kv.key[..], HOLD.as_bytes()].concat(),
+            value: value.encode(),
+            lease: lease.id,
+            keep_lease: false,
+        };
+        let txn = Txn {
+            when: Some(Compare::changed_at(
+                Range::key(node.kv.key),
+                node.kv.mod_revision,
+            )),
+            then: vec![Step::put(put)],
+            otherwise: Vec::new(),
+        };
+        // Only a revocation or its end changes a granted ticket.
+        let bound = self.connection.call(txn).await?.succeeded;
+        Ok(if bound { reply } else { Reply::Gone })
+    }
+
+    async fn withdraw(&self, ticket: &Arc<Ticket>, keep_min_hold: bool) -> StoreResult<Reply> {
+        let leases = {
+            let state = self.tickets.state(ticket);
+            let mut state = state.lock();
+            (state.watcher, state.held) = (None, None);
+            let holds = if keep_min_hold { &[] } else { &state.holds[..] };
+            let leases = state.leases.iter().map(|(_, lease)| lease);
+            leases.chain(holds).copied().collect::<Vec<_>>()
+        };
+        let revoke = |lease| self.connection.revoke(lease);
+        try_join_all(leases.into_iter().map(revoke)).await?;
+        self.tickets.forget(ticket);
+        Ok(Reply::Gone)
+    }
+
+    /// For a ticket that was never written. Its leases hold nothing, so nobody waits for their end.
+    fn discard(&self, ticket: &Ticket, state: &Mutex<State>) {
+        for (_, lease) in state.lock().leases.drain(..) {
+            let connection = self.connection.clone();
+            tokio::spawn(async move { timed(connection.revoke(lease)).await });
+        }
+        self.tickets.forget(ticket);
+    }
+
+    async fn revoke(&self, key: &str, force: bool) -> StoreResult<Reply> {
+        let queue = self
+            .read(Range::prefix(&queue::folder(self.context, key)))
+            .await?;
+        let mut txns = Vec::new();
+        for node in queue.places().map(|place| &place[0]) {
+            let Some(value) = node.granted() else {
+                continue;
+            };
+            let key = &node.kv.key;
+            let key = key.strip_suffix(HOLD.as_bytes()).unwrap_or(key);
+            let mut value = value.clone();
+            value.revoked = true;
+            let end_ticket = match force {
+                true => Step::delete(Range::key(key)),
+                false => Step::put(Put {
+                    key: key.into(),
+                    value: value.encode(),
+                    lease: 0,
+                    keep_lease: true,
+                }),
+            };
+            let end_hold = Step::delete(Range::key([key, HOLD.as_bytes()].concat()));
+            txns.push(self.connection.call(Txn {
+                when: Some(Compare::created_at(Range::key(key), node.token())),
+                then: vec![end_ticket, end_hold.clone()],
+                otherwise: vec![end_hold],
+            }));
+        }
+        let none = try_join_all(txns).await?.is_empty();
+        Ok(if none { Reply::Gone } else { Reply::Revoked })
+    }
+
+    async fn read(&self, folder: Range) -> StoreResult<Queue> {
+        let read = self.connection.call(folder).await?;
+        Ok(Queue::new(read.kvs, read.header.revision))
+    }
+}
+
+fn without_time(verdict: Reply, pushed: bool) -> Reply {
+    match verdict {
+        Reply::Blocked { ahead, .. } => Reply::Blocked {
+            ahead,
+            pushed,
+            time_left: None,
+        },
+        reply => reply,
+    }
+}

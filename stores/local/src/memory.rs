@@ -1,0 +1,146 @@
+//! `memory:`: the rules behind a mutex, for one process.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
+
+use lock_store::LockInfo;
+use lock_store::sync::Mutex;
+use lock_store::{
+    Context, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl, Wakeups, unix_micros,
+};
+
+/// The records that a set of lockers share.
+pub struct Memory {
+    /// Microseconds since the epoch, on a clock that never steps.
+    clock: Box<dyn Fn() -> u64 + Send + Sync>,
+    unavailable: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    records: HashMap<String, Record>,
+    /// One for all keys, so that a free key needs no record.
+    mark: u64,
+    /// Operations since the last sweep.
+    unswept: usize,
+    lockers: Vec<Weak<Wakeups>>,
+}
+
+struct MemoryStore {
+    memory: Arc<Memory>,
+    context: Context,
+}
+
+pub fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+    static SHARED: LazyLock<Arc<Memory>> = LazyLock::new(|| Memory::new(lock_store::clock::now));
+    url.finish()?;
+    if !url.file_path()?.trim_matches('/').is_empty() {
+        return Err(StoreError::refused(
+            "write just `memory:`, and keep lockers apart with a namespace",
+        ));
+    }
+    Ok(SHARED.store(context))
+}
+
+impl Memory {
+    pub fn new(now: fn() -> std::time::Instant) -> Arc<Self> {
+        let (epoch, start) = (unix_micros(), now());
+        Arc::new(Self {
+            clock: Box::new(move || epoch + (now() - start).as_micros() as u64),
+            unavailable: AtomicBool::new(false),
+            state: Mutex::default(),
+        })
+    }
+
+    /// One locker's view.
+    pub fn store(self: &Arc<Self>, context: Context) -> Arc<dyn Store> {
+        let mut state = self.state.lock();
+        state.lockers.retain(|locker| locker.strong_count() > 0);
+        state.lockers.push(Arc::downgrade(&context.wakeups));
+        Arc::new(MemoryStore {
+            memory: self.clone(),
+            context,
+        })
+    }
+
+    pub fn set_unavailable(&self, unavailable: bool) {
+        self.unavailable.store(unavailable, Ordering::Relaxed);
+    }
+
+    fn check_available(&self) -> StoreResult<()> {
+        match self.unavailable.load(Ordering::Relaxed) {
+            true => Err(StoreError::not_applied("the test made it unavailable")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn apply(&self, name: String, op: &Op) -> Reply {
+        let mut state = self.state.lock();
+        let now = (self.clock)();
+        let mut record = state.records.remove(&name).unwrap_or_default();
+        record.mark = state.mark;
+        let outcome = record.apply(op, now);
+        state.mark = record.mark;
+        if record.ends() > now {
+            state.records.insert(name, record);
+        }
+        state.sweep_if_due(now);
+        for id in &outcome.wake {
+            state
+                .lockers
+                .iter()
+                .filter_map(Weak::upgrade)
+                .for_each(|locker| locker.wake(id));
+        }
+        match outcome.reply {
+            Reply::Blocked {
+                ahead, time_left, ..
+            } => Reply::Blocked {
+                ahead,
+                pushed: true,
+                time_left,
+            },
+            reply => reply,
+        }
+    }
+}
+
+impl State {
+    /// Removes expired records, at a constant cost per operation.
+    fn sweep_if_due(&mut self, now: u64) {
+        self.unswept += 1;
+        if self.unswept > self.records.capacity().max(64) {
+            self.unswept = 0;
+            self.records.retain(|_, record| record.ends() > now);
+            self.records.shrink_to(2 * self.records.len() + 16);
+        }
+    }
+}
+
+impl Store for MemoryStore {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        let apply = |()| self.memory.apply(self.context.qualify(op.key()), &op);
+        ready(self.memory.check_available().map(apply)).boxed()
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        let list = |()| {
+            let (state, now) = (self.memory.state.lock(), (self.memory.clock)());
+            let ours = state.records.iter().filter_map(|(name, record)| {
+                let key = self
+                    .context
+                    .unqualify(name)
+                    .filter(|key| key.starts_with(prefix))?;
+                Some(record.holders(key, now))
+            });
+            ours.flatten().collect()
+        };
+        ready(self.memory.check_available().map(list)).boxed()
+    }
+}

@@ -1,0 +1,252 @@
+//! PostgreSQL, directly or through a pooler.
+
+mod error;
+mod listener;
+mod server;
+mod statements;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::sync::Arc;
+
+use tokio_postgres::Statement;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+
+use self::error::{classify, lost_a_race};
+use self::listener::Listener;
+use self::server::{Server, Session};
+use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
+use lock_store::{Context, Diagnosis, Store, StoreError, StoreResult, StoreUrl};
+use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, Write, warnings};
+use lock_store_sql::settings::{Settings, is_identifier};
+
+/// Connects to the store that the URL names.
+pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+    let mut settings = Settings::take(&mut url)?;
+    // As PostgreSQL reads a name without quotes.
+    for part in &mut settings.table {
+        part.make_ascii_lowercase();
+    }
+    if let (Some(schema), 1) = (url.take("schema"), settings.table.len()) {
+        if !is_identifier(&schema) {
+            return Err(StoreError::refused(
+                "the option `schema` must be 1 to 63 ASCII letters, digits, `_` and `-`",
+            ));
+        }
+        settings.table.insert(0, schema);
+    }
+    let server = Arc::new(Server::take(&mut url)?);
+    url.finish()?;
+    let table = settings.quoted_table('"');
+    let postgres = Postgres {
+        listener: Listener::new(server.clone(), context.clone()),
+        server,
+        sql: Statements::new(&table),
+        table,
+    };
+    lock_store_sql::open(postgres, &settings, context).await
+}
+
+struct Postgres {
+    server: Arc<Server>,
+    table: String,
+    sql: Statements,
+    listener: Listener,
+}
+
+struct Connection {
+    session: Session,
+    /// A pooler would lose a named statement.
+    exchange: Option<Statement>,
+}
+
+impl Postgres {
+    /// Looks first, because even `IF NOT EXISTS` needs the right to create tables.
+    async fn ensure_table(&self, session: &Session) -> StoreResult<()> {
+        let exists = async || {
+            let sql = "SELECT to_regclass($1) IS NOT NULL";
+            let table: [(&(dyn ToSql + Sync), _); 1] = [(&self.table, Type::TEXT)];
+            let row = session.client.query_typed_one(sql, &table).await;
+            row.and_then(|row| row.try_get::<_, bool>(0))
+                .map_err(classify)
+        };
+        if exists().await? {
+            return Ok(());
+        }
+        match session.client.batch_execute(&self.sql.create).await {
+            Ok(()) => Ok(()),
+            // Clients that create it at the same moment fail in several ways.
+            Err(_) if exists().await? => Ok(()),
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                Err(StoreError::refused(format!(
+                    "the table {} is missing and cannot be created ({}): create it from the DDL in \
+                     docs/stores/postgres.md, or name another with `table=`",
+                    self.table,
+                    classify(error)
+                )))
+            }
+            Err(error) => Err(classify(error)),
+        }
+    }
+}
+
+impl Dialect for Postgres {
+    type Connection = Connection;
+
+    async fn connect(&self) -> StoreResult<Connection> {
+        let session = self.server.connect(|_| ()).await?;
+        self.ensure_table(&session).await?;
+        let mut exchange = None;
+        if session.is_direct {
+            let client = &session.client;
+            let prepare = client.prepare_typed(&self.sql.exchange, &EXCHANGE_TYPES);
+            let prepared = tokio::try_join!(client.batch_execute(SESSION), prepare);
+            exchange = Some(prepared.map_err(classify)?.1);
+        }
+        Ok(Connection { session, exchange })
+    }
+
+    fn is_closed(connection: &Connection) -> bool {
+        connection.session.client.is_closed()
+    }
+
+    async fn exchange(
+        &self,
+        connection: &mut Connection,
+        steps: Vec<Step>,
+    ) -> StoreResult<Option<Vec<Seen>>> {
+        fn column<'a, T>(writes: &'a [Write], field: impl Fn(&'a Write) -> T) -> Vec<T> {
+            writes.iter().map(field).collect()
+        }
+        let split = |step: Step| (step.name, step.write.unwrap_or_default());
+        let (names, writes): (Vec<_>, Vec<_>) = steps.into_iter().map(split).unzip();
+        let values: [&(dyn ToSql + Sync); 10] = [
+            &names,
+            &column(&writes, |write| write.expected),
+            &column(&writes, |write| write.at),
+            &column(&writes, |write| write.not_after),
+            &column(&writes, |write| write.version),
+            &column(&writes, |write| &write.record),
+            &column(&writes, |write| write.free_at),
+            &column(&writes, |write| &write.holders),
+            &column(&writes, |write| write.held_until),
+            &column(&writes, |write| write.wake.join(" ")),
+        ];
+        let client = &connection.session.client;
+        let rows = match &connection.exchange {
+            Some(statement) => client.query(statement, &values).await,
+            None => {
+                let typed: Vec<_> = values.into_iter().zip(EXCHANGE_TYPES).collect();
+                client.query_typed(&self.sql.exchange, &typed).await
+            }
+        };
+        let seen = |row: &tokio_postgres::Row| {
+            let stored = Option::zip(row.try_get(2)?, row.try_get(3)?);
+            Ok(Seen {
+                now: row.try_get(0)?,
+                written: row.try_get(1)?,
+                row: stored.map(|(version, record)| Row { version, record }),
+            })
+        };
+        match rows.and_then(|rows| rows.iter().map(seen).collect()) {
+            Ok(seen) => Ok(Some(seen)),
+            Err(error) if lost_a_race(&error) => Ok(None),
+            Err(error) => Err(classify(error)),
+        }
+    }
+
+    async fn page(&self, connection: &mut Connection, from: &str) -> StoreResult<Page> {
+        let read = async {
+            let client = &connection.session.client;
+            let (mut now, mut rows) = (0, Vec::new());
+            for row in client
+                .query_typed(&self.sql.page, &[(&from, Type::TEXT)])
+                .await?
+            {
+                now = row.try_get(0)?;
+                if let Some(name) = row.try_get(1)? {
+                    rows.push(Listed {
+                        name,
+                        record: row.try_get(2)?,
+                        free_at: row.try_get(3)?,
+                    });
+                }
+            }
+            Ok(Page { now, rows })
+        };
+        read.await.map_err(classify)
+    }
+
+    async fn delete(
+        &self,
+        connection: &mut Connection,
+        names: &[String],
+        before: i64,
+    ) -> StoreResult<()> {
+        let values: [(&(dyn ToSql + Sync), _); 2] =
+            [(&names, Type::TEXT_ARRAY), (&before, Type::INT8)];
+        let client = &connection.session.client;
+        match client.query_typed(&self.sql.delete, &values).await {
+            Err(error) if !lost_a_race(&error) => Err(classify(error)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn diagnose(&self, connection: &mut Connection) -> StoreResult<Diagnosis> {
+        let sql = format!(
+            "SELECT {NOW}, current_setting('server_version'), current_setting('fsync') = 'off', \
+             relpersistence <> 'p', EXISTS (SELECT FROM pg_stat_replication) AND \
+             (current_setting('synchronous_standby_names') = '' \
+             OR current_setting('synchronous_commit') = 'local'), \
+             NOT has_table_privilege(oid, 'DELETE') \
+             FROM pg_class WHERE oid = to_regclass($1)"
+        );
+        let session = &connection.session;
+        let ask = async {
+            let table: [(&(dyn ToSql + Sync), _); 1] = [(&self.table, Type::TEXT)];
+            let row = session.client.query_typed_one(&sql, &table).await?;
+            Ok(Diagnosis {
+                server: Some(format!("PostgreSQL {}", row.try_get::<_, &str>(1)?)),
+                clock_skew: Diagnosis::skew_of(row.try_get::<_, i64>(0)? as u64),
+                warnings: warnings([
+                    (
+                        row.try_get(2)?,
+                        "fsync is off, so a power cut can forget a holder",
+                        "set fsync = on",
+                    ),
+                    (
+                        row.try_get(3)?,
+                        "the lock table is unlogged, so a crash or a failover forgets every holder",
+                        "run ALTER TABLE … SET LOGGED",
+                    ),
+                    (
+                        row.try_get(4)?,
+                        "replication is asynchronous, so a failover can forget a holder",
+                        "set synchronous_standby_names, with synchronous_commit = on, or fence your writes",
+                    ),
+                    (
+                        row.try_get(5)?,
+                        "the user may not delete from the lock table, so it only grows",
+                        "run GRANT DELETE on it",
+                    ),
+                    (
+                        !session.is_direct,
+                        "the connection goes through a pooler, so waiters poll",
+                        "connect to the server itself for quicker handoffs",
+                    ),
+                ]),
+            })
+        };
+        ask.await.map_err(classify)
+    }
+
+    fn disconnect(&self, failed: Connection) {
+        self.server.abandon(failed.session);
+        self.listener.stop();
+    }
+
+    fn pushes(&self) -> bool {
+        self.listener.is_listening()
+    }
+}

@@ -1,0 +1,299 @@
+//! One connection, and the folding of whatever is pending for it into one request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use redis::{Client, Cmd, Value};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{Instant, timeout};
+
+use super::connection::{Connection, read};
+use super::script::{self, Request};
+use super::{Setup, errors};
+use lock_store::sync::Mutex;
+use lock_store::{CONNECT, ROUND_TRIP, SharedConnection, StoreError, StoreResult};
+
+/// The most operations in one script call, which keeps the server busy for about a millisecond.
+const CALL_SIZE: usize = 256;
+
+/// With this many requests unanswered, more would only queue at the server. Here they fold.
+const WINDOW: usize = 3;
+
+/// A full window delays a request no longer than this, however slow the network is.
+const WINDOW_WAIT: Duration = Duration::from_millis(10);
+
+/// How long replicas have to confirm a write.
+const REPLICA_WAIT_MS: u32 = 500;
+
+pub(crate) type Answer = Result<Value, Failure>;
+
+#[derive(Clone)]
+pub(crate) enum Failure {
+    /// Another node of the cluster has the key: for good, or with `asking` for this request.
+    Redirect {
+        address: String,
+        asking: bool,
+    },
+    Error(StoreError),
+}
+
+impl From<Failure> for StoreError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Redirect { .. } => Self::not_applied("the key is moving between nodes"),
+            Failure::Error(error) => error,
+        }
+    }
+}
+
+/// How to send a request.
+#[derive(Clone, Copy)]
+pub(crate) struct Sending {
+    /// See [`SharedConnection::call_within`].
+    pub(crate) patience: Duration,
+    /// Whether it follows an `ASK` redirect.
+    pub(crate) asking: bool,
+}
+
+impl Sending {
+    pub(crate) const PLAIN: Self = Self::within(CONNECT);
+
+    pub(crate) const fn within(patience: Duration) -> Self {
+        Self {
+            patience,
+            asking: false,
+        }
+    }
+}
+
+struct Pending {
+    request: Request,
+    sending: Sending,
+    answer: oneshot::Sender<Answer>,
+}
+
+pub(crate) struct BatchingConnection {
+    link: SharedConnection<Connection>,
+    setup: Arc<Setup>,
+    /// How many replicas must confirm each lease that is granted or renewed here.
+    replicas: u32,
+    pending: Mutex<Vec<Pending>>,
+    window: Semaphore,
+    silent_since: Mutex<Option<Instant>>,
+}
+
+impl BatchingConnection {
+    pub(crate) fn new(client: Client, setup: Arc<Setup>, replicas: u32) -> Arc<Self> {
+        let shared = setup.clone();
+        let link = SharedConnection::new(move || {
+            let (client, setup) = (client.clone(), shared.clone());
+            async move { Connection::open_for_locks(client, &setup).await }
+        });
+        Arc::new(Self {
+            link,
+            setup,
+            replicas,
+            pending: Mutex::default(),
+            silent_since: Mutex::default(),
+            // Each WAIT holds up the connection, so a second request would gain nothing.
+            window: Semaphore::new(if replicas > 0 { 1 } else { WINDOW }),
+        })
+    }
+
+    /// Sends a request, whether or not the answer is awaited. It comes within about [`ROUND_TRIP`].
+    pub(crate) fn send(
+        self: &Arc<Self>,
+        request: Request,
+        sending: Sending,
+    ) -> impl Future<Output = Answer> + use<> {
+        let (answer, answered) = oneshot::channel();
+        let mut pending = self.pending.lock();
+        pending.push(Pending {
+            request,
+            sending,
+            answer,
+        });
+        let is_first = pending.len() == 1;
+        drop(pending);
+        if is_first {
+            self.setup.runtime.spawn(self.clone().flush());
+        }
+        answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
+    }
+
+    /// Sends a plain command. An error reply is a value here, and leaves the connection in use.
+    pub(crate) async fn ask(&self, command: &Cmd) -> StoreResult<Value> {
+        let ask = |connection: Arc<Connection>| async move { connection.ask(command).await };
+        self.link.call(ask).await
+    }
+
+    pub(crate) async fn connect(&self) -> StoreResult<()> {
+        self.link.call(|_| async { Ok(()) }).await
+    }
+
+    /// When the server was first sent a request after its last reply.
+    pub(crate) fn silent_since(&self) -> Option<Instant> {
+        *self.silent_since.lock()
+    }
+
+    async fn flush(self: Arc<Self>) {
+        self.silent_since.lock().get_or_insert_with(Instant::now);
+        let _place = timeout(WINDOW_WAIT, self.window.acquire()).await;
+        let mut batch = std::mem::take(&mut *self.pending.lock());
+        batch.sort_by_key(|pending| pending.request.entering().is_some());
+        let patience = batch.iter().map(|pending| pending.sending.patience).min();
+        let mut connected = false;
+        let exchange = self
+            .link
+            .call_within(patience.unwrap_or(CONNECT), |connection| {
+                connected = true;
+                self.exchange(connection, &mut batch)
+            });
+        let answers = timeout(ROUND_TRIP, exchange).await.unwrap_or_else(|_| {
+            Err(match connected {
+                true => StoreError::no_reply(),
+                false => StoreError::not_applied(format!("no connection within {ROUND_TRIP:?}")),
+            })
+        });
+        if answers.is_ok() {
+            *self.silent_since.lock() = None;
+        }
+        let answers = answers.unwrap_or_else(|error| vec![Err(Failure::Error(error)); batch.len()]);
+        for (pending, answer) in batch.into_iter().zip(answers) {
+            let _ = pending.answer.send(answer);
+        }
+    }
+
+    async fn exchange(
+        &self,
+        connection: Arc<Connection>,
+        batch: &mut Vec<Pending>,
+    ) -> StoreResult<Vec<Answer>> {
+        let grace = connection.grace_left();
+        if !grace.is_zero() {
+            let refusal = Failure::Error(StoreError::not_applied(format!(
+                "the server has just started, and `restart_grace` refuses grants for {grace:.1?} more"
+            )));
+            for pending in batch.extract_if(.., |pending| pending.request.entering().is_some()) {
+                let _ = pending.answer.send(Err(refusal.clone()));
+            }
+        }
+        // In a cluster a call may touch only one slot, but the calls still travel together.
+        let size = if self.setup.cluster { 1 } else { CALL_SIZE };
+        let calls: Vec<_> = batch.chunks(size).collect();
+        let mut replies = self.run(&connection, &calls, false).await?;
+        let forgotten: Vec<_> = (0..calls.len())
+            .filter(|&index| matches!(&replies[index].0, Value::ServerError(error) if error.code() == "NOSCRIPT"))
+            .collect();
+        let again: Vec<_> = forgotten.iter().map(|&index| calls[index]).collect();
+        for (index, reply) in forgotten
+            .into_iter()
+            .zip(self.run(&connection, &again, true).await?)
+        {
+            replies[index] = reply;
+        }
+
+        let mut answers = Vec::with_capacity(batch.len());
+        for (call, (reply, confirmed)) in calls.into_iter().zip(replies) {
+            match reply {
+                Value::Array(values) if values.len() == call.len() => {
+                    answers.extend(
+                        values
+                            .into_iter()
+                            .map(|value| self.answer(value, &confirmed)),
+                    );
+                }
+                Value::ServerError(error) => {
+                    let failure = self.failure(&errors::text(&error));
+                    answers.extend(call.iter().map(|_| Err(failure.clone())));
+                }
+                _ => return Err(script::unexpected()),
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Each call's reply, and whether enough replicas have its writes.
+    async fn run(
+        &self,
+        connection: &Connection,
+        calls: &[&[Pending]],
+        load_script: bool,
+    ) -> StoreResult<Vec<(Value, StoreResult<()>)>> {
+        if calls.is_empty() {
+            return Ok(Vec::new());
+        }
+        let asking = |call: &[Pending]| call.iter().any(|pending| pending.sending.asking);
+        let mut commands = redis::pipe();
+        if load_script {
+            commands.cmd("EVAL").arg(script::SOURCE).arg(0).arg("");
+        }
+        let mut places = Vec::with_capacity(calls.len());
+        for call in calls {
+            if asking(call) {
+                commands.cmd("ASKING");
+            }
+            let mut command = Cmd::with_capacity(8 + 5 * call.len(), 128 + 96 * call.len());
+            command.arg("EVALSHA").arg(&*script::DIGEST);
+            let requests = call.iter().map(|pending| &pending.request);
+            script::write_call(&mut command, &self.setup.names, requests);
+            places.push(commands.len());
+            commands.add_command(command);
+        }
+        if self.replicas > 0 {
+            commands.cmd("WAIT").arg(self.replicas).arg(REPLICA_WAIT_MS);
+        }
+        let mut replies = connection.exchange(&commands).await?;
+        let confirmed = match self.replicas {
+            0 => Ok(()),
+            _ => self.confirmation(replies.pop().unwrap_or(Value::Nil)),
+        };
+        let mut take = |place| Some(std::mem::replace(replies.get_mut(place)?, Value::Nil));
+        let reply = |place| {
+            Ok((
+                take(place).ok_or_else(script::unexpected)?,
+                confirmed.clone(),
+            ))
+        };
+        places.into_iter().map(reply).collect()
+    }
+
+    fn confirmation(&self, reply: Value) -> StoreResult<()> {
+        match read::<u32>(reply) {
+            Ok(count) if count >= self.replicas => Ok(()),
+            Ok(count) => Err(StoreError::unknown(format!(
+                "{count} replicas confirmed the lease within {REPLICA_WAIT_MS}ms, and the URL asks for replicas={}",
+                self.replicas
+            ))),
+            Err(error) if error.is_transient() => Err(StoreError::unknown(error)),
+            Err(_) => Err(StoreError::refused(
+                "`replicas` needs the WAIT command: allow +wait",
+            )),
+        }
+    }
+
+    fn answer(&self, value: Value, confirmed: &StoreResult<()>) -> Answer {
+        match (&value, confirmed) {
+            (Value::BulkString(error), _) => Err(self.failure(&String::from_utf8_lossy(error))),
+            (_, Err(error)) if script::is_held(&value) => Err(Failure::Error(error.clone())),
+            _ => Ok(value),
+        }
+    }
+
+    fn failure(&self, text: &str) -> Failure {
+        let mut words = text.split(' ');
+        match (words.next(), words.nth(1)) {
+            (Some(code @ ("MOVED" | "ASK")), Some(address)) => {
+                return Failure::Redirect {
+                    address: address.into(),
+                    asking: code == "ASK",
+                };
+            }
+            // The server was demoted, and its name may lead to the new master by now.
+            (Some("READONLY"), _) => self.link.reset(),
+            _ => {}
+        }
+        Failure::Error(errors::from_server(text))
+    }
+}

@@ -1,0 +1,254 @@
+//! Sends each request to the master of its key's slot.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use redis::{Value, cmd};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::batching::{Answer, Failure, Sending};
+use super::connection::read;
+use super::script::{Request, unexpected};
+use super::server::Server;
+use super::{Setup, Topology};
+use lock_store::sync::Mutex;
+use lock_store::{Host, StoreError, StoreResult, report};
+
+const REDIRECTS: usize = 4;
+
+/// The least pause between readings of the slot map, and how long a node has before another is asked.
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// A request that is unanswered for this long makes us look for a failover.
+const SUSPICION: Duration = Duration::from_millis(500);
+
+pub(crate) struct Cluster {
+    routes: Arc<Routes>,
+    _refreshing: AbortOnDropHandle<()>,
+}
+
+struct Routes {
+    seeds: Vec<Host>,
+    setup: Arc<Setup>,
+    map: Mutex<Map>,
+    doubted: Notify,
+}
+
+#[derive(Default)]
+struct Map {
+    /// Each range's master, by its last slot. A slot in a gap goes to a node that will say so.
+    ranges: BTreeMap<u16, Host>,
+    /// The masters, then the replicas.
+    members: Vec<Host>,
+    nodes: HashMap<Host, Server>,
+    /// Counts readings, so that a node with a stale view is not the first to be asked each time.
+    readings: usize,
+}
+
+pub(crate) async fn connect(seeds: Vec<Host>, setup: &Arc<Setup>) -> StoreResult<Cluster> {
+    let routes = Arc::new(Routes {
+        seeds,
+        setup: setup.clone(),
+        map: Mutex::default(),
+        doubted: Notify::new(),
+    });
+    routes.refresh().await?;
+    let refreshing = tokio::spawn(routes.clone().refresh_when_doubted());
+    Ok(Cluster {
+        routes,
+        _refreshing: AbortOnDropHandle::new(refreshing),
+    })
+}
+
+impl Routes {
+    fn node(&self, host: &Host) -> StoreResult<Server> {
+        let mut map = self.map.lock();
+        if let Some(node) = map.nodes.get(host) {
+            return Ok(node.clone());
+        }
+        let node = Server::at(host, &self.setup)?;
+        map.nodes.insert(host.clone(), node.clone());
+        Ok(node)
+    }
+
+    fn master_of(&self, key: &str) -> Option<Host> {
+        let (slot, map) = (self.setup.names.slot(key), self.map.lock());
+        let range = map.ranges.range(slot..).next();
+        Some(range.or(map.ranges.first_key_value())?.1.clone())
+    }
+
+    async fn refresh_when_doubted(self: Arc<Self>) {
+        loop {
+            self.doubted.notified().await;
+            if let Err(error) = self.refresh().await {
+                report!(debug, %error, "cannot read the cluster's slot map");
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    /// Takes the slot map from the first node that gives one.
+    async fn refresh(&self) -> StoreResult<()> {
+        let hosts = {
+            let mut map = self.map.lock();
+            let mut hosts = map.members.clone();
+            map.readings += 1;
+            hosts.rotate_left(map.readings % map.members.len().max(1));
+            hosts.extend(
+                self.seeds
+                    .iter()
+                    .filter(|seed| !map.members.contains(seed))
+                    .cloned(),
+            );
+            hosts
+        };
+        let (mut hosts, mut asked) = (hosts.into_iter(), FuturesUnordered::new());
+        let mut failure = None::<StoreError>;
+        loop {
+            asked.extend(hosts.next().map(|host| self.read_map(host)));
+            match timeout(PAUSE, asked.next()).await {
+                Ok(Some(Ok(()))) => return Ok(()),
+                Ok(Some(Err(error))) => {
+                    failure = failure.filter(|kept| !kept.is_transient()).or(Some(error));
+                }
+                Ok(None) => return Err(failure.unwrap_or_else(unexpected)),
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn read_map(&self, asked: Host) -> StoreResult<()> {
+        let node = self.node(&asked)?;
+        let rows: Vec<Vec<Value>> = node.ask(cmd("CLUSTER").arg("SLOTS")).await?;
+        let host = |member: &Value| match member {
+            Value::Array(fields) if fields.len() >= 2 => {
+                let name: Option<String> = read(fields[0].clone())?;
+                Ok(named(
+                    &name.unwrap_or_default(),
+                    read(fields[1].clone())?,
+                    &asked,
+                ))
+            }
+            _ => Err(unexpected()),
+        };
+        let (mut ranges, mut replicas) = (BTreeMap::new(), Vec::new());
+        for row in &rows {
+            let [_, last, master, others @ ..] = &row[..] else {
+                return Err(unexpected());
+            };
+            ranges.insert(read(last.clone())?, host(master)?);
+            replicas.extend(others.iter().filter_map(|replica| host(replica).ok()));
+        }
+        if ranges.is_empty() {
+            return Err(StoreError::not_applied("the cluster has no slots assigned"));
+        }
+        let members = distinct(ranges.values().chain(&replicas));
+        self.adopt(ranges, members);
+        Ok(())
+    }
+
+    fn adopt(&self, ranges: BTreeMap<u16, Host>, members: Vec<Host>) {
+        let mut map = self.map.lock();
+        let (before, after) = (distinct(map.ranges.values()), distinct(ranges.values()));
+        let replaced = before.iter().filter(|host| !after.contains(host));
+        let replaced: Vec<_> = replaced
+            .filter_map(|host| map.nodes.get(host).cloned())
+            .collect();
+        map.nodes.retain(|host, _| members.contains(host));
+        (map.ranges, map.members) = (ranges, members);
+        drop(map);
+        for old in replaced {
+            old.replaced_by(|key| self.node(&self.master_of(key)?).ok());
+        }
+    }
+
+    fn submit(
+        &self,
+        host: &Host,
+        request: &Request,
+        sending: Sending,
+    ) -> BoxFuture<'static, Answer> {
+        match self.node(host) {
+            Ok(node) => node.submit(request.clone(), sending),
+            Err(error) => std::future::ready(Err(Failure::Error(error))).boxed(),
+        }
+    }
+}
+
+/// A node that does not know its own name means the one that it was reached by.
+fn named(name: &str, port: u16, asked: &Host) -> Host {
+    let name = if ["", "?"].contains(&name) {
+        &asked.name
+    } else {
+        name
+    };
+    Host {
+        name: name.into(),
+        port,
+    }
+}
+
+fn distinct<'a>(hosts: impl Iterator<Item = &'a Host>) -> Vec<Host> {
+    let mut seen = std::collections::HashSet::new();
+    hosts.filter(|host| seen.insert(*host)).cloned().collect()
+}
+
+impl Topology for Cluster {
+    fn send(&self, request: Request, mut sending: Sending) -> BoxFuture<'_, Answer> {
+        let routes = &*self.routes;
+        let Some(mut host) = routes.master_of(request.key()) else {
+            return std::future::ready(Err(Failure::Error(unexpected()))).boxed();
+        };
+        let mut sent = routes.submit(&host, &request, sending);
+        async move {
+            let mut redirects = 0;
+            loop {
+                let answer = match timeout(SUSPICION, &mut sent).await {
+                    Ok(answer) => answer,
+                    Err(_) => {
+                        routes.doubted.notify_one();
+                        sent.await
+                    }
+                };
+                if !matches!(answer, Ok(_) | Err(Failure::Redirect { asking: true, .. })) {
+                    routes.doubted.notify_one();
+                }
+                let (Err(Failure::Redirect { address, asking }), ..REDIRECTS) =
+                    (&answer, redirects)
+                else {
+                    return answer;
+                };
+                let (name, port) = address.rsplit_once(':').unwrap_or_default();
+                let port = port.parse().map_err(|_| Failure::Error(unexpected()))?;
+                host = named(name, port, &host);
+                sending.asking = *asking;
+                sent = routes.submit(&host, &request, sending);
+                redirects += 1;
+            }
+        }
+        .boxed()
+    }
+
+    fn server_of(&self, key: &str) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self.routes.master_of(key))
+    }
+
+    async fn masters(&self) -> StoreResult<Vec<Server>> {
+        self.routes.refresh().await?;
+        let masters = distinct(self.routes.map.lock().ranges.values());
+        masters.iter().map(|host| self.routes.node(host)).collect()
+    }
+
+    fn publisher(&self, attempt: usize) -> Option<Server> {
+        let members = self.routes.map.lock().members.clone();
+        let host = members.get(attempt.checked_rem(members.len())?)?;
+        self.routes.node(host).ok()
+    }
+}

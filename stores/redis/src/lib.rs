@@ -1,0 +1,178 @@
+//! Redis and Valkey: one server, Sentinel, Cluster and Redlock. All run `script.lua`.
+
+#[cfg(test)]
+mod agreement;
+mod batching;
+mod cluster;
+mod connection;
+mod errors;
+mod inspect;
+mod names;
+mod options;
+mod redlock;
+mod releases;
+mod script;
+mod sentinel;
+mod server;
+mod subscriber;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::stream::BoxStream;
+use redis::ConnectionAddr;
+use tokio::runtime::Handle;
+
+use self::batching::{Answer, Sending};
+use self::names::Names;
+use self::options::{Layout, Options};
+use self::releases::Releases;
+use self::script::Request;
+use self::server::Server;
+use self::subscriber::Subscriber;
+use lock_store::LockInfo;
+use lock_store::{Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket, renew_each};
+
+/// What all connections of one locker share.
+struct Setup {
+    options: Options,
+    names: Names,
+    context: Context,
+    cluster: bool,
+    /// How many releases to remember for each master.
+    releases: Option<usize>,
+    runtime: Handle,
+}
+
+/// Knows which server has a key.
+trait Topology: Send + Sync + 'static {
+    /// Sends a request now, whether or not the answer is awaited.
+    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer>;
+
+    /// See [`Store::server_of`].
+    fn server_of(&self, _key: &str) -> u64 {
+        0
+    }
+
+    /// The servers that have keys.
+    fn masters(&self) -> impl Future<Output = StoreResult<Vec<Server>>> + Send;
+
+    /// A server that passes on every wake-up. If there are several, each attempt gets another.
+    fn publisher(&self, attempt: usize) -> Option<Server>;
+}
+
+/// Connects to the store that the URL names.
+pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+    let (layout, options) = options::parse(url)?;
+    let tls = options.tls.is_some();
+    let connected = start(layout, options, context).await;
+    connected.map_err(|error| errors::explain_hang_up(error, tls))
+}
+
+async fn start(layout: Layout, options: Options, context: Context) -> StoreResult<Arc<dyn Store>> {
+    let cluster = matches!(layout, Layout::Cluster(_));
+    let setup = Arc::new(Setup {
+        options,
+        names: Names::new(&context, cluster),
+        context,
+        cluster,
+        releases: Releases::limit(&layout),
+        runtime: Handle::current(),
+    });
+    let node = match layout {
+        Layout::Single(host) => Server::at(&host, &setup)?,
+        Layout::Socket(path) => {
+            let address = ConnectionAddr::Unix(path.into());
+            Server::new(
+                connection::client_at(address, &setup.options.login)?,
+                &setup,
+            )
+        }
+        Layout::Sentinel {
+            sentinels,
+            master,
+            login,
+        } => {
+            let sentinel = sentinel::connect(&sentinels, master, &login, &setup).await?;
+            return RedisStore::start(sentinel, setup).await;
+        }
+        Layout::Cluster(seeds) => {
+            return RedisStore::start(cluster::connect(seeds, &setup).await?, setup).await;
+        }
+        Layout::Redlock(hosts) => return redlock::connect(&hosts, setup).await,
+    };
+    node.connect().await?;
+    RedisStore::start(node, setup).await
+}
+
+/// A store in which each key lives on one server.
+struct RedisStore<T> {
+    topology: Arc<T>,
+    subscriber: Subscriber,
+    setup: Arc<Setup>,
+}
+
+impl<T: Topology> RedisStore<T> {
+    async fn start(topology: T, setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
+        inspect::warn_of_eviction(&topology.masters().await?).await;
+        let topology = Arc::new(topology);
+        Ok(Arc::new(Self {
+            subscriber: Subscriber::new(topology.clone(), setup.clone()),
+            topology,
+            setup,
+        }))
+    }
+
+    fn send(&self, op: Op, sending: Sending) -> impl Future<Output = StoreResult<Reply>> {
+        let answer = self.topology.send(Request::Apply(op.clone()), sending);
+        answer.map(move |answer| {
+            let mut reply = script::reply(&op, &answer?)?;
+            if let (Reply::Blocked { pushed, .. }, Op::Enter { queue, .. }) = (&mut reply, op) {
+                *pushed = *pushed && queue && self.subscriber.listen();
+            }
+            Ok(reply)
+        })
+    }
+}
+
+impl<T: Topology> Store for RedisStore<T> {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        self.send(op, Sending::within(patience)).boxed()
+    }
+
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        renew_each(tickets, |ticket| {
+            self.send(Op::Renew(ticket), Sending::within(patience))
+        })
+    }
+
+    fn server_of(&self, key: &str) -> u64 {
+        self.topology.server_of(key)
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        async move {
+            let holders = inspect::list(&*self.topology, &self.setup, prefix).await?;
+            Ok(holders.into_iter().map(|(_, info)| info).collect())
+        }
+        .boxed()
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        async move {
+            let masters = self.topology.masters().await?;
+            let each = masters
+                .iter()
+                .map(|node| inspect::diagnose(node, &self.setup));
+            let each = try_join_all(each).await?.into_iter().map(|(one, _)| one);
+            Ok(each.fold(Diagnosis::default(), inspect::merge))
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,287 @@
+//! Redlock: a ticket counts while a majority of independent servers has it.
+//!
+//! There is no queue, because the servers would not agree on its order.
+
+mod attempt;
+mod quorum;
+mod survey;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use self::attempt::Attempt;
+use self::quorum::{gather, gather_within, majority, send};
+use super::batching::Sending;
+use super::script::Request;
+use super::server::Server;
+use super::subscriber::Subscriber;
+use super::{Setup, inspect};
+use lock_store::sync::Mutex;
+use lock_store::{
+    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket, renew_each,
+};
+use lock_store::{LockInfo, Mode};
+
+/// How often a caller that does not wait stands again after a split vote.
+const ROUNDS: u32 = 8;
+
+enum Vote {
+    Won(u64),
+    /// Some servers granted it, but no majority.
+    Split,
+    Lost,
+}
+
+struct Redlock {
+    voters: Vec<Server>,
+    subscribers: Vec<Subscriber>,
+    setup: Arc<Setup>,
+    /// The latest attempt of each ticket that may be on a server.
+    attempts: Mutex<HashMap<Box<str>, Arc<Attempt>>>,
+    attempts_made: AtomicU64,
+    closed: CancellationToken,
+}
+
+pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
+    let nodes = hosts.iter().map(|host| Server::at(host, &setup));
+    let nodes = nodes.collect::<StoreResult<Vec<_>>>()?;
+    let connecting = nodes
+        .iter()
+        .map(|node| async move { node.connect().await.map(|()| node.clone()) });
+    let connecting: Vec<_> = connecting.collect();
+    inspect::warn_of_eviction(&gather(&nodes, connecting, |_| false).await?).await;
+    let subscriber = |node| Subscriber::new(Arc::new(node), setup.clone());
+    Ok(Arc::new(Redlock {
+        subscribers: nodes.iter().cloned().map(subscriber).collect(),
+        voters: nodes,
+        setup,
+        attempts: Mutex::default(),
+        attempts_made: AtomicU64::new(0),
+        closed: CancellationToken::new(),
+    }))
+}
+
+fn tokens(replies: &[Reply]) -> impl Iterator<Item = u64> {
+    replies.iter().filter_map(|reply| match reply {
+        Reply::Held { token, .. } => Some(*token),
+        _ => None,
+    })
+}
+
+impl Redlock {
+    fn is_held(&self, replies: &[Reply]) -> bool {
+        tokens(replies).count() >= majority(&self.voters)
+    }
+
+    /// Whether too many servers have said no for the rest to make a majority.
+    fn is_denied(&self, replies: &[Reply]) -> bool {
+        replies.len() - tokens(replies).count() > self.voters.len() - majority(&self.voters)
+    }
+
+    fn broadcast(
+        &self,
+        request: &Request,
+        op: &Op,
+        sending: Sending,
+    ) -> Vec<impl Future<Output = StoreResult<Reply>> + use<>> {
+        let ask = |voter: &Server| send(voter, request, op, sending);
+        self.voters.iter().map(ask).collect()
+    }
+
+    async fn enter(&self, ticket: &Ticket, queue: bool) -> StoreResult<Reply> {
+        // An earlier attempt that was cut short would stand in this one's way.
+        self.leave(ticket, false).await?;
+        let start = Instant::now();
+        for round in 1.. {
+            let sent = Instant::now();
+            match self.attempt(ticket, queue).await? {
+                Vote::Won(token) => {
+                    let ttl = ticket.ttl;
+                    return Ok(Reply::Held { token, ttl });
+                }
+                // Rivals who split the votes and try only once would all leave a free key alone.
+                Vote::Split if !queue && round < ROUNDS && start.elapsed() < ROUND_TRIP / 2 => {}
+                Vote::Split | Vote::Lost => break,
+            }
+            let spread = (sent.elapsed() * 4 * round).min(ROUND_TRIP / 8);
+            sleep(spread * (getrandom::u32().unwrap_or(0) % 256) / 256).await;
+        }
+        if queue {
+            for subscriber in &self.subscribers {
+                subscriber.listen();
+            }
+        }
+        // A server wakes only the last waiter that it refused, so all of them poll too.
+        Ok(Reply::BLOCKED)
+    }
+
+    async fn attempt(&self, ticket: &Ticket, queue: bool) -> StoreResult<Vote> {
+        let number = self.attempts_made.fetch_add(1, Relaxed);
+        let attempt = Attempt::start(&self.voters, ticket, number, queue);
+        let id = ticket.id.clone();
+        self.attempts.lock().insert(id, attempt.clone());
+        let vote = self.vote(&attempt, queue).await;
+        if !matches!(vote, Ok(Vote::Won(_))) {
+            self.attempts.lock().remove(&ticket.id);
+            attempt.undo(&self.voters, &self.closed).await;
+        }
+        vote
+    }
+
+    async fn vote(&self, attempt: &Attempt, queue: bool) -> StoreResult<Vote> {
+        // A caller that tries once needs every answer to tell a split from a loss.
+        let enough = |replies: &[Reply]| self.is_held(replies) || queue && self.is_denied(replies);
+        let replies = gather(&self.voters, attempt.entered.clone(), enough).await?;
+        let token = match tokens(&replies).max() {
+            Some(token) if self.is_held(&replies) => token,
+            Some(_) => return Ok(Vote::Split),
+            None => return Ok(Vote::Lost),
+        };
+        // Every later majority includes one of the servers whose mark this raises.
+        let settle = Request::Settle(attempt.ticket.clone(), token);
+        let renew = Op::Renew(attempt.ticket.clone());
+        // A server that granted late may know of a holder in between, so its vote counts only if it
+        // offered no larger token.
+        let vote = |reply| match reply {
+            Reply::Held { token: theirs, .. } if theirs == token => reply,
+            _ => Reply::Gone,
+        };
+        let settling = self.broadcast(&settle, &renew, Sending::PLAIN);
+        let settling = settling.into_iter().map(|reply| reply.map_ok(vote));
+        let settling: Vec<_> = settling.collect();
+        let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
+        if !self.is_held(&gather(&self.voters, settling, decided).await?) {
+            return Ok(Vote::Split);
+        }
+        Ok(Vote::Won(*attempt.token.get_or_init(|| token)))
+    }
+
+    fn extend(
+        &self,
+        ticket: &Ticket,
+        min_hold: Option<Duration>,
+        sending: Sending,
+    ) -> impl Future<Output = StoreResult<Reply>> + use<'_> {
+        let (attempt, ttl) = (self.attempts.lock().get(&ticket.id).cloned(), ticket.ttl);
+        let sent = attempt.and_then(|attempt| {
+            let (ticket, token) = (attempt.ticket.clone(), *attempt.token.get()?);
+            let op = match min_hold {
+                Some(min_hold) => Op::StartMinHold { ticket, min_hold },
+                None => Op::Renew(ticket),
+            };
+            Some((
+                token,
+                self.broadcast(&Request::Apply(op.clone()), &op, sending),
+            ))
+        });
+        async move {
+            let Some((token, answers)) = sent else {
+                return Ok(Reply::Gone);
+            };
+            let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
+            // No caller waits for this, and the slowest server may be the one that saves the lease.
+            let replies = gather_within(ROUND_TRIP, &self.voters, answers, decided).await?;
+            if replies.contains(&Reply::Revoked) {
+                Ok(Reply::Revoked)
+            } else if self.is_held(&replies) && tokens(&replies).any(|theirs| theirs == token) {
+                Ok(Reply::Held { token, ttl })
+            } else if decided(&replies) {
+                Ok(Reply::Gone)
+            } else {
+                Err(StoreError::unknown(
+                    "too few of the servers that have the ticket answer",
+                ))
+            }
+        }
+    }
+
+    async fn leave(&self, ticket: &Ticket, keep_min_hold: bool) -> StoreResult<Reply> {
+        let Some(attempt) = self.attempts.lock().get(&ticket.id).cloned() else {
+            return Ok(Reply::Gone);
+        };
+        let left = attempt.leave(&self.voters, keep_min_hold, &self.closed);
+        let left = left.await;
+        let mut attempts = self.attempts.lock();
+        let latest = attempts.get(&ticket.id);
+        if latest.is_some_and(|latest| Arc::ptr_eq(latest, &attempt)) {
+            attempts.remove(&ticket.id);
+        }
+        if attempts.capacity() > 8 * attempts.len() + 64 {
+            attempts.shrink_to_fit();
+        }
+        left.map(|()| Reply::Gone)
+    }
+
+    async fn revoke(&self, op: Op) -> StoreResult<Reply> {
+        let answers = self.broadcast(&Request::Apply(op.clone()), &op, Sending::PLAIN);
+        let replies = gather(&self.voters, answers, |_| false).await?;
+        Ok(if replies.contains(&Reply::Revoked) {
+            Reply::Revoked
+        } else {
+            Reply::Gone
+        })
+    }
+}
+
+impl Store for Redlock {
+    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        async move {
+            match op {
+                Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
+                Op::Renew(ticket) => self.extend(&ticket, None, Sending::PLAIN).await,
+                Op::StartMinHold { ticket, min_hold } => {
+                    self.extend(&ticket, Some(min_hold), Sending::PLAIN).await
+                }
+                Op::Leave {
+                    ticket,
+                    keep_min_hold,
+                    ..
+                } => self.leave(&ticket, keep_min_hold).await,
+                Op::Revoke { .. } => self.revoke(op).await,
+            }
+        }
+        .boxed()
+    }
+
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        renew_each(tickets, |ticket| {
+            self.extend(&ticket, None, Sending::within(patience))
+        })
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        self.holders(prefix).boxed()
+    }
+
+    fn supports(&self, mode: Mode, _min_hold: bool) -> StoreResult<()> {
+        match mode {
+            // Majorities that overlap in pairs can together admit more holders than the count.
+            Mode::Permits(_) => Err(StoreError::unsupported(
+                "Redlock cannot count `permits`: use one Redis server, Sentinel or Cluster",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        self.diagnosis().map(Ok).boxed()
+    }
+}
+
+impl Drop for Redlock {
+    fn drop(&mut self) {
+        self.closed.cancel();
+    }
+}

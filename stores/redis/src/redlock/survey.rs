@@ -1,0 +1,64 @@
+//! Listings and diagnoses, put together from each server's.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::Redlock;
+use super::quorum::{gather, majority};
+use crate::inspect;
+use lock_store::LockInfo;
+use lock_store::{Diagnosis, ROUND_TRIP, StoreError, StoreResult, Warning};
+
+impl Redlock {
+    pub(super) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
+        let lists = self
+            .voters
+            .iter()
+            .map(|voter| inspect::list(voter, &self.setup, prefix));
+        let lists = gather(&self.voters, lists.collect::<Vec<_>>(), |_| false).await?;
+        let unheard = self.voters.len() - lists.len();
+        let mut copies = HashMap::<_, Vec<_>>::new();
+        for (id, info) in lists.into_iter().flatten() {
+            copies.entry((id, info.key.clone())).or_default().push(info);
+        }
+        let held = copies
+            .into_values()
+            .filter(|copies| copies.len() + unheard >= majority(&self.voters));
+        Ok(held
+            .filter_map(|copies| copies.into_iter().next())
+            .collect())
+    }
+
+    pub(super) async fn diagnosis(&self) -> Diagnosis {
+        let each = self.voters.iter().map(|voter| {
+            // The engine allows one round trip for the whole, and a silent server is a finding.
+            let diagnosis = timeout(ROUND_TRIP * 3 / 4, inspect::diagnose(voter, &self.setup));
+            diagnosis.map(|ended| ended.unwrap_or_else(|_| Err(StoreError::unknown("no reply"))))
+        });
+        let (mut all, mut run_ids) = (Diagnosis::default(), HashSet::new());
+        for (voter, diagnosis) in self
+            .voters
+            .iter()
+            .zip(join_all(each.collect::<Vec<_>>()).await)
+        {
+            let address = voter.address();
+            match diagnosis {
+                Ok((one, run_id)) => {
+                    all = inspect::merge(all, one);
+                    all.warnings.extend(run_id.is_some_and(|id| !run_ids.insert(id)).then(|| Warning {
+                        problem: format!("{address} is another name for a listed server, which so votes twice"),
+                        fix: "list independent servers, each once".into(),
+                    }));
+                }
+                Err(error) => all.warnings.push(Warning {
+                    problem: format!("the server at {address} is not usable ({error})"),
+                    fix: "bring it back before another one fails".into(),
+                }),
+            }
+        }
+        all
+    }
+}

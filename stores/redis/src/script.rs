@@ -1,0 +1,204 @@
+//! The arguments and replies of `script.lua`.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+
+use super::names::Names;
+use lock_store::{LockInfo, Mode};
+use lock_store::{Op, Reply, StoreError, StoreResult, Ticket};
+
+pub(crate) const SOURCE: &str = include_str!("script.lua");
+
+pub(crate) static DIGEST: LazyLock<String> =
+    LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());
+
+const GONE: i64 = 0;
+const REVOKED: i64 = -1;
+const FOREIGN: i64 = -2;
+const BLOCKED: i64 = -3;
+const CONFLICT: i64 = -4;
+const HOLDERS: i64 = -5;
+
+/// One operation of the script.
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    Apply(Op),
+    /// Enters without queueing. If blocked, asks to be woken in place of whoever asked before.
+    Watch(Arc<Ticket>),
+    /// Renews, gives the ticket this token, and raises the mark to it. The reply has the token that
+    /// the ticket had, if that was larger.
+    Settle(Arc<Ticket>, u64),
+    /// Reads a key's holders.
+    Describe(Arc<str>),
+}
+
+impl Request {
+    pub(crate) fn key(&self) -> &Arc<str> {
+        match self {
+            Self::Apply(op) => op.key(),
+            Self::Watch(ticket) | Self::Settle(ticket, _) => &ticket.key,
+            Self::Describe(key) => key,
+        }
+    }
+
+    /// The ticket that this request may be granted for.
+    pub(crate) fn entering(&self) -> Option<&Arc<Ticket>> {
+        match self {
+            Self::Apply(Op::Enter { ticket, .. }) | Self::Watch(ticket) => Some(ticket),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn renews(&self) -> bool {
+        matches!(
+            self,
+            Self::Apply(Op::Renew(_) | Op::StartMinHold { .. }) | Self::Settle(..)
+        )
+    }
+
+    /// Whether it needs the mark or the tombstones. A cluster refuses a call with several keys while
+    /// their slot moves, so renewals and releases must not name these.
+    fn needs_side_keys(&self) -> bool {
+        match self {
+            Self::Apply(Op::Leave { unanswered, .. }) => *unanswered,
+            Self::Settle(..) => true,
+            _ => self.entering().is_some(),
+        }
+    }
+
+    fn write(&self, call: &mut Cmd, scratch: &mut String) {
+        let (name, ticket) = match self {
+            Self::Apply(op) => match op {
+                Op::Enter { ticket, queue } => (if *queue { "enter" } else { "try" }, Some(ticket)),
+                Op::Renew(ticket) => ("renew", Some(ticket)),
+                Op::StartMinHold { ticket, .. } => ("bind", Some(ticket)),
+                Op::Leave {
+                    ticket,
+                    keep_min_hold: keep,
+                    ..
+                } => (if *keep { "leave" } else { "withdraw" }, Some(ticket)),
+                Op::Revoke { force, .. } => (if *force { "force" } else { "revoke" }, None),
+            },
+            Self::Watch(ticket) => ("watch", Some(ticket)),
+            Self::Settle(ticket, _) => ("settle", Some(ticket)),
+            Self::Describe(_) => ("describe", None),
+        };
+        call.arg(name).arg(ticket.map_or("", |ticket| &ticket.id));
+        call.arg(ticket.map_or(0, |ticket| ticket.ttl.as_nanos().div_ceil(1_000_000) as u64));
+        match self {
+            Self::Apply(Op::Enter { ticket, .. }) | Self::Watch(ticket) => {
+                scratch.clear();
+                match ticket.mode {
+                    Mode::Shared => scratch.push('s'),
+                    Mode::Permits(count) => scratch.push_str(&count.to_string()),
+                    _ => scratch.push('x'),
+                }
+                scratch.extend([" ", &ticket.owner]);
+                call.arg(&*scratch)
+            }
+            Self::Apply(Op::StartMinHold { min_hold, .. }) => {
+                call.arg(min_hold.as_nanos().div_ceil(1000) as u64)
+            }
+            Self::Apply(Op::Leave {
+                unanswered: true, ..
+            }) => call.arg("bury"),
+            Self::Settle(_, token) => call.arg(token),
+            _ => call.arg(""),
+        };
+    }
+}
+
+/// Completes an `EVAL` or `EVALSHA` with its keys and arguments. Requests that enter must come last.
+pub(crate) fn write_call<'a>(
+    call: &mut Cmd,
+    names: &Names,
+    requests: impl ExactSizeIterator<Item = &'a Request> + Clone,
+) {
+    let side_keys = requests.clone().find(|request| request.needs_side_keys());
+    call.arg(requests.len() + side_keys.map_or(0, |_| 2));
+    let mut scratch = String::new();
+    for request in requests.clone() {
+        scratch.clear();
+        scratch.extend(names.parts(request.key()));
+        call.arg(&scratch);
+    }
+    if let Some(request) = side_keys {
+        call.arg(&names.side_keys(request.key())[..]);
+    }
+    call.arg(&names.channels);
+    requests.for_each(|request| request.write(call, &mut scratch));
+}
+
+/// The reply to `op`. A `Blocked` has `pushed` set if the script will publish a wake-up.
+pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
+    use Value::{Array, Int};
+    Ok(match (value, op) {
+        (Int(GONE), _) => Reply::Gone,
+        (Int(REVOKED), _) => Reply::Revoked,
+        (
+            &Int(token @ 1..),
+            Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. },
+        ) => Reply::Held {
+            token: token as u64,
+            ttl: ticket.ttl,
+        },
+        (Array(parts), _) => match parts[..] {
+            [Int(FOREIGN), _] => op.reply_if_foreign(),
+            [Int(BLOCKED), Int(ahead @ 0..), Int(time_left @ 0..)] => Reply::Blocked {
+                ahead: ahead as usize,
+                pushed: true,
+                time_left: Some(Duration::from_micros(time_left as u64)),
+            },
+            [Int(CONFLICT), Int(permits)] => Reply::Conflict {
+                permits: permits.try_into().map_err(|_| unexpected())?,
+            },
+            _ => return Err(unexpected()),
+        },
+        _ => return Err(unexpected()),
+    })
+}
+
+/// Whether a reply grants or renews a lease.
+pub(crate) fn is_held(value: &Value) -> bool {
+    matches!(value, Value::Int(1..))
+}
+
+/// The reply to [`Request::Describe`]: each holder, with its ticket's id if it is ours.
+pub(crate) fn holders(key: &str, value: &Value) -> StoreResult<Vec<(String, LockInfo)>> {
+    use Value::{Array, Int};
+    let describe = |holder: &Value, waiters: i64| {
+        let (id, mode, owner, token, age, time_left): (String, String, String, u64, u64, u64) =
+            redis::from_redis_value_ref(holder).map_err(|_| unexpected())?;
+        let mut info = lock_store::foreign_holder(key.into());
+        info.mode = match &*mode {
+            "s" => Mode::Shared,
+            other => other.parse().map_or(Mode::Exclusive, Mode::Permits),
+        };
+        (info.owner, info.token, info.waiters) = (owner, Some(token), waiters as usize);
+        info.age = Some(Duration::from_micros(age));
+        info.time_left = Some(Duration::from_micros(time_left));
+        Ok((id, info))
+    };
+    match value {
+        Int(GONE) => Ok(Vec::new()),
+        Array(parts) => match &parts[..] {
+            [Int(FOREIGN), Int(millis)] => {
+                let mut info = lock_store::foreign_holder(key.into());
+                info.time_left = u64::try_from(*millis).ok().map(Duration::from_millis);
+                Ok(vec![(String::new(), info)])
+            }
+            [Int(HOLDERS), Int(waiters @ 0..), Array(holders)] => {
+                let holders = holders.iter();
+                holders.map(|holder| describe(holder, *waiters)).collect()
+            }
+            _ => Err(unexpected()),
+        },
+        _ => Err(unexpected()),
+    }
+}
+
+pub(crate) fn unexpected() -> StoreError {
+    StoreError::unknown("the server's reply has an unexpected form")
+}

@@ -1,0 +1,111 @@
+//! One server that holds locks.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redis::{Client, Cmd, FromRedisValue};
+use tokio::time::Instant;
+
+use super::batching::{Answer, BatchingConnection, Failure, Sending};
+use super::connection::{self, read};
+use super::releases::Releases;
+use super::script::{self, Request};
+use super::{Setup, Topology};
+use lock_store::{Fault, Host, Op, StoreError, StoreResult, timed};
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    pub(crate) client: Arc<Client>,
+    main: Arc<BatchingConnection>,
+    /// With `replicas=N`. Waiting for replicas holds up a connection, so it has its own, and releases
+    /// and blocked requests never wait.
+    confirming: Option<Arc<BatchingConnection>>,
+    releases: Option<Arc<Releases>>,
+}
+
+impl Server {
+    /// Connects on first use.
+    pub(crate) fn new(client: Client, setup: &Arc<Setup>) -> Self {
+        let batching = |replicas| BatchingConnection::new(client.clone(), setup.clone(), replicas);
+        let replicas = setup.options.replicas;
+        Self {
+            main: batching(0),
+            confirming: (replicas > 0).then(|| batching(replicas)),
+            releases: setup.releases.map(Releases::new).map(Arc::new),
+            client: Arc::new(client),
+        }
+    }
+
+    pub(crate) fn at(host: &Host, setup: &Arc<Setup>) -> StoreResult<Self> {
+        let client = connection::client(host, &setup.options.login, setup.options.tls.as_ref())?;
+        Ok(Self::new(client, setup))
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.client.get_connection_info().addr().to_string()
+    }
+
+    pub(crate) fn silent_since(&self) -> Option<Instant> {
+        self.main.silent_since()
+    }
+
+    pub(crate) async fn connect(&self) -> StoreResult<()> {
+        self.main.connect().await
+    }
+
+    pub(crate) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
+        read(timed(self.main.ask(command)).await?)
+    }
+
+    /// Says that this server is no longer a master, and who has each key now.
+    pub(crate) fn replaced_by(&self, successor: impl Fn(&str) -> Option<Server>) {
+        if let Some(releases) = &self.releases {
+            releases.repeat(successor);
+        }
+    }
+
+    /// Sends a request now, whether or not the answer is awaited.
+    pub(crate) fn submit(&self, request: Request, sending: Sending) -> BoxFuture<'static, Answer> {
+        if let Some(releases) = &self.releases {
+            releases.note(&request);
+        }
+        let (confirming, ticket) = match (&self.confirming, request.entering()) {
+            (Some(batching), Some(ticket)) => (batching.clone(), ticket.clone()),
+            (Some(batching), None) if request.renews() => {
+                return batching.send(request, sending).boxed();
+            }
+            _ => return self.main.send(request, sending).boxed(),
+        };
+        let entered = self.main.send(request, sending);
+        async move {
+            let reply = entered.await?;
+            if !script::is_held(&reply) {
+                return Ok(reply);
+            }
+            // WAIT covers only its own connection's writes, so the grant is written there once more.
+            let renewed = confirming.send(Request::Apply(Op::Renew(ticket)), sending);
+            renewed.await.map_err(|failure| {
+                Failure::Error(match StoreError::from(failure) {
+                    error if error.fault == Fault::NotApplied => StoreError::unknown(error),
+                    error => error,
+                })
+            })
+        }
+        .boxed()
+    }
+}
+
+impl Topology for Server {
+    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
+        self.submit(request, sending)
+    }
+
+    async fn masters(&self) -> StoreResult<Vec<Server>> {
+        Ok(vec![self.clone()])
+    }
+
+    fn publisher(&self, _attempt: usize) -> Option<Server> {
+        Some(self.clone())
+    }
+}

@@ -1,0 +1,100 @@
+//! Makes waiters give way on a row that too many write.
+//!
+//! Only one of the writes that race for a row passes its version check. If every waiter kept trying to
+//! take or refresh its place, a holder's renewal or release would seldom be that one.
+
+use std::collections::hash_map::RandomState;
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use lock_store::Record;
+
+/// With more lockers than this in a queue, the end of each second is kept for its holders.
+const CROWD: usize = 32;
+
+/// The part of a second in which a crowd may write, in microseconds.
+const CROWD_WRITES: u64 = 600_000;
+
+/// When waiters may take or refresh their places.
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    /// Until this time on the store's clock.
+    Until(u64),
+    After(Duration),
+}
+
+/// Backing off is not enough where hundreds of lockers each write once a second. But they share the
+/// store's clock, so they can all keep still at the same time.
+pub(crate) fn turn(record: &Record, now: u64) -> Turn {
+    let lockers = record.tickets.iter().map(|entry| entry.id.get(..16));
+    if record.tickets.len() <= CROWD || lockers.collect::<HashSet<_>>().len() <= CROWD {
+        return Turn::Until(u64::MAX);
+    }
+    match CROWD_WRITES.checked_sub(now % 1_000_000) {
+        Some(left) => Turn::Until(now + left),
+        None => Turn::After(Duration::from_millis(500)),
+    }
+}
+
+/// This many lost races in a row are just bad luck.
+const FREE_LOSSES: u32 = 3;
+
+/// The longest pause is two to this power, in round trips.
+const MOST_DOUBLINGS: u32 = 8;
+
+/// The keys on which this locker's waiters have been losing: how often, and until when they only read.
+#[derive(Default)]
+pub(crate) struct Contention(HashMap<Arc<str>, (u32, Instant)>);
+
+impl Contention {
+    pub(crate) fn must_give_way(&self, key: &str) -> bool {
+        self.0
+            .get(key)
+            .is_some_and(|&(_, until)| Instant::now() < until)
+    }
+
+    /// The pause is counted in round trips, because a row takes about one write in each. It is at most
+    /// a third of `waiting_ttl`, so that it does not itself cost a waiter its place.
+    pub(crate) fn lost(&mut self, key: &Arc<str>, round_trip: Duration, waiting_ttl: Duration) {
+        let now = Instant::now();
+        let (losses, until) = self.0.entry(key.clone()).or_insert((0, now));
+        *losses = losses.saturating_add(1);
+        if *losses > FREE_LOSSES {
+            let most: u32 = 1 << (*losses).min(MOST_DOUBLINGS);
+            let step = round_trip.min(waiting_ttl / 3 / most);
+            *until = now + step * (RandomState::new().hash_one(key) as u32 % most);
+        }
+    }
+
+    pub(crate) fn won(&mut self, key: &str) {
+        self.0.remove(key);
+    }
+
+    pub(crate) fn forget_ended(&mut self) {
+        self.0.retain(|_, (_, until)| Instant::now() < *until);
+        self.0.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_ends_within_a_third_of_a_place_however_slow_the_link() {
+        let (mut contention, key, second) =
+            (Contention::default(), "k".into(), Duration::from_secs(1));
+        let mut pauses = 0;
+        for _ in 0..100 {
+            contention.lost(&key, second, 3 * second);
+            pauses += u32::from(contention.must_give_way(&key));
+            tokio::time::advance(second).await;
+            assert!(!contention.must_give_way(&key));
+        }
+        assert!(pauses > 0);
+    }
+}

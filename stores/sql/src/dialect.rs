@@ -1,0 +1,161 @@
+//! What a database must do. Times are microseconds since the epoch on its clock.
+
+use lock_store::{Diagnosis, StoreResult, Warning};
+
+/// The rows that one step of a listing or a sweep reads.
+pub const PAGE: usize = 1000;
+
+/// A `LIKE` pattern for records of our format. No other row is replaced unread, or swept.
+pub const OURS: &str = r#"'{"format":1,%'"#;
+
+/// No method may leave a transaction open while it waits for the client.
+pub trait Dialect: Send + Sync + 'static {
+    type Connection: Send + 'static;
+
+    /// Connects to a server that takes writes, and creates the table if it is missing.
+    fn connect(&self) -> impl Future<Output = StoreResult<Self::Connection>> + Send;
+
+    /// Whether an idle connection is known to be dead.
+    fn is_closed(_connection: &Self::Connection) -> bool {
+        false
+    }
+
+    /// Makes each write whose conditions hold, and reads the other rows. The names are sorted and
+    /// distinct. A row that someone has locked is passed over, not waited for.
+    ///
+    /// `None` means that the statement lost to another transaction.
+    fn exchange(
+        &self,
+        connection: &mut Self::Connection,
+        steps: Vec<Step>,
+    ) -> impl Future<Output = StoreResult<Option<Vec<Seen>>>> + Send;
+
+    /// The first [`PAGE`] rows whose name is at least `from`, in byte order.
+    fn page(
+        &self,
+        connection: &mut Self::Connection,
+        from: &str,
+    ) -> impl Future<Output = StoreResult<Page>> + Send;
+
+    /// Deletes those of the rows that are [`OURS`] and still have a `free_at` below `before`.
+    fn delete(
+        &self,
+        connection: &mut Self::Connection,
+        names: &[String],
+        before: i64,
+    ) -> impl Future<Output = StoreResult<()>> + Send;
+
+    fn diagnose(
+        &self,
+        connection: &mut Self::Connection,
+    ) -> impl Future<Output = StoreResult<Diagnosis>> + Send;
+
+    /// The pool has given up on its connections, so any other that the dialect keeps is suspect too.
+    /// The one that failed may still be running a statement.
+    fn disconnect(&self, _failed: Self::Connection) {}
+
+    /// Whether this locker hears of other lockers' releases. Asked when one of its tickets waits.
+    fn pushes(&self) -> bool {
+        false
+    }
+}
+
+/// A read of one row, with a write to try first.
+pub struct Step {
+    pub name: String,
+    pub write: Option<Write>,
+}
+
+/// A new row. It is written only if the database's clock is within `at..=not_after`, and the stored row
+/// is as `expected`.
+#[derive(Default)]
+pub struct Write {
+    /// The stored version. Zero stands for any row that says nothing at `at`: one that is missing, or
+    /// [`OURS`] with a `free_at` below `at`.
+    pub expected: i64,
+    /// Whether a read has just found no row.
+    pub missing: bool,
+    pub at: i64,
+    pub not_after: i64,
+    pub version: i64,
+    pub record: String,
+    /// After this time the record holds no ticket, and the clock is above its mark.
+    pub free_at: i64,
+    /// For people who read the table, as is `held_until`.
+    pub holders: Option<String>,
+    pub held_until: Option<i64>,
+    /// Other lockers' tickets whose turn this write brings.
+    pub wake: Vec<String>,
+}
+
+/// The answer to a [`Step`].
+pub struct Seen {
+    pub now: i64,
+    /// In a statement with several writes, one that was at once overwritten may count as not written.
+    pub written: bool,
+    /// The stored row, unless `written`.
+    pub row: Option<Row>,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub version: i64,
+    pub record: String,
+}
+
+pub struct Page {
+    pub now: i64,
+    pub rows: Vec<Listed>,
+}
+
+pub struct Listed {
+    pub name: String,
+    pub record: String,
+    pub free_at: i64,
+}
+
+impl Page {
+    /// The least name after this page, if the page is full. No name holds a NUL.
+    pub fn next(&self) -> Option<String> {
+        let last = self.rows.get(PAGE - 1)?;
+        Some(format!("{}\u{1}", last.name))
+    }
+}
+
+/// PostgreSQL's text cannot hold NUL. The escaped form of a prefix is a prefix of the escaped form.
+pub fn escape(text: &str) -> String {
+    text.replace('\\', r"\\").replace('\0', r"\0")
+}
+
+pub fn unescape(name: &str) -> String {
+    let parts: Vec<_> = name.split(r"\\").map(|p| p.replace(r"\0", "\0")).collect();
+    parts.join("\\")
+}
+
+/// The warnings whose condition holds, from (condition, problem, fix).
+pub fn warnings<const N: usize>(checks: [(bool, &str, &str); N]) -> Vec<Warning> {
+    let warn = |(applies, problem, fix): (bool, &str, &str)| {
+        applies.then(|| Warning {
+            problem: problem.into(),
+            fix: fix.into(),
+        })
+    };
+    checks.into_iter().filter_map(warn).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(lock_store::seeded!(1024))]
+
+        #[test]
+        fn any_key_survives_as_a_name_without_nul(key in r"[\\0\x00aé]{0,8}") {
+            prop_assert!(!escape(&key).contains('\0'));
+            prop_assert_eq!(unescape(&escape(&key)), key);
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! Folds the pending operations of each key into one write, and repeats it until it fits.
+//!
+//! The first try is a guess: the row as this locker last saw it, or a free one, at an estimate of the
+//! database's clock. The database checks both. A wrong guess brings back the row and the time, so it
+//! costs no more than the read that it replaces.
+
+use std::collections::HashMap;
+use std::collections::hash_map::RandomState;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::contention::Contention;
+use super::dialect::{Dialect, Row, Step, escape};
+use super::plan::{Plan, allowed_lag, lag_for};
+use super::pool::Pool;
+use lock_store::sync::Mutex;
+use lock_store::{Context, Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult};
+
+pub(crate) struct Keys<D: Dialect> {
+    pub(crate) pool: Arc<Pool<D>>,
+    pub(crate) context: Context,
+    /// How late a write may arrive, in microseconds. It is less than a free row is kept, so a stalled
+    /// insert cannot bring back a token from before a sweep.
+    lateness: i64,
+    /// Counts from a random start. A count per row would repeat after a sweep or a failover.
+    versions: AtomicI64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    busy: HashMap<Arc<str>, Busy>,
+    /// The rows that hold a ticket of this locker.
+    known: HashMap<Arc<str>, Known>,
+    contention: Contention,
+    runners: u64,
+}
+
+struct Known {
+    row: Row,
+    /// When this locker's last ticket in it ends.
+    until: u64,
+    /// Whether it was last seen by waiters behind other waiters, who will have changed it by the next poll.
+    is_far_back: bool,
+}
+
+/// A key with a write under way.
+struct Busy {
+    runner: u64,
+    since: Instant,
+    pending: Vec<Pending>,
+}
+
+struct Pending {
+    op: Op,
+    patience: Duration,
+    reply: oneshot::Sender<StoreResult<Reply>>,
+}
+
+impl<D: Dialect> Keys<D> {
+    pub(crate) fn new(pool: Arc<Pool<D>>, context: Context, idle: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            pool,
+            lateness: (idle / 2).min(2 * ROUND_TRIP).as_micros() as i64,
+            versions: AtomicI64::new(
+                (RandomState::new().hash_one(&context.client) >> 2) as i64 + 1,
+            ),
+            context,
+            state: Mutex::default(),
+        })
+    }
+
+    pub(crate) async fn apply(self: &Arc<Self>, op: Op, patience: Duration) -> StoreResult<Reply> {
+        let (reply, replied) = oneshot::channel();
+        self.submit(Pending {
+            op,
+            patience,
+            reply,
+        });
+        let closed = |_| StoreError::unknown("the locker has stopped");
+        replied.await.map_err(closed)?
+    }
+
+    fn submit(self: &Arc<Self>, new: Pending) {
+        let key = new.op.key().clone();
+        let mut state = self.state.lock();
+        if let Some(busy) = state.busy.get_mut(&key)
+            && busy.since.elapsed() < new.patience
+        {
+            return busy.pending.push(new);
+        }
+        // An overdue runner goes on with what it has taken. The version check keeps the two apart.
+        let overdue = state.busy.remove(&key);
+        let mut pending = overdue.map_or_else(Vec::new, |busy| busy.pending);
+        pending.push(new);
+        state.runners += 1;
+        let (runner, since) = (state.runners, Instant::now());
+        let busy = Busy {
+            runner,
+            since,
+            pending,
+        };
+        state.busy.insert(key.clone(), busy);
+        drop(state);
+        tokio::spawn(self.clone().run(key, runner));
+    }
+
+    async fn run(self: Arc<Self>, key: Arc<str>, runner: u64) {
+        while let Some(mut batch) = self.take(&key, runner) {
+            let replies = self.settle(&key, &mut batch).await;
+            if replies.is_err() {
+                self.remember(&key, None);
+            }
+            for (index, pending) in batch.into_iter().enumerate() {
+                let reply = replies.as_ref().map(|replies| replies[index]);
+                let _ = pending.reply.send(reply.map_err(Clone::clone));
+            }
+        }
+    }
+
+    fn take(&self, key: &str, runner: u64) -> Option<Vec<Pending>> {
+        let mut state = self.state.lock();
+        let busy = state.busy.get_mut(key).filter(|b| b.runner == runner)?;
+        if busy.pending.is_empty() {
+            state.busy.remove(key);
+            shrink(&mut state.busy);
+            return None;
+        }
+        busy.since = Instant::now();
+        Some(std::mem::take(&mut busy.pending))
+    }
+
+    /// Applies the operations that someone still waits for, and leaves those in `batch`.
+    async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
+        let name = escape(&self.context.qualify(key));
+        let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
+        let (mut row, guesses) = match self.state.lock().known.get(key) {
+            Some(known) if known.is_far_back && only_enters => (None, false),
+            known => (known.map(|known| known.row.clone()), true),
+        };
+        // The time of a read made since the operations were asked for.
+        let mut read_at = None;
+        // Repeating a revocation could end the next holder's lease, so its outcome must be exact.
+        let mut alone = batch.iter().any(|p| matches!(p.op, Op::Revoke { .. }));
+        let (mut tries, mut has_sent_write) = (0, false);
+        loop {
+            batch.retain(|pending| !pending.reply.is_closed());
+            let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
+                return Ok(Vec::new());
+            };
+            let mut plan = (guesses || read_at.is_some())
+                .then(|| self.plan(key, batch, row.as_ref(), read_at));
+            if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
+                return Ok(self.finish(key, plan, row));
+            }
+            let write = plan.as_mut().and_then(|plan| plan.write.take());
+            let new_row = write.as_ref().map(|write| Row {
+                version: write.version,
+                record: write.record.clone(),
+            });
+            let (name, sent) = (name.clone(), Instant::now());
+            let seen = self.pool.exchange(Step { name, write }, alone, patience);
+            let seen = seen.await.map_err(|error| match error.fault {
+                Fault::NotApplied if has_sent_write => StoreError::unknown(error),
+                _ => error,
+            })?;
+            has_sent_write |= new_row.is_some();
+            match (seen, plan) {
+                (Some(seen), Some(plan)) if seen.written => {
+                    self.state.lock().contention.won(key);
+                    return Ok(self.finish(key, plan, new_row));
+                }
+                (Some(seen), plan) => {
+                    if read_at.is_some() {
+                        if plan.is_some_and(|plan| plan.only_waits)
+                            && let Some(ttl) = least_waiting_ttl(batch)
+                        {
+                            self.state.lock().contention.lost(key, sent.elapsed(), ttl);
+                        }
+                        self.answer_tries(batch, seen.row.as_ref(), seen.now);
+                    }
+                    (row, read_at) = (seen.row, Some(seen.now));
+                }
+                // Another row of the statement may be the cause.
+                (None, _) => (alone, read_at) = (true, None),
+            }
+            tries += 1;
+            if tries > 3 {
+                // The row is contended or locked.
+                let pause = RandomState::new().hash_one(key) % (1000 * tries.min(20));
+                tokio::time::sleep(Duration::from_micros(pause)).await;
+            }
+        }
+    }
+
+    /// Answers the single tries that a read shows to be blocked. They need no write, so they should not
+    /// wait for a renewal that is losing its races.
+    fn answer_tries(&self, batch: &mut Vec<Pending>, row: Option<&Row>, now: i64) {
+        let frees = |p: &Pending| matches!(p.op, Op::Leave { .. } | Op::Revoke { .. });
+        if batch.iter().any(frees) {
+            return;
+        }
+        for pending in std::mem::take(batch) {
+            let plan = matches!(pending.op, Op::Enter { queue: false, .. }).then(|| {
+                Plan::new(
+                    [&pending.op].into_iter(),
+                    row,
+                    now,
+                    &self.context.client,
+                    true,
+                )
+            });
+            match plan.filter(|plan| plan.only_waits) {
+                Some(plan) => drop(pending.reply.send(Ok(plan.replies[0]))),
+                None => batch.push(pending),
+            }
+        }
+    }
+
+    /// Without `read_at`, the row and the time are a guess.
+    fn plan(&self, key: &str, batch: &[Pending], row: Option<&Row>, read_at: Option<i64>) -> Plan {
+        let ops = || batch.iter().map(|pending| &pending.op);
+        let at = read_at.unwrap_or_else(|| self.pool.estimate_clock());
+        let gives_way = self.state.lock().contention.must_give_way(key);
+        let mut plan = Plan::new(ops(), row, at, &self.context.client, gives_way);
+        if let Some(write) = &mut plan.write {
+            write.version = self.versions.fetch_add(1, Ordering::Relaxed);
+            // A time that was read is later than the request, so it shortens no lease however old.
+            let lateness = read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
+            write.not_after = write.not_after.min(at + lateness);
+            write.missing = read_at.is_some() && row.is_none();
+        }
+        plan
+    }
+
+    fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>) -> Vec<Reply> {
+        let is_far_back = |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. });
+        let known = row.zip(plan.ours_until).map(|(row, until)| Known {
+            row,
+            until,
+            is_far_back: plan.replies.iter().all(is_far_back),
+        });
+        self.remember(key, known);
+        for id in &plan.wake {
+            self.context.wakeups.wake(id);
+        }
+        let mut replies = plan.replies;
+        for reply in &mut replies {
+            match reply {
+                Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
+                Reply::Blocked { pushed, .. } if plan.has_places => {
+                    *pushed = self.pool.dialect.pushes();
+                }
+                _ => {}
+            }
+        }
+        replies
+    }
+
+    fn remember(&self, key: &Arc<str>, row: Option<Known>) {
+        let known = &mut self.state.lock().known;
+        match row {
+            Some(row) => known.insert(key.clone(), row),
+            None => known.remove(key),
+        };
+        shrink(known);
+    }
+
+    /// Forgets the rows whose tickets ended without a `Leave`.
+    pub(crate) fn forget_ended(&self) {
+        let now = self.pool.estimate_clock() as u64;
+        let mut state = self.state.lock();
+        state.known.retain(|_, known| known.until > now);
+        shrink(&mut state.known);
+        state.contention.forget_ended();
+    }
+}
+
+fn least_waiting_ttl(batch: &[Pending]) -> Option<Duration> {
+    let ttl = |pending: &Pending| match &pending.op {
+        Op::Enter { ticket, .. } => Some(ticket.waiting_ttl()),
+        _ => None,
+    };
+    batch.iter().filter_map(ttl).min()
+}
+
+fn shrink<V>(map: &mut HashMap<Arc<str>, V>) {
+    if map.capacity() > 8 * map.len() + 256 {
+        map.shrink_to(2 * map.len());
+    }
+}

@@ -1,0 +1,173 @@
+//! From operations, a row and a time to the write that applies them.
+
+use std::time::Duration;
+
+use super::contention::{self, Turn};
+use super::dialect::{Row, Write, escape};
+use lock_store::{Op, Record, Reply};
+
+/// The end of the year 9999, the last time that every dialect can show.
+const LAST_TIME: u64 = 253_402_300_799_000_000;
+
+const MOST_LAG: Duration = Duration::from_millis(100);
+
+/// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
+/// the time were just read.
+pub(crate) struct Plan {
+    pub(crate) replies: Vec<Reply>,
+    pub(crate) write: Option<Write>,
+    /// This locker's tickets whose turn has come.
+    pub(crate) wake: Vec<String>,
+    /// When the last ticket that this locker may still renew or withdraw ends.
+    pub(crate) ours_until: Option<u64>,
+    /// Whether this locker's waiters are in the row, so that a release will name them.
+    pub(crate) has_places: bool,
+    /// Whether every reply is `Blocked`.
+    pub(crate) only_waits: bool,
+}
+
+impl Plan {
+    /// The caller fills in the write's `version` and `missing`, and lowers its `not_after`.
+    ///
+    /// With `gives_way`, a write that only takes or refreshes places in the queue is left out. The
+    /// replies are true without it, and the waiters will ask again.
+    pub(crate) fn new<'a>(
+        ops: impl Iterator<Item = &'a Op>,
+        row: Option<&Row>,
+        at: i64,
+        client: &str,
+        gives_way: bool,
+    ) -> Self {
+        let now = at.max(1) as u64;
+        let record = match row {
+            Some(row) => Record::decode(row.record.as_bytes()),
+            None => {
+                // The write may replace a free row, whose mark is at most this.
+                let mut record = Record::default();
+                record.mark = now - 1;
+                Some(record)
+            }
+        };
+        let Some(mut record) = record else {
+            return Self {
+                replies: ops.map(Op::reply_if_foreign).collect(),
+                write: None,
+                wake: Vec::new(),
+                ours_until: None,
+                has_places: false,
+                only_waits: false,
+            };
+        };
+        let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
+        for op in ops {
+            let outcome = record.apply(&allowing_for_lag(op), now);
+            replies.push(outcome.reply);
+            changed |= outcome.changed;
+            wake.extend(outcome.wake);
+        }
+        let (wake, others) = wake.into_iter().partition(|id| id.starts_with(client));
+        let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
+        let turn = match changed && only_waits {
+            true => contention::turn(&record, now),
+            false => Turn::Until(u64::MAX),
+        };
+        if let Turn::After(pause) = turn {
+            for reply in &mut replies {
+                if let Reply::Blocked { time_left, .. } = reply {
+                    *time_left = Some(time_left.map_or(pause, |left| left.min(pause)));
+                }
+            }
+        }
+        let not_after = match turn {
+            Turn::Until(end) if !(only_waits && gives_way) => Some(end.min(LAST_TIME) as i64),
+            _ => None,
+        };
+        let is_left_out = changed && not_after.is_none();
+        let write = not_after.filter(|_| changed).map(|not_after| {
+            let holders = || record.tickets.iter().filter(|entry| entry.grant.is_some());
+            let owners: Vec<_> = holders().map(|entry| &*entry.owner).collect();
+            let held_until = holders().map(|entry| entry.ends().min(LAST_TIME)).max();
+            Write {
+                expected: row.map_or(0, |row| row.version),
+                at,
+                not_after,
+                record: record.encode(),
+                free_at: record.ends().max(record.mark).max(now).min(LAST_TIME) as i64,
+                holders: held_until.map(|_| escape(&owners.join(", "))),
+                held_until: held_until.map(|time| time as i64),
+                wake: others,
+                ..Write::default()
+            }
+        });
+        let ours = record.tickets.iter().filter(|e| e.id.starts_with(client));
+        let ours_until = ours.map(|entry| entry.expires).max().filter(|&t| t > now);
+        Self {
+            replies,
+            write,
+            wake,
+            ours_until,
+            has_places: ours_until.is_some() && !is_left_out,
+            only_waits,
+        }
+    }
+}
+
+/// How far an estimate of the clock may lag for a ticket with this ttl. It always comes off the lease
+/// that the holder counts on, so that leases with one ttl keep one pace and are renewed together.
+pub(crate) fn lag_for(ttl: Duration) -> Duration {
+    (ttl / 50).min(MOST_LAG)
+}
+
+/// A `min_hold` counts from the grant, which may have been dated by an estimate that lagged.
+fn allowing_for_lag(op: &Op) -> Op {
+    let mut op = op.clone();
+    if let Op::StartMinHold { ticket, min_hold } = &mut op {
+        *min_hold = min_hold.saturating_add(lag_for(ticket.ttl));
+    }
+    op
+}
+
+/// The least [`lag_for`] of these operations, in microseconds.
+pub(crate) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
+    let lag = |op: &Op| match op {
+        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } => {
+            lag_for(ticket.ttl)
+        }
+        Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
+    };
+    ops.map(lag).min().unwrap_or(MOST_LAG).as_micros() as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use lock_store::Mode;
+    use lock_store::Ticket;
+
+    #[test]
+    fn a_grant_that_was_dated_early_still_gets_its_whole_min_hold() {
+        let ticket = Arc::new(Ticket {
+            id: "1".into(),
+            key: "k".into(),
+            owner: "o".into(),
+            mode: Mode::Exclusive,
+            ttl: Duration::from_secs(30),
+        });
+        let ops = [
+            Op::Enter {
+                ticket: ticket.clone(),
+                queue: false,
+            },
+            Op::StartMinHold {
+                ticket,
+                min_hold: Duration::from_secs(60),
+            },
+        ];
+        let estimate = 1_000_000;
+        let latest_grant = estimate + allowed_lag(ops.iter());
+        let plan = Plan::new(ops.iter(), None, estimate, "1", false);
+        assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
+    }
+}

@@ -1,0 +1,232 @@
+//! A few connections, and the queues from which the steps of many keys leave in one statement.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use super::dialect::{Dialect, Page, Seen, Step};
+use lock_store::sync::Mutex;
+use lock_store::{CONNECT, Diagnosis, StoreError, StoreResult, timed};
+
+/// The most rows in one statement.
+const BATCH: usize = 256;
+
+pub(crate) struct Pool<D: Dialect> {
+    pub(crate) dialect: D,
+    size: usize,
+    /// Each connection that is not in use, and when it last answered.
+    idle: Mutex<Vec<(D::Connection, Instant)>>,
+    /// The second queue takes the writes that may insert. Only those can wait for another
+    /// transaction, so they never share a statement or a turn with renewals.
+    queues: [Mutex<StepQueue>; 2],
+    /// Listings, sweeps and diagnoses take turns, so that together they need one connection.
+    chores: tokio::sync::Mutex<()>,
+    /// The database's last word on the time, and when it got here.
+    clock: Mutex<(i64, Instant)>,
+    /// How long the last exchange took.
+    round_trip: Mutex<Duration>,
+    /// When the oldest overdue exchange was sent, unless any has been answered since.
+    overdue: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct StepQueue {
+    steps: VecDeque<Queued>,
+    /// Each worker, and when it took its batch.
+    workers: BTreeMap<u64, Option<Instant>>,
+    hired: u64,
+}
+
+struct Queued {
+    step: Step,
+    alone: bool,
+    reply: oneshot::Sender<StoreResult<Option<Seen>>>,
+}
+
+impl<D: Dialect> Pool<D> {
+    pub(crate) async fn open(dialect: D, size: usize) -> StoreResult<Arc<Self>> {
+        let pool = Self {
+            dialect,
+            size,
+            idle: Mutex::new(Vec::new()),
+            queues: Default::default(),
+            chores: Default::default(),
+            clock: Mutex::new((0, Instant::now())),
+            round_trip: Mutex::default(),
+            overdue: Mutex::default(),
+        };
+        let connection = pool.take().await?;
+        pool.idle.lock().push((connection, Instant::now()));
+        Ok(Arc::new(pool))
+    }
+
+    /// The database's time, a little behind unless a clock has drifted or stepped.
+    pub(crate) fn estimate_clock(&self) -> i64 {
+        let (time, heard) = *self.clock.lock();
+        time + heard.elapsed().as_micros() as i64
+    }
+
+    /// Sends the step along with whatever else is queued, unless it must go `alone`. It does not wait
+    /// behind a statement that has been unanswered for `patience`.
+    pub(crate) async fn exchange(
+        self: &Arc<Self>,
+        step: Step,
+        alone: bool,
+        patience: Duration,
+    ) -> StoreResult<Option<Seen>> {
+        let (reply, replied) = oneshot::channel();
+        self.submit(Queued { step, alone, reply }, patience);
+        let missing = |_| StoreError::unknown("the database left a row unanswered");
+        timed(async { replied.await.map_err(missing)? }).await
+    }
+
+    fn submit(self: &Arc<Self>, queued: Queued, patience: Duration) {
+        let write = queued.step.write.as_ref();
+        let index = usize::from(write.is_some_and(|write| write.expected == 0));
+        let mut queue = self.queues[index].lock();
+        queue.steps.push_back(queued);
+        queue.workers.retain(|_, since| {
+            let Some(since) = since.filter(|since| since.elapsed() >= patience) else {
+                return true;
+            };
+            self.overdue.lock().get_or_insert(since);
+            false
+        });
+        // What silenced one connection has probably struck those that have not answered since.
+        // The others stay, as do all on a link that is known to be this slow, or a stream of new
+        // connections would make it slower still.
+        let usual = *self.round_trip.lock();
+        let silent = |since: &mut Instant| since.elapsed() > 2 * usual;
+        if let Some(since) = self.overdue.lock().take_if(silent) {
+            self.idle.lock().retain(|&(_, answered)| answered > since);
+        }
+        let limit = (self.size + 1 - index) / 2;
+        if queue.workers.len() < limit && queue.workers.values().all(Option::is_some) {
+            queue.hired += 1;
+            let worker = queue.hired;
+            queue.workers.insert(worker, None);
+            drop(queue);
+            tokio::spawn(self.clone().work(index, worker));
+        }
+    }
+
+    async fn work(self: Arc<Self>, index: usize, worker: u64) {
+        loop {
+            // Lets the tasks that are ready now add their steps.
+            tokio::task::yield_now().await;
+            let Some(batch) = self.queues[index].lock().next_batch(worker) else {
+                return;
+            };
+            let (steps, replies): (Vec<_>, Vec<_>) =
+                batch.into_iter().map(|q| (q.step, q.reply)).unzip();
+            let replies = replies.into_iter();
+            match self.send(steps).await {
+                Ok(Some(seen)) => replies
+                    .zip(seen)
+                    .for_each(|(reply, seen)| drop(reply.send(Ok(Some(seen))))),
+                Ok(None) => replies.for_each(|reply| drop(reply.send(Ok(None)))),
+                Err(error) => replies.for_each(|reply| drop(reply.send(Err(error.clone())))),
+            }
+        }
+    }
+
+    async fn send(&self, steps: Vec<Step>) -> StoreResult<Option<Vec<Seen>>> {
+        let mut connection = self.take().await?;
+        let sent = Instant::now();
+        let seen = timed(self.dialect.exchange(&mut connection, steps)).await;
+        if let Ok(Some(seen)) = &seen
+            && let Some(seen) = seen.first()
+        {
+            *self.clock.lock() = (seen.now, Instant::now());
+            *self.round_trip.lock() = sent.elapsed();
+            *self.overdue.lock() = None;
+        }
+        self.put_back(connection, seen)
+    }
+
+    pub(crate) async fn page(&self, from: &str) -> StoreResult<Page> {
+        let _turn = self.chores.lock().await;
+        let mut connection = self.take().await?;
+        let page = timed(self.dialect.page(&mut connection, from)).await;
+        if let Ok(page) = &page {
+            *self.clock.lock() = (page.now, Instant::now());
+        }
+        self.put_back(connection, page)
+    }
+
+    pub(crate) async fn delete(&self, names: &[String], before: i64) -> StoreResult<()> {
+        let _turn = self.chores.lock().await;
+        let mut connection = self.take().await?;
+        let deleted = timed(self.dialect.delete(&mut connection, names, before)).await;
+        self.put_back(connection, deleted)
+    }
+
+    pub(crate) async fn diagnose(&self) -> StoreResult<Diagnosis> {
+        let _turn = self.chores.lock().await;
+        let mut connection = self.take().await?;
+        let diagnosis = timed(self.dialect.diagnose(&mut connection)).await;
+        self.put_back(connection, diagnosis)
+    }
+
+    async fn take(&self) -> StoreResult<D::Connection> {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|(c, _)| !D::is_closed(c));
+        if let Some((connection, _)) = idle {
+            return Ok(connection);
+        }
+        match timeout(CONNECT, self.dialect.connect()).await {
+            Ok(Err(error)) if error.is_transient() => Err(StoreError::not_applied(error)),
+            Ok(connected) => connected,
+            Err(_) => Err(StoreError::not_applied(format!(
+                "no connection within {CONNECT:?}"
+            ))),
+        }
+    }
+
+    /// A failure closes the idle connections too: they lead to the same dead or demoted server.
+    fn put_back<T>(&self, connection: D::Connection, result: StoreResult<T>) -> StoreResult<T> {
+        if result.is_err() {
+            self.idle.lock().clear();
+            self.dialect.disconnect(connection);
+            return result;
+        }
+        let mut idle = self.idle.lock();
+        if idle.len() < self.size {
+            idle.push((connection, Instant::now()));
+        }
+        result
+    }
+}
+
+impl StepQueue {
+    /// Steps with distinct names, sorted so that two statements cannot deadlock. `None` ends the worker.
+    fn next_batch(&mut self, worker: u64) -> Option<Vec<Queued>> {
+        *self.workers.get_mut(&worker)? = Some(Instant::now());
+        let mut batch: Vec<Queued> = Vec::new();
+        while batch.len() < BATCH
+            && let Some(next) = self.steps.pop_front()
+        {
+            if next.reply.is_closed() {
+                continue;
+            }
+            let shares = batch
+                .first()
+                .is_none_or(|first| !first.alone && !next.alone);
+            match batch.binary_search_by(|other| other.step.name.cmp(&next.step.name)) {
+                Err(place) if shares => batch.insert(place, next),
+                _ => {
+                    self.steps.push_front(next);
+                    break;
+                }
+            }
+        }
+        if batch.is_empty() {
+            self.workers.remove(&worker);
+            self.steps.shrink_to(BATCH);
+            return None;
+        }
+        Some(batch)
+    }
+}

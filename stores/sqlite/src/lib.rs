@@ -1,0 +1,234 @@
+//! SQLite, for the processes of one host. The clock is the host's.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::{
+    Connection, Error, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params,
+};
+use tokio::runtime::Handle;
+
+use lock_store::sync::Mutex;
+use lock_store::{
+    Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, unix_micros,
+};
+use lock_store_sql::dialect::{Dialect, Listed, OURS, PAGE, Page, Row, Seen, Step, warnings};
+use lock_store_sql::settings::{Settings, take_any};
+
+/// Connects to the store that the URL names.
+pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+    let settings = Settings::take(&mut url)?;
+    let (path, mode) = (url.file_path()?, url.take("mode"));
+    take_any(&mut url, &["cache"]);
+    url.finish()?;
+    if path.trim_matches('/').is_empty()
+        || path.ends_with(":memory:")
+        || mode.as_deref() == Some("memory")
+    {
+        return Err(StoreError::refused(
+            "name a file, as in sqlite:///var/lib/app/locks.db, or use `memory:` for one process",
+        ));
+    }
+    let create = match mode.as_deref() {
+        None | Some("rwc") => OpenFlags::SQLITE_OPEN_CREATE,
+        Some("rw") => OpenFlags::empty(),
+        Some(_) => return Err(StoreError::refused("the option `mode` must be rw or rwc")),
+    };
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | create;
+    // SQLite would read a relative path that starts with `file:` as a URL of its own.
+    let path = std::path::absolute(path).map_err(StoreError::refused)?;
+    let connection = blocking(move || open(&path, flags)).await?;
+    let sqlite = Sqlite {
+        connection: Some(Arc::new(Mutex::new(connection))),
+        table: settings.quoted_table('"').into(),
+        runtime: Handle::current(),
+    };
+    lock_store_sql::open(sqlite, &settings, context).await
+}
+
+/// SQLite has one writer at a time, so the whole pool shares one connection.
+struct Sqlite {
+    /// `None` only while this is dropped.
+    connection: Option<Arc<Mutex<Connection>>>,
+    table: Arc<str>,
+    runtime: Handle,
+}
+
+impl Drop for Sqlite {
+    /// Closing may write a checkpoint, which must not hold up other lockers' renewals.
+    fn drop(&mut self) {
+        let connection = self.connection.take();
+        self.runtime.spawn_blocking(move || drop(connection));
+    }
+}
+
+fn open(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
+    #[allow(unused_mut, reason = "older versions of rusqlite do without")]
+    let mut connection = Connection::open_with_flags(path, flags)?;
+    connection.busy_handler(Some(wait_for_writer))?;
+    // The journal mode is stored in the file, so a database that the application made keeps its own.
+    if connection.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))? == 0 {
+        // This fails at once, without the handler, while another process makes the same change.
+        let mut tries = 0;
+        while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
+            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !wait_for_writer(tries)
+            {
+                return Err(error);
+            }
+            tries += 1;
+        }
+    }
+    connection.execute_batch("PRAGMA synchronous = FULL")?;
+    Ok(connection)
+}
+
+/// SQLite's own handler backs off to 100 ms, which lets busy processes starve a renewal.
+fn wait_for_writer(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_millis(1));
+    tries < 1500
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> StoreResult<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(StoreError::unknown)?.map_err(|error| {
+        use ErrorCode::{CannotOpen, NotADatabase, PermissionDenied, ReadOnly};
+        let fault = match error.sqlite_error_code() {
+            Some(CannotOpen | NotADatabase | PermissionDenied | ReadOnly) => Fault::Refused,
+            Some(ErrorCode::DatabaseBusy) => Fault::NotApplied,
+            _ if error.to_string().contains("no such column") => Fault::Refused,
+            _ => Fault::Unknown,
+        };
+        StoreError::new(fault, error)
+    })
+}
+
+impl Sqlite {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection, &str) -> Result<T, Error> + Send + 'static,
+    ) -> StoreResult<T> {
+        let (connection, table) = (self.connection.clone(), self.table.clone());
+        // If the caller gives up while the work still waits for the connection, it is left undone.
+        let waiting = Arc::new(());
+        let wanted = Arc::downgrade(&waiting);
+        blocking(move || {
+            let mut connection = connection.as_ref().ok_or(Error::InvalidQuery)?.lock();
+            wanted.upgrade().ok_or(Error::InvalidQuery)?;
+            work(&mut connection, &table)
+        })
+        .await
+    }
+}
+
+fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<Vec<Seen>, Error> {
+    let behavior = match steps.iter().any(|step| step.write.is_some()) {
+        true => TransactionBehavior::Immediate,
+        false => TransactionBehavior::Deferred,
+    };
+    let transaction = connection.transaction_with_behavior(behavior)?;
+    let mut read = transaction.prepare(&format!(
+        "SELECT version, record, free_at, record LIKE {OURS} FROM {table} WHERE name = ?"
+    ))?;
+    let mut replace = transaction.prepare(&format!(
+        "REPLACE INTO {table} (name, holders, held_until, record, version, free_at) \
+         VALUES (?, ?, strftime('%Y-%m-%d %H:%M:%fZ', ? / 1e6, 'unixepoch'), ?, ?, ?)"
+    ))?;
+    let now = unix_micros() as i64;
+    let mut seen = Vec::new();
+    for Step { name, write } in steps {
+        let stored: Option<(i64, String, i64, bool)> =
+            read.query_row([name], |row| row.try_into()).optional()?;
+        let write = write.as_ref().filter(|write| {
+            let as_expected = match (&stored, write.expected) {
+                (None, expected) => expected == 0,
+                (Some((_, _, free_at, ours)), 0) => *ours && *free_at < write.at,
+                (Some((version, ..)), expected) => *version == expected,
+            };
+            as_expected && (write.at..=write.not_after).contains(&now)
+        });
+        if let Some(w) = write {
+            replace.execute(params![
+                name,
+                w.holders,
+                w.held_until,
+                w.record,
+                w.version,
+                w.free_at
+            ])?;
+        }
+        seen.push(Seen {
+            now,
+            written: write.is_some(),
+            row: stored.map(|(version, record, ..)| Row { version, record }),
+        });
+    }
+    drop((read, replace));
+    transaction.commit()?;
+    Ok(seen)
+}
+
+impl Dialect for Sqlite {
+    type Connection = ();
+
+    async fn connect(&self) -> StoreResult<()> {
+        self.run(|connection, table| {
+            connection.execute_batch(&include_str!("table.sql").replace("distributed_locks", table))
+        })
+        .await
+    }
+
+    async fn exchange(&self, (): &mut (), steps: Vec<Step>) -> StoreResult<Option<Vec<Seen>>> {
+        self.run(move |connection, table| exchange(connection, table, &steps).map(Some))
+            .await
+    }
+
+    async fn page(&self, (): &mut (), from: &str) -> StoreResult<Page> {
+        let from = from.to_owned();
+        self.run(move |connection, table| {
+            let mut statement = connection.prepare(&format!(
+                "SELECT name, record, free_at FROM {table} WHERE name >= ? ORDER BY name LIMIT {PAGE}"
+            ))?;
+            let rows = statement.query_map([from], |row| {
+                Ok(Listed {
+                    name: row.get(0)?,
+                    record: row.get(1)?,
+                    free_at: row.get(2)?,
+                })
+            })?;
+            Ok(Page {
+                rows: rows.collect::<Result<_, _>>()?,
+                now: unix_micros() as i64,
+            })
+        })
+        .await
+    }
+
+    async fn delete(&self, (): &mut (), names: &[String], before: i64) -> StoreResult<()> {
+        let (first, last) = (names.first().cloned(), names.last().cloned());
+        self.run(move |connection, table| {
+            let sql = format!(
+                "DELETE FROM {table} WHERE name BETWEEN ? AND ? AND free_at < ? AND record LIKE {OURS}"
+            );
+            connection.execute(&sql, params![first, last, before]).map(drop)
+        })
+        .await
+    }
+
+    async fn diagnose(&self, (): &mut ()) -> StoreResult<Diagnosis> {
+        let journal: String = self
+            .run(|connection, _| connection.query_row("PRAGMA journal_mode", [], |row| row.get(0)))
+            .await?;
+        Ok(Diagnosis {
+            server: Some(format!("SQLite {}", rusqlite::version())),
+            clock_skew: None,
+            warnings: warnings([(
+                journal != "wal",
+                "the database is not in WAL mode, so any long read holds up renewals",
+                "run PRAGMA journal_mode = WAL, or give the locks a file of their own",
+            )]),
+        })
+    }
+}
