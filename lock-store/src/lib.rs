@@ -11,6 +11,7 @@
     reason = "it is no public API"
 )]
 
+mod batches;
 pub mod clock;
 mod connection;
 mod error;
@@ -19,6 +20,7 @@ mod leave;
 mod record;
 mod reporter;
 mod rules;
+pub mod swap;
 pub mod sync;
 mod tls;
 mod url;
@@ -31,6 +33,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
+pub use self::batches::Batches;
 pub use self::connection::SharedConnection;
 pub use self::error::{Fault, StoreError, StoreResult};
 pub use self::info::{LockInfo, Mode, foreign_holder};

@@ -1,5 +1,6 @@
 //! What a database must do. Times are microseconds since the epoch on its clock.
 
+pub use lock_store::swap::{Listed, Page, Row, Seen, Step, Write};
 use lock_store::{Diagnosis, StoreResult, Warning};
 
 /// The rows that one step of a listing or a sweep reads.
@@ -57,68 +58,6 @@ pub trait Dialect: Send + Sync + 'static {
     /// Whether this locker hears of other lockers' releases. Asked when one of its tickets waits.
     fn pushes(&self) -> bool {
         false
-    }
-}
-
-/// A read of one row, with a write to try first.
-pub struct Step {
-    pub name: String,
-    pub write: Option<Write>,
-}
-
-/// A new row. It is written only if the database's clock is within `at..=not_after`, and the stored row
-/// is as `expected`.
-#[derive(Default)]
-pub struct Write {
-    /// The stored version. Zero stands for any row that says nothing at `at`: one that is missing, or
-    /// [`OURS`] with a `free_at` below `at`.
-    pub expected: i64,
-    /// Whether a read has just found no row.
-    pub missing: bool,
-    pub at: i64,
-    pub not_after: i64,
-    pub version: i64,
-    pub record: String,
-    /// After this time the record holds no ticket, and the clock is above its mark.
-    pub free_at: i64,
-    /// For people who read the table, as is `held_until`.
-    pub holders: Option<String>,
-    pub held_until: Option<i64>,
-    /// Other lockers' tickets whose turn this write brings.
-    pub wake: Vec<String>,
-}
-
-/// The answer to a [`Step`].
-pub struct Seen {
-    pub now: i64,
-    /// In a statement with several writes, one that was at once overwritten may count as not written.
-    pub written: bool,
-    /// The stored row, unless `written`.
-    pub row: Option<Row>,
-}
-
-#[derive(Clone)]
-pub struct Row {
-    pub version: i64,
-    pub record: String,
-}
-
-pub struct Page {
-    pub now: i64,
-    pub rows: Vec<Listed>,
-}
-
-pub struct Listed {
-    pub name: String,
-    pub record: String,
-    pub free_at: i64,
-}
-
-impl Page {
-    /// The least name after this page, if the page is full. No name holds a NUL.
-    pub fn next(&self) -> Option<String> {
-        let last = self.rows.get(PAGE - 1)?;
-        Some(format!("{}\u{1}", last.name))
     }
 }
 

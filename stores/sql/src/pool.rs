@@ -1,6 +1,6 @@
 //! A few connections, and the queues from which the steps of many keys leave in one statement.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::dialect::{Dialect, Page, Seen, Step};
 use lock_store::sync::Mutex;
-use lock_store::{CONNECT, Diagnosis, StoreError, StoreResult, timed};
+use lock_store::{Batches, CONNECT, Diagnosis, StoreError, StoreResult, timed};
 
 /// The most rows in one statement.
 const BATCH: usize = 256;
@@ -21,7 +21,7 @@ pub(crate) struct Pool<D: Dialect> {
     idle: Mutex<Vec<(D::Connection, Instant)>>,
     /// The second queue takes the writes that may insert. Only those can wait for another
     /// transaction, so they never share a statement or a turn with renewals.
-    queues: [Mutex<StepQueue>; 2],
+    queues: [Mutex<Batches<Queued>>; 2],
     /// Listings, sweeps and diagnoses take turns, so that together they need one connection.
     chores: tokio::sync::Mutex<()>,
     /// The database's last word on the time, and when it got here.
@@ -32,14 +32,6 @@ pub(crate) struct Pool<D: Dialect> {
     overdue: Mutex<Option<Instant>>,
 }
 
-#[derive(Default)]
-struct StepQueue {
-    steps: VecDeque<Queued>,
-    /// Each worker, and when it took its batch.
-    workers: BTreeMap<u64, Option<Instant>>,
-    hired: u64,
-}
-
 struct Queued {
     step: Step,
     alone: bool,
@@ -47,8 +39,8 @@ struct Queued {
 }
 
 impl<D: Dialect> Pool<D> {
-    pub(crate) async fn open(dialect: D, size: usize) -> StoreResult<Arc<Self>> {
-        let pool = Self {
+    pub(crate) fn new(dialect: D, size: usize) -> Arc<Self> {
+        Arc::new(Self {
             dialect,
             size,
             idle: Mutex::new(Vec::new()),
@@ -57,10 +49,7 @@ impl<D: Dialect> Pool<D> {
             clock: Mutex::new((0, Instant::now())),
             round_trip: Mutex::default(),
             overdue: Mutex::default(),
-        };
-        let connection = pool.take().await?;
-        pool.idle.lock().push((connection, Instant::now()));
-        Ok(Arc::new(pool))
+        })
     }
 
     /// The database's time, a little behind unless a clock has drifted or stepped.
@@ -80,21 +69,17 @@ impl<D: Dialect> Pool<D> {
         let (reply, replied) = oneshot::channel();
         self.submit(Queued { step, alone, reply }, patience);
         let missing = |_| StoreError::unknown("the database left a row unanswered");
-        timed(async { replied.await.map_err(missing)? }).await
+        replied.await.map_err(missing)?
     }
 
     fn submit(self: &Arc<Self>, queued: Queued, patience: Duration) {
         let write = queued.step.write.as_ref();
         let index = usize::from(write.is_some_and(|write| write.expected == 0));
         let mut queue = self.queues[index].lock();
-        queue.steps.push_back(queued);
-        queue.workers.retain(|_, since| {
-            let Some(since) = since.filter(|since| since.elapsed() >= patience) else {
-                return true;
-            };
+        queue.pending.push_back(queued);
+        if let Some(since) = queue.dismiss_overdue(patience) {
             self.overdue.lock().get_or_insert(since);
-            false
-        });
+        }
         // What silenced one connection has probably struck those that have not answered since.
         // The others stay, as do all on a link that is known to be this slow, or a stream of new
         // connections would make it slower still.
@@ -103,11 +88,7 @@ impl<D: Dialect> Pool<D> {
         if let Some(since) = self.overdue.lock().take_if(silent) {
             self.idle.lock().retain(|&(_, answered)| answered > since);
         }
-        let limit = (self.size + 1 - index) / 2;
-        if queue.workers.len() < limit && queue.workers.values().all(Option::is_some) {
-            queue.hired += 1;
-            let worker = queue.hired;
-            queue.workers.insert(worker, None);
+        if let Some(worker) = queue.hire((self.size + 1 - index) / 2) {
             drop(queue);
             tokio::spawn(self.clone().work(index, worker));
         }
@@ -117,7 +98,7 @@ impl<D: Dialect> Pool<D> {
         loop {
             // Lets the tasks that are ready now add their steps.
             tokio::task::yield_now().await;
-            let Some(batch) = self.queues[index].lock().next_batch(worker) else {
+            let Some(batch) = self.queues[index].lock().take(worker, next_batch) else {
                 return;
             };
             let (steps, replies): (Vec<_>, Vec<_>) =
@@ -200,33 +181,25 @@ impl<D: Dialect> Pool<D> {
     }
 }
 
-impl StepQueue {
-    /// Steps with distinct names, sorted so that two statements cannot deadlock. `None` ends the worker.
-    fn next_batch(&mut self, worker: u64) -> Option<Vec<Queued>> {
-        *self.workers.get_mut(&worker)? = Some(Instant::now());
-        let mut batch: Vec<Queued> = Vec::new();
-        while batch.len() < BATCH
-            && let Some(next) = self.steps.pop_front()
-        {
-            if next.reply.is_closed() {
-                continue;
-            }
-            let shares = batch
-                .first()
-                .is_none_or(|first| !first.alone && !next.alone);
-            match batch.binary_search_by(|other| other.step.name.cmp(&next.step.name)) {
-                Err(place) if shares => batch.insert(place, next),
-                _ => {
-                    self.steps.push_front(next);
-                    break;
-                }
+/// Steps with distinct names, sorted so that two statements cannot deadlock.
+fn next_batch(steps: &mut VecDeque<Queued>) -> Vec<Queued> {
+    let mut batch: Vec<Queued> = Vec::new();
+    while batch.len() < BATCH
+        && let Some(next) = steps.pop_front()
+    {
+        if next.reply.is_closed() {
+            continue;
+        }
+        let shares = batch
+            .first()
+            .is_none_or(|first| !first.alone && !next.alone);
+        match batch.binary_search_by(|other| other.step.name.cmp(&next.step.name)) {
+            Err(place) if shares => batch.insert(place, next),
+            _ => {
+                steps.push_front(next);
+                break;
             }
         }
-        if batch.is_empty() {
-            self.workers.remove(&worker);
-            self.steps.shrink_to(BATCH);
-            return None;
-        }
-        Some(batch)
     }
+    batch
 }

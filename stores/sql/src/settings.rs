@@ -26,17 +26,10 @@ impl Settings {
         if !(2..=64).contains(&pool) {
             return Err(StoreError::refused("the option `pool` must be 2 to 64"));
         }
-        let sweep_after = url.take_duration("sweep_after")?;
-        let sweep_after = sweep_after.unwrap_or(Duration::from_secs(600));
-        if !(1..=86_400).contains(&sweep_after.as_secs()) {
-            return Err(StoreError::refused(
-                "the option `sweep_after` must be 1s to 24h",
-            ));
-        }
         Ok(Self {
             table,
             pool: pool as usize,
-            sweep_after,
+            sweep_after: lock_store::swap::take_sweep_after(url)?,
         })
     }
 

@@ -162,7 +162,9 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
         seen.push(Seen {
             now,
             written: write.is_some(),
-            row: stored.map(|(version, record, ..)| Row { version, record }),
+            row: stored
+                .filter(|_| write.is_none())
+                .map(|(version, record, ..)| Row { version, record }),
         });
     }
     drop((read, replace));

@@ -6,42 +6,36 @@
 //! one name. It holds the mark of its keys, so that a free key needs no file.
 
 use std::fs::{self, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use lock_store::swap::{Listed, Row, Seen, Step};
+use lock_store::{Record, unix_micros};
 use sha2::{Digest, Sha256};
-
-use lock_store::LockInfo;
-use lock_store::{Op, Outcome, Record, unix_micros};
-
-pub(super) const STRIPES: usize = 256;
 
 pub(super) struct Folder {
     path: PathBuf,
     is_default: bool,
+    /// A file holds no version, so a hash of its record serves as one.
+    versions: RandomState,
 }
 
-/// The right to change one record, until dropped.
-pub(super) struct Stripe {
-    lock: File,
-    record: PathBuf,
-}
-
-pub(super) fn file_name(name: &str) -> String {
-    format!("{:x}.json", Sha256::digest(name))
-}
+/// A stripe's open file. If it was locked, it is until dropped.
+struct Stripe(File);
 
 impl Folder {
     /// Creates the folder if need be. An empty path means the user's default folder.
     pub(super) fn open(path: &str) -> io::Result<Self> {
         let folder = Self {
             is_default: path.is_empty(),
+            versions: RandomState::new(),
             path: match path {
                 "" => default_folder()?,
                 path => std::path::absolute(path)?,
             },
         };
-        folder.open_stripe(0)?;
+        folder.open_stripe(&folder.path.join("00.lock"))?;
         Ok(folder)
     }
 
@@ -53,121 +47,115 @@ impl Folder {
     }
 
     /// Creates the folder if it is missing, as it is after a clean-up of temporary files.
-    fn open_stripe(&self, index: u8) -> io::Result<File> {
-        let path = self.path.join(format!("{index:02x}.lock"));
+    fn open_stripe(&self, path: &Path) -> io::Result<Stripe> {
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false);
-        match options.open(&path) {
+        match options.open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.create()?;
                 options.open(path)
             }
             opened => opened,
         }
+        .map(Stripe)
     }
 
-    /// `None` if someone else is changing a record of this file's stripe.
-    pub(super) fn try_lock(&self, file: &str) -> io::Result<Option<Stripe>> {
-        let lock = self.open_stripe(Stripe::index(file).unwrap_or(0))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Some(Stripe {
-                lock,
-                record: self.path.join(file),
-            })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
+    /// The files of a name's record and of its stripe.
+    fn paths(&self, name: &str) -> [PathBuf; 2] {
+        let hash = format!("{:x}", Sha256::digest(name));
+        [format!("{hash}.json"), format!("{}.lock", &hash[..2])].map(|file| self.path.join(file))
+    }
+
+    /// Never waits: that would tie up a thread for as long as a stopped process has the stripe.
+    pub(super) fn exchange(&self, Step { name, write }: Step) -> io::Result<Option<Seen>> {
+        let [path, stripe_path] = self.paths(&name);
+        let mut stripe = self.open_stripe(&stripe_path)?;
+        if write.is_some() && !stripe.try_lock()? {
+            return Ok(None);
         }
-    }
-
-    fn record_files(&self) -> io::Result<impl Iterator<Item = String>> {
-        self.open_stripe(0)?;
-        let names = fs::read_dir(&self.path)?
-            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        Ok(names.filter(|name| Stripe::index(name).is_some()))
-    }
-
-    /// The holders of the names that `select` turns into a key.
-    pub(super) fn list(&self, select: impl Fn(&str) -> Option<&str>) -> io::Result<Vec<LockInfo>> {
-        let mut holders = Vec::new();
-        for file in self.record_files()? {
-            let (name, record) = read(&self.path.join(file))?;
-            match (name.as_deref().and_then(&select), record) {
-                (Some(key), Some(record)) => holders.extend(record.holders(key, unix_micros())),
-                (Some(key), None) => holders.push(lock_store::foreign_holder(key.into())),
-                (None, _) => {}
-            }
-        }
-        Ok(holders)
-    }
-
-    /// Removes the records that have expired.
-    pub(super) fn sweep(&self) -> io::Result<()> {
-        let expired = |path: &Path| {
-            io::Result::Ok(
-                read(path)?
-                    .1
-                    .is_some_and(|record| record.ends() <= unix_micros()),
-            )
+        let mut mark = String::new();
+        stripe.0.read_to_string(&mut mark)?;
+        let mark = mark.parse::<i64>().map_or(0, i64::unsigned_abs);
+        let mut free = Record::default();
+        free.mark = mark;
+        let stored = self.row(read(&path)?.map_or_else(|| free.encode(), |(_, record)| record));
+        let now = unix_micros() as i64;
+        let write = write.filter(|write| {
+            let is_free = || free_at(&stored.record).max(mark as i64) < write.at;
+            (write.at..=write.not_after).contains(&now)
+                && (write.expected == stored.version || write.expected == 0 && is_free())
+        });
+        let Some(write) = write else {
+            return Ok(Some(Seen {
+                now,
+                written: false,
+                row: Some(stored),
+            }));
         };
-        for file in self.record_files()? {
-            if expired(&self.path.join(&file))?
-                && let Some(stripe) = self.try_lock(&file)?
-                && expired(&stripe.record)?
+        let record = Record::decode(write.record.as_bytes()).ok_or(ErrorKind::InvalidData)?;
+        if record.mark > mark {
+            stripe.0.rewind()?;
+            stripe
+                .0
+                .write_all(format!("{:016}", record.mark).as_bytes())?;
+        }
+        if record.ends() <= now as u64 {
+            remove(&path)?;
+        } else {
+            // One name per stripe, so that killed writers leave at most one file each.
+            let temporary = stripe_path.with_extension("new");
+            fs::write(
+                &temporary,
+                format!("{}\n{}\n", serde_json::Value::from(name), write.record),
+            )?;
+            fs::rename(temporary, path)?;
+        }
+        Ok(Some(Seen {
+            now,
+            written: true,
+            row: Some(self.row(write.record)),
+        }))
+    }
+
+    fn row(&self, record: String) -> Row {
+        let version = self.versions.hash_one(&record) as i64 | 1;
+        Row { version, record }
+    }
+
+    pub(super) fn list(&self) -> io::Result<Vec<Listed>> {
+        self.create()?;
+        let mut rows = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let path = entry?.path();
+            if path.extension() == Some("json".as_ref())
+                && path.file_stem().is_some_and(|hash| hash.len() == 64)
+                && let Some((Some(name), record)) = read(&path)?
             {
-                stripe.remove()?;
+                rows.push(Listed {
+                    name,
+                    free_at: free_at(&record),
+                    record,
+                });
             }
+        }
+        Ok(rows)
+    }
+
+    pub(super) fn delete(&self, name: &str, before: i64) -> io::Result<()> {
+        let [path, stripe] = self.paths(name);
+        let stripe = self.open_stripe(&stripe)?;
+        if stripe.try_lock()? && read(&path)?.is_some_and(|(_, record)| free_at(&record) < before) {
+            remove(&path)?;
         }
         Ok(())
     }
 }
 
 impl Stripe {
-    /// The stripe of a record's file, or `None` for any other file.
-    pub(super) fn index(file: &str) -> Option<u8> {
-        let hash = file.strip_suffix(".json")?;
-        let is_hash = hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_hash.then(|| u8::from_str_radix(&hash[..2], 16).ok())?
-    }
-
-    pub(super) fn update(mut self, name: &str, op: &Op) -> io::Result<Outcome> {
-        let Some(mut record) = read(&self.record)?.1 else {
-            return Ok(Outcome {
-                reply: op.reply_if_foreign(),
-                changed: false,
-                wake: Vec::new(),
-            });
-        };
-        let mut mark = String::new();
-        self.lock.read_to_string(&mut mark)?;
-        let mark = mark.parse::<i64>().map_or(0, i64::unsigned_abs);
-        record.mark = record.mark.max(mark);
-        let now = unix_micros();
-        let outcome = record.apply(op, now);
-        if record.mark > mark {
-            self.lock.rewind()?;
-            self.lock
-                .write_all(format!("{:016}", record.mark).as_bytes())?;
-        }
-        if outcome.changed && record.ends() <= now {
-            self.remove()?;
-        } else if outcome.changed {
-            // One name per stripe, so that killed writers leave at most one file each.
-            let temporary = self
-                .record
-                .with_file_name(format!("{}.new", &file_name(name)[..2]));
-            fs::write(
-                &temporary,
-                format!("{}\n{}\n", serde_json::Value::from(name), record.encode()),
-            )?;
-            fs::rename(temporary, &self.record)?;
-        }
-        Ok(outcome)
-    }
-
-    fn remove(&self) -> io::Result<()> {
-        match fs::remove_file(&self.record) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            result => result,
+    fn try_lock(&self) -> io::Result<bool> {
+        match self.0.try_lock() {
+            Err(TryLockError::Error(error)) => Err(error),
+            locked => Ok(locked.is_ok()),
         }
     }
 }
@@ -175,22 +163,40 @@ impl Stripe {
 impl Drop for Stripe {
     fn drop(&mut self) {
         // Closing is not enough: a child that another thread has just forked shares the open file.
-        let _ = self.lock.unlock();
+        let _ = self.0.unlock();
     }
 }
 
-/// A file's name and record. The record is `None` if it is not ours to change.
-fn read(path: &Path) -> io::Result<(Option<String>, Option<Record>)> {
+/// Never, if the record is not ours to change.
+fn free_at(record: &str) -> i64 {
+    let ends = Record::decode(record.as_bytes()).map(|record| record.ends().max(record.mark));
+    ends.and_then(|ends| ends.try_into().ok())
+        .unwrap_or(i64::MAX)
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+/// A file's name and record.
+fn read(path: &Path) -> io::Result<Option<(Option<String>, String)>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         bytes => bytes?,
     };
     // A power cut can leave a file empty or zeroed, and it has ended every holder too.
     if bytes.iter().all(|&byte| byte == 0) {
-        return Ok((None, Some(Record::default())));
+        return Ok(None);
     }
-    let (name, record) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n').unwrap_or(0));
-    Ok((serde_json::from_slice(name).ok(), Record::decode(record)))
+    let text = String::from_utf8_lossy(&bytes);
+    let (name, record) = text.split_once('\n').unwrap_or(("", &text));
+    Ok(Some((
+        serde_json::from_str(name).ok(),
+        record.trim_end().into(),
+    )))
 }
 
 /// Not under `TMPDIR`, which can differ between two processes of one user.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use lock_store::Record;
+use crate::Record;
 
 /// With more lockers than this in a queue, the end of each second is kept for its holders.
 const CROWD: usize = 32;
@@ -21,7 +21,7 @@ const CROWD_WRITES: u64 = 600_000;
 
 /// When waiters may take or refresh their places.
 #[derive(Clone, Copy)]
-pub(crate) enum Turn {
+pub(super) enum Turn {
     /// Until this time on the store's clock.
     Until(u64),
     After(Duration),
@@ -29,7 +29,7 @@ pub(crate) enum Turn {
 
 /// Backing off is not enough where hundreds of lockers each write once a second. But they share the
 /// store's clock, so they can all keep still at the same time.
-pub(crate) fn turn(record: &Record, now: u64) -> Turn {
+pub(super) fn turn(record: &Record, now: u64) -> Turn {
     let lockers = record.tickets.iter().map(|entry| entry.id.get(..16));
     if record.tickets.len() <= CROWD || lockers.collect::<HashSet<_>>().len() <= CROWD {
         return Turn::Until(u64::MAX);
@@ -48,10 +48,10 @@ const MOST_DOUBLINGS: u32 = 8;
 
 /// The keys on which this locker's waiters have been losing: how often, and until when they only read.
 #[derive(Default)]
-pub(crate) struct Contention(HashMap<Arc<str>, (u32, Instant)>);
+pub(super) struct Contention(HashMap<Arc<str>, (u32, Instant)>);
 
 impl Contention {
-    pub(crate) fn must_give_way(&self, key: &str) -> bool {
+    pub(super) fn must_give_way(&self, key: &str) -> bool {
         self.0
             .get(key)
             .is_some_and(|&(_, until)| Instant::now() < until)
@@ -59,7 +59,7 @@ impl Contention {
 
     /// The pause is counted in round trips, because a row takes about one write in each. It is at most
     /// a third of `waiting_ttl`, so that it does not itself cost a waiter its place.
-    pub(crate) fn lost(&mut self, key: &Arc<str>, round_trip: Duration, waiting_ttl: Duration) {
+    pub(super) fn lost(&mut self, key: &Arc<str>, round_trip: Duration, waiting_ttl: Duration) {
         let now = Instant::now();
         let (losses, until) = self.0.entry(key.clone()).or_insert((0, now));
         *losses = losses.saturating_add(1);
@@ -70,11 +70,11 @@ impl Contention {
         }
     }
 
-    pub(crate) fn won(&mut self, key: &str) {
+    pub(super) fn won(&mut self, key: &str) {
         self.0.remove(key);
     }
 
-    pub(crate) fn forget_ended(&mut self) {
+    pub(super) fn forget_ended(&mut self) {
         self.0.retain(|_, (_, until)| Instant::now() < *until);
         self.0.shrink_to_fit();
     }

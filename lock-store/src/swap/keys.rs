@@ -1,10 +1,9 @@
 //! Folds the pending operations of each key into one write, and repeats it until it fits.
 //!
 //! The first try is a guess: the row as this locker last saw it, or a free one, at an estimate of the
-//! database's clock. The database checks both. A wrong guess brings back the row and the time, so it
+//! store's clock. The store checks both. A wrong guess brings back the row and the time, so it
 //! costs no more than the read that it replaces.
 
-use std::collections::HashMap;
 use std::collections::hash_map::RandomState;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -15,30 +14,24 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::contention::Contention;
-use super::dialect::{Dialect, Row, Step, escape};
 use super::plan::{Plan, allowed_lag, lag_for};
-use super::pool::Pool;
-use lock_store::sync::Mutex;
-use lock_store::{Context, Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult};
+use super::table::{Row, Step, Table};
+use crate::sync::{LiveMap, Mutex};
+use crate::{Batches, Context, Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult, timed};
 
-pub(crate) struct Keys<D: Dialect> {
-    pub(crate) pool: Arc<Pool<D>>,
-    pub(crate) context: Context,
+pub(super) struct Keys<T> {
+    pub(super) table: T,
+    pub(super) context: Context,
     /// How late a write may arrive, in microseconds. It is less than a free row is kept, so a stalled
     /// insert cannot bring back a token from before a sweep.
     lateness: i64,
     /// Counts from a random start. A count per row would repeat after a sweep or a failover.
     versions: AtomicI64,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    busy: HashMap<Arc<str>, Busy>,
+    /// The keys with a write under way.
+    busy: LiveMap<Arc<str>, Batches<Pending>>,
     /// The rows that hold a ticket of this locker.
-    known: HashMap<Arc<str>, Known>,
-    contention: Contention,
-    runners: u64,
+    known: LiveMap<Arc<str>, Known>,
+    contention: Mutex<Contention>,
 }
 
 struct Known {
@@ -49,33 +42,28 @@ struct Known {
     is_far_back: bool,
 }
 
-/// A key with a write under way.
-struct Busy {
-    runner: u64,
-    since: Instant,
-    pending: Vec<Pending>,
-}
-
 struct Pending {
     op: Op,
     patience: Duration,
     reply: oneshot::Sender<StoreResult<Reply>>,
 }
 
-impl<D: Dialect> Keys<D> {
-    pub(crate) fn new(pool: Arc<Pool<D>>, context: Context, idle: Duration) -> Arc<Self> {
+impl<T: Table> Keys<T> {
+    pub(super) fn new(table: T, context: Context, idle: Duration) -> Arc<Self> {
         Arc::new(Self {
-            pool,
+            table,
             lateness: (idle / 2).min(2 * ROUND_TRIP).as_micros() as i64,
             versions: AtomicI64::new(
                 (RandomState::new().hash_one(&context.client) >> 2) as i64 + 1,
             ),
             context,
-            state: Mutex::default(),
+            busy: LiveMap::default(),
+            known: LiveMap::default(),
+            contention: Mutex::default(),
         })
     }
 
-    pub(crate) async fn apply(self: &Arc<Self>, op: Op, patience: Duration) -> StoreResult<Reply> {
+    pub(super) async fn apply(self: &Arc<Self>, op: Op, patience: Duration) -> StoreResult<Reply> {
         let (reply, replied) = oneshot::channel();
         self.submit(Pending {
             op,
@@ -87,27 +75,15 @@ impl<D: Dialect> Keys<D> {
     }
 
     fn submit(self: &Arc<Self>, new: Pending) {
-        let key = new.op.key().clone();
-        let mut state = self.state.lock();
-        if let Some(busy) = state.busy.get_mut(&key)
-            && busy.since.elapsed() < new.patience
-        {
-            return busy.pending.push(new);
-        }
+        let (key, mut busy) = (new.op.key().clone(), self.busy.lock());
+        let batches = busy.entry(key.clone()).or_default();
         // An overdue runner goes on with what it has taken. The version check keeps the two apart.
-        let overdue = state.busy.remove(&key);
-        let mut pending = overdue.map_or_else(Vec::new, |busy| busy.pending);
-        pending.push(new);
-        state.runners += 1;
-        let (runner, since) = (state.runners, Instant::now());
-        let busy = Busy {
-            runner,
-            since,
-            pending,
-        };
-        state.busy.insert(key.clone(), busy);
-        drop(state);
-        tokio::spawn(self.clone().run(key, runner));
+        batches.dismiss_overdue(new.patience);
+        batches.pending.push_back(new);
+        if let Some(runner) = batches.hire(1) {
+            drop(busy);
+            tokio::spawn(self.clone().run(key, runner));
+        }
     }
 
     async fn run(self: Arc<Self>, key: Arc<str>, runner: u64) {
@@ -124,22 +100,20 @@ impl<D: Dialect> Keys<D> {
     }
 
     fn take(&self, key: &str, runner: u64) -> Option<Vec<Pending>> {
-        let mut state = self.state.lock();
-        let busy = state.busy.get_mut(key).filter(|b| b.runner == runner)?;
-        if busy.pending.is_empty() {
-            state.busy.remove(key);
-            shrink(&mut state.busy);
-            return None;
+        let mut busy = self.busy.lock();
+        let batches = busy.get_mut(key)?;
+        let batch = batches.take(runner, |pending| std::mem::take(pending).into());
+        if batches.is_idle() {
+            busy.remove(key);
         }
-        busy.since = Instant::now();
-        Some(std::mem::take(&mut busy.pending))
+        batch
     }
 
     /// Applies the operations that someone still waits for, and leaves those in `batch`.
     async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
-        let name = escape(&self.context.qualify(key));
+        let name = self.context.qualify(key);
         let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
-        let (mut row, guesses) = match self.state.lock().known.get(key) {
+        let (mut row, guesses) = match self.known.lock().get(key) {
             Some(known) if known.is_far_back && only_enters => (None, false),
             known => (known.map(|known| known.row.clone()), true),
         };
@@ -153,8 +127,9 @@ impl<D: Dialect> Keys<D> {
             let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
                 return Ok(Vec::new());
             };
-            let mut plan = (guesses || read_at.is_some())
-                .then(|| self.plan(key, batch, row.as_ref(), read_at));
+            let mut plan = read_at
+                .or_else(|| self.table.clock().filter(|_| guesses))
+                .map(|at| self.plan(key, batch, row.as_ref(), at, read_at.is_some()));
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
                 return Ok(self.finish(key, plan, row));
             }
@@ -164,7 +139,7 @@ impl<D: Dialect> Keys<D> {
                 record: write.record.clone(),
             });
             let (name, sent) = (name.clone(), Instant::now());
-            let seen = self.pool.exchange(Step { name, write }, alone, patience);
+            let seen = timed(self.table.exchange(Step { name, write }, alone, patience));
             let seen = seen.await.map_err(|error| match error.fault {
                 Fault::NotApplied if has_sent_write => StoreError::unknown(error),
                 _ => error,
@@ -172,15 +147,15 @@ impl<D: Dialect> Keys<D> {
             has_sent_write |= new_row.is_some();
             match (seen, plan) {
                 (Some(seen), Some(plan)) if seen.written => {
-                    self.state.lock().contention.won(key);
-                    return Ok(self.finish(key, plan, new_row));
+                    self.contention.lock().won(key);
+                    return Ok(self.finish(key, plan, seen.row.or(new_row)));
                 }
                 (Some(seen), plan) => {
                     if read_at.is_some() {
                         if plan.is_some_and(|plan| plan.only_waits)
                             && let Some(ttl) = least_waiting_ttl(batch)
                         {
-                            self.state.lock().contention.lost(key, sent.elapsed(), ttl);
+                            self.contention.lock().lost(key, sent.elapsed(), ttl);
                         }
                         self.answer_tries(batch, seen.row.as_ref(), seen.now);
                     }
@@ -222,18 +197,28 @@ impl<D: Dialect> Keys<D> {
         }
     }
 
-    /// Without `read_at`, the row and the time are a guess.
-    fn plan(&self, key: &str, batch: &[Pending], row: Option<&Row>, read_at: Option<i64>) -> Plan {
+    /// Unless `was_read`, the row and the time are a guess.
+    fn plan(
+        &self,
+        key: &str,
+        batch: &[Pending],
+        row: Option<&Row>,
+        at: i64,
+        was_read: bool,
+    ) -> Plan {
         let ops = || batch.iter().map(|pending| &pending.op);
-        let at = read_at.unwrap_or_else(|| self.pool.estimate_clock());
-        let gives_way = self.state.lock().contention.must_give_way(key);
+        let gives_way = self.contention.lock().must_give_way(key);
         let mut plan = Plan::new(ops(), row, at, &self.context.client, gives_way);
         if let Some(write) = &mut plan.write {
             write.version = self.versions.fetch_add(1, Ordering::Relaxed);
             // A time that was read is later than the request, so it shortens no lease however old.
-            let lateness = read_at.map_or_else(|| allowed_lag(ops()), |_| self.lateness);
+            let lateness = if was_read {
+                self.lateness
+            } else {
+                allowed_lag(ops())
+            };
             write.not_after = write.not_after.min(at + lateness);
-            write.missing = read_at.is_some() && row.is_none();
+            write.missing = was_read && row.is_none();
         }
         plan
     }
@@ -254,7 +239,7 @@ impl<D: Dialect> Keys<D> {
             match reply {
                 Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
                 Reply::Blocked { pushed, .. } if plan.has_places => {
-                    *pushed = self.pool.dialect.pushes();
+                    *pushed = self.table.pushes();
                 }
                 _ => {}
             }
@@ -263,21 +248,18 @@ impl<D: Dialect> Keys<D> {
     }
 
     fn remember(&self, key: &Arc<str>, row: Option<Known>) {
-        let known = &mut self.state.lock().known;
-        match row {
+        let mut known = self.known.lock();
+        match row.filter(|_| self.table.clock().is_some()) {
             Some(row) => known.insert(key.clone(), row),
             None => known.remove(key),
         };
-        shrink(known);
     }
 
     /// Forgets the rows whose tickets ended without a `Leave`.
-    pub(crate) fn forget_ended(&self) {
-        let now = self.pool.estimate_clock() as u64;
-        let mut state = self.state.lock();
-        state.known.retain(|_, known| known.until > now);
-        shrink(&mut state.known);
-        state.contention.forget_ended();
+    pub(super) fn forget_ended(&self) {
+        let now = self.table.clock().unwrap_or(0) as u64;
+        self.known.lock().retain(|_, known| known.until > now);
+        self.contention.lock().forget_ended();
     }
 }
 
@@ -287,10 +269,4 @@ fn least_waiting_ttl(batch: &[Pending]) -> Option<Duration> {
         _ => None,
     };
     batch.iter().filter_map(ttl).min()
-}
-
-fn shrink<V>(map: &mut HashMap<Arc<str>, V>) {
-    if map.capacity() > 8 * map.len() + 256 {
-        map.shrink_to(2 * map.len());
-    }
 }

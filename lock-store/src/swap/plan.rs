@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::contention::{self, Turn};
-use super::dialect::{Row, Write, escape};
-use lock_store::{Op, Record, Reply};
+use super::table::{Row, Write};
+use crate::{Op, Record, Reply};
 
 /// The end of the year 9999, the last time that every dialect can show.
 const LAST_TIME: u64 = 253_402_300_799_000_000;
@@ -13,17 +13,17 @@ const MOST_LAG: Duration = Duration::from_millis(100);
 
 /// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
 /// the time were just read.
-pub(crate) struct Plan {
-    pub(crate) replies: Vec<Reply>,
-    pub(crate) write: Option<Write>,
+pub(super) struct Plan {
+    pub(super) replies: Vec<Reply>,
+    pub(super) write: Option<Write>,
     /// This locker's tickets whose turn has come.
-    pub(crate) wake: Vec<String>,
+    pub(super) wake: Vec<String>,
     /// When the last ticket that this locker may still renew or withdraw ends.
-    pub(crate) ours_until: Option<u64>,
+    pub(super) ours_until: Option<u64>,
     /// Whether this locker's waiters are in the row, so that a release will name them.
-    pub(crate) has_places: bool,
+    pub(super) has_places: bool,
     /// Whether every reply is `Blocked`.
-    pub(crate) only_waits: bool,
+    pub(super) only_waits: bool,
 }
 
 impl Plan {
@@ -31,7 +31,7 @@ impl Plan {
     ///
     /// With `gives_way`, a write that only takes or refreshes places in the queue is left out. The
     /// replies are true without it, and the waiters will ask again.
-    pub(crate) fn new<'a>(
+    pub(super) fn new<'a>(
         ops: impl Iterator<Item = &'a Op>,
         row: Option<&Row>,
         at: i64,
@@ -93,7 +93,7 @@ impl Plan {
                 not_after,
                 record: record.encode(),
                 free_at: record.ends().max(record.mark).max(now).min(LAST_TIME) as i64,
-                holders: held_until.map(|_| escape(&owners.join(", "))),
+                holders: held_until.map(|_| owners.join(", ")),
                 held_until: held_until.map(|time| time as i64),
                 wake: others,
                 ..Write::default()
@@ -114,7 +114,7 @@ impl Plan {
 
 /// How far an estimate of the clock may lag for a ticket with this ttl. It always comes off the lease
 /// that the holder counts on, so that leases with one ttl keep one pace and are renewed together.
-pub(crate) fn lag_for(ttl: Duration) -> Duration {
+pub(super) fn lag_for(ttl: Duration) -> Duration {
     (ttl / 50).min(MOST_LAG)
 }
 
@@ -128,7 +128,7 @@ fn allowing_for_lag(op: &Op) -> Op {
 }
 
 /// The least [`lag_for`] of these operations, in microseconds.
-pub(crate) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
+pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
     let lag = |op: &Op| match op {
         Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } => {
             lag_for(ticket.ttl)
@@ -143,8 +143,8 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use lock_store::Mode;
-    use lock_store::Ticket;
+    use crate::Mode;
+    use crate::Ticket;
 
     #[test]
     fn a_grant_that_was_dated_early_still_gets_its_whole_min_hold() {

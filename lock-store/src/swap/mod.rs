@@ -1,0 +1,116 @@
+//! The compare-and-swap driver: makes a [`Store`] of a [`Table`].
+//!
+//! The client computes each record, and writes it under a version check. `plan` turns operations into a
+//! write, and `keys` folds the operations of one key and repeats the write until it fits.
+
+mod contention;
+mod keys;
+mod plan;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::keys::Keys;
+pub use self::table::{Listed, Page, Row, Seen, Step, Table, Write};
+use crate::{
+    Context, Diagnosis, Fault, LockInfo, Op, ROUND_TRIP, Record, Reply, Store, StoreError,
+    StoreResult, StoreUrl, foreign_holder, report,
+};
+
+/// How long a free row is kept, from the option `sweep_after`.
+pub fn take_sweep_after(url: &mut StoreUrl) -> StoreResult<Duration> {
+    match url
+        .take_duration("sweep_after")?
+        .unwrap_or(Duration::from_secs(600))
+    {
+        idle if (1..=86_400).contains(&idle.as_secs()) => Ok(idle),
+        _ => Err(StoreError::refused(
+            "the option `sweep_after` must be 1s to 24h",
+        )),
+    }
+}
+
+struct Driver<T> {
+    keys: Arc<Keys<T>>,
+    _sweeper: AbortOnDropHandle<()>,
+}
+
+/// The store, which deletes rows that have been free for `idle`.
+pub fn store(table: impl Table, context: Context, idle: Duration) -> Arc<dyn Store> {
+    let keys = Keys::new(table, context, idle);
+    let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(keys.clone(), idle)));
+    Arc::new(Driver { keys, _sweeper })
+}
+
+async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
+    let mut cursor = None;
+    loop {
+        if cursor.is_none() {
+            tokio::time::sleep(idle / 2).await;
+            keys.forget_ended();
+        }
+        match sweep(&keys.table, cursor.take(), idle).await {
+            Ok(next) => cursor = next,
+            Err(error) if error.fault == Fault::Unsupported => {}
+            Err(error) => report!(warn, %error, "cannot sweep idle lock rows"),
+        }
+    }
+}
+
+/// Deletes the idle rows of one page, and returns the next page's cursor. A store calls this as it
+/// connects, so that short-lived processes clean up too.
+pub async fn sweep(
+    table: &impl Table,
+    cursor: Option<String>,
+    idle: Duration,
+) -> StoreResult<Option<String>> {
+    let (page, next) = table.page("", cursor).await?;
+    let before = page.now - idle.as_micros() as i64;
+    let rows = page.rows.into_iter().filter(|row| row.free_at < before);
+    let names: Vec<_> = rows.map(|row| row.name).collect();
+    // Locks work without the right to delete.
+    if !names.is_empty()
+        && let Err(error) = table.delete(names, before).await
+    {
+        report!(warn, %error, "cannot delete idle lock rows");
+        return Ok(None);
+    }
+    Ok(next)
+}
+
+impl<T: Table> Store for Driver<T> {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        self.keys.apply(op, patience.min(ROUND_TRIP)).boxed()
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        let list = async move {
+            let context = &self.keys.context;
+            let (prefix, mut holders, mut cursor) = (context.qualify(prefix), Vec::new(), None);
+            loop {
+                let (page, next) = self.keys.table.page(&prefix, cursor).await?;
+                for row in page.rows.iter().filter(|row| row.name.starts_with(&prefix)) {
+                    let key = context.unqualify(&row.name).unwrap_or_default();
+                    match Record::decode(row.record.as_bytes()) {
+                        Some(record) => holders.extend(record.holders(key, page.now as u64)),
+                        None => holders.push(foreign_holder(key.into())),
+                    }
+                }
+                cursor = next;
+                if cursor.is_none() {
+                    return Ok(holders);
+                }
+            }
+        };
+        list.boxed()
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        self.keys.table.diagnose().boxed()
+    }
+}

@@ -1,0 +1,99 @@
+//! What a store that can swap a value by version must do. Times are microseconds since the epoch on its clock.
+
+use std::time::Duration;
+
+use crate::{Diagnosis, StoreResult};
+
+/// A row for each key.
+pub trait Table: Send + Sync + 'static {
+    /// Makes the step's write if its conditions hold, and otherwise reads the row. `None` means that
+    /// someone else had the row locked.
+    ///
+    /// With `alone`, its outcome must not depend on other steps. See [`Store::apply`](crate::Store::apply)
+    /// for `patience`.
+    fn exchange(
+        &self,
+        step: Step,
+        alone: bool,
+        patience: Duration,
+    ) -> impl Future<Output = StoreResult<Option<Seen>>> + Send;
+
+    /// An estimate of the store's time, which lets a write go out with no read before it. `None` if the
+    /// store cannot check a write's `at` and `not_after`.
+    fn clock(&self) -> Option<i64>;
+
+    /// Some of the rows whose names start with `prefix`, perhaps among others, and the cursor for more.
+    fn page(
+        &self,
+        prefix: &str,
+        cursor: Option<String>,
+    ) -> impl Future<Output = StoreResult<(Page, Option<String>)>> + Send;
+
+    /// Deletes those of the rows that are of our format and still have a `free_at` below `before`.
+    fn delete(
+        &self,
+        names: Vec<String>,
+        before: i64,
+    ) -> impl Future<Output = StoreResult<()>> + Send;
+
+    fn diagnose(&self) -> impl Future<Output = StoreResult<Diagnosis>> + Send;
+
+    /// Whether this locker hears of other lockers' releases. Asked when one of its tickets waits.
+    fn pushes(&self) -> bool {
+        false
+    }
+}
+
+/// A read of one row, with a write to try first.
+pub struct Step {
+    pub name: String,
+    pub write: Option<Write>,
+}
+
+/// A new row. It is written only if the database's clock is within `at..=not_after`, and the stored row
+/// is as `expected`.
+#[derive(Default)]
+pub struct Write {
+    /// The stored version. Zero stands for any row that says nothing at `at`: one that is missing, or
+    /// of our format with a `free_at` below `at`.
+    pub expected: i64,
+    /// Whether a read has just found no row.
+    pub missing: bool,
+    pub at: i64,
+    pub not_after: i64,
+    pub version: i64,
+    pub record: String,
+    /// After this time the record holds no ticket, and the clock is above its mark.
+    pub free_at: i64,
+    /// For people who read the table, as is `held_until`.
+    pub holders: Option<String>,
+    pub held_until: Option<i64>,
+    /// Other lockers' tickets whose turn this write brings.
+    pub wake: Vec<String>,
+}
+
+/// The answer to a [`Step`].
+pub struct Seen {
+    pub now: i64,
+    /// In a statement with several writes, one that was at once overwritten may count as not written.
+    pub written: bool,
+    /// The stored row. If `written`, it may be left out.
+    pub row: Option<Row>,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub version: i64,
+    pub record: String,
+}
+
+pub struct Page {
+    pub now: i64,
+    pub rows: Vec<Listed>,
+}
+
+pub struct Listed {
+    pub name: String,
+    pub record: String,
+    pub free_at: i64,
+}
