@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 
-use super::{CONNECT, Fault, StoreError, StoreResult};
+use super::{CONNECT, StoreError, StoreResult};
 use crate::sync::Mutex;
 
 /// A server that refuses connections is asked no more often than this.
@@ -92,17 +92,8 @@ impl<C: Send + Sync + 'static> SharedConnection<C> {
 impl<C: Send + Sync + 'static> Slot<C> {
     fn open(connecting: Connecting<C>) -> Self {
         // A task of its own, because connecting may take longer than the call that started it.
-        let task = tokio::spawn(tokio::time::timeout(CONNECT, connecting));
-        let connection = task.map(|ended| match ended {
-            Ok(Ok(Err(error))) if error.fault == Fault::Unknown => {
-                Err(StoreError::not_applied(error))
-            }
-            Ok(Ok(connected)) => connected,
-            Ok(Err(_)) => Err(StoreError::not_applied(format!(
-                "no connection within {CONNECT:?}"
-            ))),
-            Err(error) => Err(StoreError::not_applied(error)),
-        });
+        let task = tokio::spawn(connect_in_time(connecting));
+        let connection = task.map(|ended| ended.map_err(StoreError::not_applied)?);
         let opened = Instant::now();
         Self {
             connection: connection.map_ok(Arc::new).boxed().shared(),
@@ -122,6 +113,15 @@ impl<C: Send + Sync + 'static> Slot<C> {
         let health = self.health.lock();
         !health.broken && (health.calls == 0 || health.silent_since.elapsed() < patience)
     }
+}
+
+/// Gives the opening of a connection [`CONNECT`] to finish.
+pub async fn connect_in_time<C>(
+    connecting: impl Future<Output = StoreResult<C>>,
+) -> StoreResult<C> {
+    let late = |_| StoreError::not_applied(format!("no connection within {CONNECT:?}"));
+    let connected = tokio::time::timeout(CONNECT, connecting).await;
+    connected.map_err(late)?.map_err(StoreError::before_sending)
 }
 
 struct Call<C> {

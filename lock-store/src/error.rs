@@ -52,8 +52,20 @@ impl StoreError {
         Self::new(Fault::Refused, cause)
     }
 
+    pub fn no_tls() -> Self {
+        Self::refused("TLS is not compiled in: turn on the `tls` feature of lock-core")
+    }
+
     pub fn unsupported(cause: impl Into<Cause>) -> Self {
         Self::new(Fault::Unsupported, cause)
+    }
+
+    /// The same failure, known to have come before the operation was sent.
+    pub fn before_sending(mut self) -> Self {
+        if self.fault == Fault::Unknown {
+            self.fault = Fault::NotApplied;
+        }
+        self
     }
 
     pub fn is_transient(&self) -> bool {

@@ -151,6 +151,13 @@ impl StoreUrl {
         taken.last().map(|(_, value)| value)
     }
 
+    /// Takes an option that drivers spell in several ways. The first spelling that is present counts.
+    pub fn take_any(&mut self, names: &[&'static str]) -> Option<String> {
+        names
+            .iter()
+            .fold(None, |found, name| found.or(self.take(name)))
+    }
+
     pub fn take_number(&mut self, name: &'static str) -> StoreResult<Option<u64>> {
         let bad = |_| StoreError::refused(format!("the option `{name}` must be a whole number"));
         self.take(name)

@@ -1,16 +1,15 @@
 //! How a store tells this locker's waiters to ask again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
 use super::Ticket;
-use crate::sync::Mutex;
+use crate::sync::LiveMap;
 
 /// The tickets that this locker is acquiring. A wake-up is only a hint, so a spare one does no harm.
 #[derive(Debug, Default)]
-pub struct Wakeups(Mutex<HashMap<Box<str>, Arc<Notify>>>);
+pub struct Wakeups(LiveMap<Box<str>, Arc<Notify>>);
 
 impl Wakeups {
     /// Wakes the ticket, if it is ours and still waits.

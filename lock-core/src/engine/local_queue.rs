@@ -1,6 +1,5 @@
 //! Queues in the process, which bound what one locker puts in the store.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,12 +7,12 @@ use std::time::Instant;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Mode;
-use lock_store::sync::Mutex;
+use lock_store::sync::LiveMap;
 
 /// A queue for each name, with room at its front for a fixed number. An empty one takes no memory.
 pub(super) struct LocalQueues<K> {
     front: usize,
-    queues: Mutex<HashMap<K, LocalQueue>>,
+    queues: LiveMap<K, LocalQueue>,
 }
 
 struct LocalQueue {
@@ -35,7 +34,7 @@ pub(super) struct Place<K: Eq + Hash> {
 
 impl<K: Clone + Eq + Hash> LocalQueues<K> {
     pub(super) fn new(front: usize) -> Arc<Self> {
-        let queues = Mutex::default();
+        let queues = LiveMap::default();
         Arc::new(Self { front, queues })
     }
 

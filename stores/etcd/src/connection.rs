@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream;
+use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
@@ -15,7 +16,7 @@ use tonic_prost::ProstCodec;
 
 use super::wire::{Authenticate, KeepAlive, Range, Revoke, Rpc};
 use lock_store::sync::Mutex;
-use lock_store::{StoreError, StoreResult};
+use lock_store::{Host, StoreError, StoreResult, Tls, network};
 
 /// What etcd calls an auth token.
 type Session = Option<AsciiMetadataValue>;
@@ -42,11 +43,20 @@ pub(crate) struct Connection {
 impl Connection {
     /// Connects, logs in and reads `probe`.
     pub(crate) async fn open(
-        endpoint: &Endpoint,
+        host: &Host,
+        tls: Option<Tls>,
         login: Arc<Login>,
         probe: Range,
     ) -> StoreResult<Self> {
-        let channel = endpoint.connect().await;
+        let bad = |_| StoreError::refused("bad host: write host:port or [::1]:port");
+        // The connector does the TLS.
+        let endpoint = Endpoint::from_shared(format!("http://{host}")).map_err(bad)?;
+        let host = host.clone();
+        let connector = tower::service_fn(move |_| {
+            let (host, tls) = (host.clone(), tls.clone());
+            async move { network::open(&host, tls.as_ref()).await.map(TokioIo::new) }
+        });
+        let channel = endpoint.connect_with_connector(connector).await;
         let connection = Self {
             channel: channel.map_err(|error| transport_error(&error))?,
             login,
@@ -67,7 +77,13 @@ impl Connection {
         match greeting.await {
             Ok(_) => Ok(connection),
             Err(status) if status.source().is_none() => Err(classify(status)),
-            Err(status) => Err(hung_up(endpoint, classify(status))),
+            Err(status) => {
+                let error = classify(status);
+                Err(StoreError::new(
+                    error.fault,
+                    format!("the server hung up ({error})"),
+                ))
+            }
         }
     }
 
@@ -204,35 +220,10 @@ pub(crate) fn classify(status: Status) -> StoreError {
     }
 }
 
-fn transport_error(error: &(dyn Error + 'static)) -> StoreError {
-    let cause = root_cause(error);
-    // The HTTP/2 layer keeps only the text of a TLS error.
-    let tls = ["peer certificate", "fatal alert", "corrupt message"];
-    match tls.iter().any(|sign| cause.contains(sign)) {
-        true => StoreError::refused(format!(
-            "TLS failed ({cause}): check that the server speaks TLS, and the options `cacert`, `cert` and `key`"
-        )),
-        false => StoreError::unknown(cause),
-    }
-}
-
-/// A server that wants TLS or a client certificate may just close the connection, as one that is
-/// stopping does.
-fn hung_up(endpoint: &Endpoint, error: StoreError) -> StoreError {
-    if !error.is_transient() {
-        return error;
-    }
-    let advice = match endpoint.uri().scheme_str() {
-        Some("https") => "if it wants a client certificate, check `cert` and `key`",
-        _ => "if it wants TLS, write etcds://",
-    };
-    StoreError::not_applied(format!("the server hung up ({error}); {advice}"))
-}
-
 /// The outer errors say only "transport error".
-pub(crate) fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+fn transport_error(mut error: &(dyn Error + 'static)) -> StoreError {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    network::failure(error)
 }

@@ -1,13 +1,12 @@
 //! What this locker remembers of its tickets between operations.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
 use super::watch::Watcher;
 use lock_store::Ticket;
-use lock_store::sync::Mutex;
+use lock_store::sync::{LiveMap, Mutex};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -31,7 +30,7 @@ pub(crate) struct Held {
 type Known = (Weak<Ticket>, Arc<Mutex<State>>);
 
 #[derive(Default)]
-pub(crate) struct Tickets(Mutex<HashMap<Box<str>, Known>>);
+pub(crate) struct Tickets(LiveMap<Box<str>, Known>);
 
 impl Tickets {
     pub(crate) fn state(&self, ticket: &Arc<Ticket>) -> Arc<Mutex<State>> {
@@ -55,11 +54,6 @@ impl Tickets {
     }
 
     pub(crate) fn forget(&self, ticket: &Ticket) {
-        let mut known = self.0.lock();
-        known.remove(&ticket.id);
-        let room = 4 * known.len() + 64;
-        if known.capacity() > 2 * room {
-            known.shrink_to(room);
-        }
+        self.0.lock().remove(&ticket.id);
     }
 }

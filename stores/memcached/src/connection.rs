@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::io;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{
+    AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
+    BufWriter,
+};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use lock_store::{Host, StoreError, StoreResult, report};
+use lock_store::{Host, StoreError, StoreResult, network, report};
 
 const LONGEST_LINE: u64 = 4096;
 const UNAUTHENTICATED: &str = "CLIENT_ERROR unauthenticated";
@@ -39,10 +40,8 @@ struct Response {
 
 impl Connection {
     pub(crate) async fn open(host: &Host) -> StoreResult<Self> {
-        let socket = TcpStream::connect((&*host.name, host.port)).await;
-        let socket = socket.map_err(StoreError::not_applied)?;
-        socket.set_nodelay(true).map_err(StoreError::not_applied)?;
-        let (reader, writer) = socket.into_split();
+        let stream = network::open(host, None).await.map_err(network::failure)?;
+        let (reader, writer) = tokio::io::split(stream);
         let (requests, unsent) = mpsc::unbounded_channel();
         let (sent, unanswered) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
@@ -135,7 +134,7 @@ fn failure(status: &str) -> StoreError {
 }
 
 async fn send(
-    writer: OwnedWriteHalf,
+    writer: impl AsyncWrite + Unpin,
     mut unsent: mpsc::UnboundedReceiver<(Vec<u8>, Asker)>,
     sent: mpsc::UnboundedSender<Asker>,
 ) -> io::Result<()> {
@@ -151,7 +150,7 @@ async fn send(
 }
 
 async fn receive(
-    reader: OwnedReadHalf,
+    reader: impl AsyncRead + Unpin,
     mut unanswered: mpsc::UnboundedReceiver<Asker>,
 ) -> io::Result<()> {
     let mut reader = BufReader::new(reader);
@@ -170,7 +169,7 @@ async fn receive(
     }
 }
 
-async fn read_response(reader: &mut BufReader<OwnedReadHalf>) -> io::Result<Response> {
+async fn read_response(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Response> {
     let mut response = Response::default();
     loop {
         let mut line = String::new();

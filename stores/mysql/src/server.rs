@@ -6,7 +6,6 @@ use std::time::Duration;
 use mysql_async::{Conn, DriverError, Error, IoError, Opts, OptsBuilder, SslOpts};
 
 use lock_store::{Fault, StoreError, StoreResult, StoreUrl};
-use lock_store_sql::settings::take_any;
 
 /// They tune the application's own driver, and weaken nothing if ignored.
 const IGNORED: [&str; 17] = [
@@ -51,7 +50,7 @@ impl Server {
         let (name, port) = host.map_or(("localhost".into(), 3306), |host| (host.name, host.port));
         let socket = url.take("socket");
         let (tls, allows_plain) = take_tls(url)?;
-        take_any(url, &IGNORED);
+        url.take_any(&IGNORED);
         let options = OptsBuilder::default()
             .ip_or_hostname(name)
             .tcp_port(port)
@@ -85,16 +84,16 @@ impl Server {
 
 fn take_tls(url: &mut StoreUrl) -> StoreResult<(Option<SslOpts>, bool)> {
     let files = [
-        take_any(url, &["ssl-ca", "sslca", "sslrootcert"]),
-        take_any(url, &["ssl-cert", "sslcert"]),
-        take_any(url, &["ssl-key", "sslkey"]),
+        url.take_any(&["ssl-ca", "sslca", "sslrootcert"]),
+        url.take_any(&["ssl-cert", "sslcert"]),
+        url.take_any(&["ssl-key", "sslkey"]),
     ];
     let default = match url.take("require_ssl").as_deref() {
         None | Some("false") if files[0].is_some() => "verify_ca",
         None | Some("false") => "preferred",
         Some(_) => "verify_identity",
     };
-    let mode = take_any(url, &["ssl-mode", "sslmode", "ssl_mode"]);
+    let mode = url.take_any(&["ssl-mode", "sslmode", "ssl_mode"]);
     let mode = mode.as_deref().unwrap_or(default).trim();
     let (allows_plain, checks) = match &*mode.to_ascii_lowercase().replace('-', "_") {
         "disabled" | "disable" => return Ok((None, true)),
@@ -112,28 +111,17 @@ fn take_tls(url: &mut StoreUrl) -> StoreResult<(Option<SslOpts>, bool)> {
 
 #[cfg(feature = "tls")]
 fn tls(files: [Option<String>; 3], _: bool, checks: bool) -> StoreResult<Option<SslOpts>> {
-    use lock_store_sql::settings::read_file;
-
+    let files = lock_store::TlsFiles::read(["ssl-ca", "ssl-cert", "ssl-key"], files)?;
     // The driver cannot check the chain without the name, so `verify_ca` checks both.
     let mut options = SslOpts::default().with_danger_accept_invalid_certs(!checks);
-    let [ca, cert, key] = files;
-    if let Some(ca) = ca {
+    if let Some(ca) = files.ca {
         options = options
-            .with_root_certs(vec![read_file("ssl-ca", &ca)?.into()])
+            .with_root_certs(vec![ca.into()])
             .with_disable_built_in_roots(true);
     }
-    let identity = match (cert, key) {
-        (None, None) => None,
-        (Some(cert), Some(key)) => Some(mysql_async::ClientIdentity::new(
-            read_file("ssl-cert", &cert)?.into(),
-            read_file("ssl-key", &key)?.into(),
-        )),
-        _ => {
-            return Err(StoreError::refused(
-                "a client certificate needs both `ssl-cert` and `ssl-key`",
-            ));
-        }
-    };
+    let identity = files
+        .identity
+        .map(|(cert, key)| mysql_async::ClientIdentity::new(cert.into(), key.into()));
     // The driver takes no provider, and panics if the program has two and has chosen neither.
     #[allow(
         deprecated,
@@ -147,9 +135,7 @@ fn tls(files: [Option<String>; 3], _: bool, checks: bool) -> StoreResult<Option<
 fn tls(files: [Option<String>; 3], allows_plain: bool, _: bool) -> StoreResult<Option<SslOpts>> {
     match allows_plain && files.iter().all(Option::is_none) {
         true => Ok(None),
-        false => Err(StoreError::refused(
-            "this URL needs TLS: turn on the `tls` feature of lock-core",
-        )),
+        false => Err(StoreError::no_tls()),
     }
 }
 

@@ -4,8 +4,6 @@ mod error;
 mod listener;
 mod server;
 mod statements;
-#[cfg(feature = "tls")]
-mod tls;
 
 use std::sync::Arc;
 

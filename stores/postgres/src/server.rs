@@ -4,8 +4,6 @@ use std::future::poll_fn;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 use tokio_postgres::config::{ChannelBinding, SslMode, TargetSessionAttrs};
 use tokio_postgres::types::Type;
@@ -13,8 +11,7 @@ use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::error::classify;
-use lock_store::{CONNECT, ROUND_TRIP, StoreError, StoreResult, StoreUrl};
-use lock_store_sql::settings::take_any;
+use lock_store::{CONNECT, ROUND_TRIP, StoreError, StoreResult, StoreUrl, network};
 
 /// They tune the application's own driver, and weaken nothing if ignored.
 const IGNORED: [&str; 17] = [
@@ -113,13 +110,13 @@ impl Server {
         if url.take("gssencmode").as_deref() == Some("require") {
             return refuse("GSSAPI encryption is not supported: use `sslmode=verify-full`");
         }
-        take_any(url, &IGNORED);
+        url.take_any(&IGNORED);
 
-        let mode = take_any(url, &["sslmode", "ssl-mode"]).or(env("PGSSLMODE"));
-        let root = take_any(url, &["sslrootcert", "ssl-root-cert", "ssl-ca"]);
+        let mode = url.take_any(&["sslmode", "ssl-mode"]).or(env("PGSSLMODE"));
+        let root = url.take_any(&["sslrootcert", "ssl-root-cert", "ssl-ca"]);
         let root = root.or(env("PGSSLROOTCERT"));
-        let cert = take_any(url, &["sslcert", "ssl-cert"]).or(env("PGSSLCERT"));
-        let key = take_any(url, &["sslkey", "ssl-key"]).or(env("PGSSLKEY"));
+        let cert = url.take_any(&["sslcert", "ssl-cert"]).or(env("PGSSLCERT"));
+        let key = url.take_any(&["sslkey", "ssl-key"]).or(env("PGSSLKEY"));
         let default = match root.as_deref() {
             Some("system") => "verify-full",
             _ => "prefer",
@@ -142,11 +139,26 @@ impl Server {
             config.ssl_mode(SslMode::Disable);
         }
         #[cfg(feature = "tls")]
-        let tls = super::tls::connector(&mode, root, cert, key)?;
+        let tls = {
+            let verify = match &*mode {
+                "verify-full" => lock_store::Verify::Name,
+                "verify-ca" => lock_store::Verify::Chain,
+                "require" if root.is_some() => lock_store::Verify::Chain,
+                _ => lock_store::Verify::Nothing,
+            };
+            let root =
+                root.filter(|root| root != "system" && verify != lock_store::Verify::Nothing);
+            let files = lock_store::TlsFiles::read(
+                ["sslrootcert", "sslcert", "sslkey"],
+                [root, cert, key],
+            )?;
+            let tls = lock_store::Tls::new(&files, verify)?;
+            tokio_postgres_rustls::MakeRustlsConnect::new((*tls.0).clone())
+        };
         #[cfg(not(feature = "tls"))]
         let tls = match (config.get_ssl_mode(), cert.or(key)) {
             (SslMode::Disable, _) | (SslMode::Prefer, None) => tokio_postgres::NoTls,
-            _ => return refuse("this URL needs TLS: turn on the `tls` feature of lock-core"),
+            _ => return Err(StoreError::no_tls()),
         };
         let for_host = |host: Host| {
             let mut config = config.clone();
@@ -168,25 +180,8 @@ impl Server {
         &self,
         notified: impl Fn(&str) + Clone + Send + 'static,
     ) -> StoreResult<Session> {
-        let (mut untried, mut attempts) = (self.hosts.iter(), FuturesUnordered::new());
-        let mut cause = StoreError::not_applied("no host answered");
-        loop {
-            if let Some(config) = untried.next() {
-                attempts.push(self.open(config, notified.clone()));
-            }
-            let patience = match untried.len() {
-                0 if cause.is_transient() => CONNECT,
-                // A frozen host must not hide a wrong password.
-                0 => ROUND_TRIP,
-                _ => HEAD_START,
-            };
-            match timeout(patience, attempts.next()).await {
-                Ok(Some(Ok(session))) => return Ok(session),
-                Ok(Some(Err(error))) if cause.is_transient() => cause = error,
-                Ok(None) | Err(_) if untried.len() == 0 => return Err(cause),
-                _ => {}
-            }
-        }
+        let open = move |index: usize| self.open(&self.hosts[index], notified.clone());
+        network::first_to_answer(self.hosts.len(), Some(HEAD_START), open).await
     }
 
     async fn open(

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use redis::{Client, Cmd, Value};
-use tokio::sync::{Semaphore, oneshot};
-use tokio::time::{Instant, timeout};
+use redis::{Cmd, Value};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{Connection, read};
+use super::connection::{Address, Connection, read};
 use super::script::{self, Request};
 use super::{Setup, errors};
 use lock_store::sync::Mutex;
-use lock_store::{CONNECT, ROUND_TRIP, SharedConnection, StoreError, StoreResult};
+use lock_store::{Batches, CONNECT, ROUND_TRIP, SharedConnection, StoreError, StoreResult};
 
 /// The most operations in one script call, which keeps the server busy for about a millisecond.
 const CALL_SIZE: usize = 256;
@@ -78,26 +78,23 @@ pub(crate) struct BatchingConnection {
     setup: Arc<Setup>,
     /// How many replicas must confirm each lease that is granted or renewed here.
     replicas: u32,
-    pending: Mutex<Vec<Pending>>,
-    window: Semaphore,
+    batches: Mutex<Batches<Pending>>,
     silent_since: Mutex<Option<Instant>>,
 }
 
 impl BatchingConnection {
-    pub(crate) fn new(client: Client, setup: Arc<Setup>, replicas: u32) -> Arc<Self> {
+    pub(crate) fn new(address: Address, setup: Arc<Setup>, replicas: u32) -> Arc<Self> {
         let shared = setup.clone();
         let link = SharedConnection::new(move || {
-            let (client, setup) = (client.clone(), shared.clone());
-            async move { Connection::open_for_locks(client, &setup).await }
+            let (address, setup) = (address.clone(), shared.clone());
+            async move { Connection::open_for_locks(&address, &setup).await }
         });
         Arc::new(Self {
             link,
             setup,
             replicas,
-            pending: Mutex::default(),
+            batches: Mutex::default(),
             silent_since: Mutex::default(),
-            // Each WAIT holds up the connection, so a second request would gain nothing.
-            window: Semaphore::new(if replicas > 0 { 1 } else { WINDOW }),
         })
     }
 
@@ -108,16 +105,16 @@ impl BatchingConnection {
         sending: Sending,
     ) -> impl Future<Output = Answer> + use<> {
         let (answer, answered) = oneshot::channel();
-        let mut pending = self.pending.lock();
-        pending.push(Pending {
+        let mut batches = self.batches.lock();
+        batches.pending.push_back(Pending {
             request,
             sending,
             answer,
         });
-        let is_first = pending.len() == 1;
-        drop(pending);
-        if is_first {
-            self.setup.runtime.spawn(self.clone().flush());
+        let (worker, is_first) = (self.hire(&mut batches), batches.pending.len() == 1);
+        drop(batches);
+        if worker.is_some() || is_first {
+            self.setup.runtime.spawn(self.clone().work(worker));
         }
         answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
     }
@@ -137,10 +134,29 @@ impl BatchingConnection {
         *self.silent_since.lock()
     }
 
-    async fn flush(self: Arc<Self>) {
+    fn hire(&self, batches: &mut Batches<Pending>) -> Option<u64> {
+        batches.dismiss_overdue(WINDOW_WAIT);
+        // Each WAIT holds up the connection, so a second request would gain nothing.
+        batches.hire(if self.replicas > 0 { 1 } else { WINDOW })
+    }
+
+    async fn work(self: Arc<Self>, mut worker: Option<u64>) {
+        if worker.is_none() {
+            sleep(WINDOW_WAIT).await;
+            worker = self.hire(&mut self.batches.lock());
+        }
+        let take = || {
+            self.batches
+                .lock()
+                .take(worker?, |pending| std::mem::take(pending).into())
+        };
+        while let Some(batch) = take() {
+            self.flush(batch).await;
+        }
+    }
+
+    async fn flush(&self, mut batch: Vec<Pending>) {
         self.silent_since.lock().get_or_insert_with(Instant::now);
-        let _place = timeout(WINDOW_WAIT, self.window.acquire()).await;
-        let mut batch = std::mem::take(&mut *self.pending.lock());
         batch.sort_by_key(|pending| pending.request.entering().is_some());
         let patience = batch.iter().map(|pending| pending.sending.patience).min();
         let mut connected = false;

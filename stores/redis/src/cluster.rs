@@ -5,9 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use redis::{Value, cmd};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -19,7 +18,7 @@ use super::script::{Request, unexpected};
 use super::server::Server;
 use super::{Setup, Topology};
 use lock_store::sync::Mutex;
-use lock_store::{Host, StoreError, StoreResult, report};
+use lock_store::{Host, StoreError, StoreResult, network, report};
 
 const REDIRECTS: usize = 4;
 
@@ -68,14 +67,12 @@ pub(crate) async fn connect(seeds: Vec<Host>, setup: &Arc<Setup>) -> StoreResult
 }
 
 impl Routes {
-    fn node(&self, host: &Host) -> StoreResult<Server> {
-        let mut map = self.map.lock();
-        if let Some(node) = map.nodes.get(host) {
-            return Ok(node.clone());
-        }
-        let node = Server::at(host, &self.setup)?;
-        map.nodes.insert(host.clone(), node.clone());
-        Ok(node)
+    fn node(&self, host: &Host) -> Server {
+        let nodes = &mut self.map.lock().nodes;
+        nodes
+            .entry(host.clone())
+            .or_insert_with(|| Server::at(host, &self.setup))
+            .clone()
     }
 
     fn master_of(&self, key: &str) -> Option<Host> {
@@ -109,23 +106,12 @@ impl Routes {
             );
             hosts
         };
-        let (mut hosts, mut asked) = (hosts.into_iter(), FuturesUnordered::new());
-        let mut failure = None::<StoreError>;
-        loop {
-            asked.extend(hosts.next().map(|host| self.read_map(host)));
-            match timeout(PAUSE, asked.next()).await {
-                Ok(Some(Ok(()))) => return Ok(()),
-                Ok(Some(Err(error))) => {
-                    failure = failure.filter(|kept| !kept.is_transient()).or(Some(error));
-                }
-                Ok(None) => return Err(failure.unwrap_or_else(unexpected)),
-                Err(_) => {}
-            }
-        }
+        let read_map = |index: usize| self.read_map(hosts[index].clone());
+        network::first_to_answer(hosts.len(), Some(PAUSE), read_map).await
     }
 
     async fn read_map(&self, asked: Host) -> StoreResult<()> {
-        let node = self.node(&asked)?;
+        let node = self.node(&asked);
         let rows: Vec<Vec<Value>> = node.ask(cmd("CLUSTER").arg("SLOTS")).await?;
         let host = |member: &Value| match member {
             Value::Array(fields) if fields.len() >= 2 => {
@@ -165,19 +151,7 @@ impl Routes {
         (map.ranges, map.members) = (ranges, members);
         drop(map);
         for old in replaced {
-            old.replaced_by(|key| self.node(&self.master_of(key)?).ok());
-        }
-    }
-
-    fn submit(
-        &self,
-        host: &Host,
-        request: &Request,
-        sending: Sending,
-    ) -> BoxFuture<'static, Answer> {
-        match self.node(host) {
-            Ok(node) => node.submit(request.clone(), sending),
-            Err(error) => std::future::ready(Err(Failure::Error(error))).boxed(),
+            old.replaced_by(|key| Some(self.node(&self.master_of(key)?)));
         }
     }
 }
@@ -206,7 +180,7 @@ impl Topology for Cluster {
         let Some(mut host) = routes.master_of(request.key()) else {
             return std::future::ready(Err(Failure::Error(unexpected()))).boxed();
         };
-        let mut sent = routes.submit(&host, &request, sending);
+        let mut sent = routes.node(&host).submit(request.clone(), sending);
         async move {
             let mut redirects = 0;
             loop {
@@ -229,7 +203,7 @@ impl Topology for Cluster {
                 let port = port.parse().map_err(|_| Failure::Error(unexpected()))?;
                 host = named(name, port, &host);
                 sending.asking = *asking;
-                sent = routes.submit(&host, &request, sending);
+                sent = routes.node(&host).submit(request.clone(), sending);
                 redirects += 1;
             }
         }
@@ -243,12 +217,12 @@ impl Topology for Cluster {
     async fn masters(&self) -> StoreResult<Vec<Server>> {
         self.routes.refresh().await?;
         let masters = distinct(self.routes.map.lock().ranges.values());
-        masters.iter().map(|host| self.routes.node(host)).collect()
+        Ok(masters.iter().map(|host| self.routes.node(host)).collect())
     }
 
     fn publisher(&self, attempt: usize) -> Option<Server> {
         let members = self.routes.map.lock().members.clone();
         let host = members.get(attempt.checked_rem(members.len())?)?;
-        self.routes.node(host).ok()
+        Some(self.routes.node(host))
     }
 }

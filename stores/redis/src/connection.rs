@@ -1,99 +1,84 @@
 //! Opening a connection to one server.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::time::Duration;
 
+use lock_store::network::{self, Stream};
+use lock_store::{Host, StoreError, StoreResult, Tls};
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, IntoConnectionInfo,
-    Pipeline, RedisConnectionInfo, Value,
-};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::options::Login;
 use super::{Setup, errors, script};
-use lock_store::{Host, StoreError, StoreResult, TlsFiles};
 
-/// How to reach a server over TCP.
-pub(crate) fn client(host: &Host, login: &Login, tls: Option<&TlsFiles>) -> StoreResult<Client> {
-    let Host { name: host, port } = host.clone();
-    let Some(files) = tls else {
-        return client_at(ConnectionAddr::Tcp(host, port), login);
-    };
-    let address = ConnectionAddr::TcpTls {
-        host,
-        port,
-        insecure: false,
-        tls_params: None,
-    };
-    secure(address, login, files)
+#[derive(Clone)]
+pub(crate) enum Address {
+    Tcp(Host, Option<Tls>),
+    Socket(String),
 }
 
-pub(crate) fn client_at(address: ConnectionAddr, login: &Login) -> StoreResult<Client> {
-    let mut settings = RedisConnectionInfo::default()
-        .set_db(login.database.into())
-        .set_skip_set_lib_name();
-    if let Some(user) = &login.user {
-        settings = settings.set_username(user);
+impl Address {
+    /// A stream of our own, because the client crate's TLS would install a provider for the process.
+    pub(crate) async fn open(&self, login: &Login) -> StoreResult<(Stream, RedisConnectionInfo)> {
+        let stream = match self {
+            Self::Tcp(host, tls) => network::open(host, tls.as_ref()).await,
+            #[cfg(unix)]
+            Self::Socket(path) => tokio::net::UnixStream::connect(path)
+                .await
+                .map(|stream| Box::new(stream) as _),
+            #[cfg(not(unix))]
+            Self::Socket(_) => return Err(StoreError::refused("this system has no unix sockets")),
+        };
+        let mut settings = RedisConnectionInfo::default()
+            .set_db(login.database.into())
+            .set_skip_set_lib_name();
+        if let Some(user) = &login.user {
+            settings = settings.set_username(user);
+        }
+        if let Some(password) = &login.password {
+            settings = settings.set_password(password);
+        }
+        Ok((stream.map_err(network::failure)?, settings))
     }
-    if let Some(password) = &login.password {
-        settings = settings.set_password(password);
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, _) => host.fmt(f),
+            Self::Socket(path) => path.fmt(f),
+        }
     }
-    let info = address
-        .into_connection_info()
-        .map_err(StoreError::refused)?;
-    let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    Client::open(info.set_redis_settings(settings)).map_err(StoreError::refused)
-}
-
-#[cfg(feature = "tls")]
-fn secure(address: ConnectionAddr, login: &Login, files: &TlsFiles) -> StoreResult<Client> {
-    // The client crate uses the process's provider, and panics if there are two to choose from.
-    #[allow(deprecated, reason = "the other provider needs cmake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let identity = files.identity.clone();
-    let certificates = redis::TlsCertificates {
-        client_tls: identity.map(|(client_cert, client_key)| redis::ClientTlsConfig {
-            client_cert,
-            client_key,
-        }),
-        root_cert: files.ca.clone(),
-    };
-    let info = client_at(address, login)?.get_connection_info().clone();
-    Client::build_with_tls(info, certificates).map_err(StoreError::refused)
-}
-
-#[cfg(not(feature = "tls"))]
-fn secure(_: ConnectionAddr, _: &Login, _: &TlsFiles) -> StoreResult<Client> {
-    Err(StoreError::refused(
-        "TLS is not compiled in: turn on the `tls` feature of lock-core",
-    ))
 }
 
 pub(crate) struct Connection {
     inner: MultiplexedConnection,
+    _traffic: AbortOnDropHandle<()>,
     opened: Instant,
     /// What was left of `restart_grace` then. A restart ends the connection, so once is enough.
     grace: Duration,
 }
 
 impl Connection {
-    pub(crate) async fn open(client: Client) -> StoreResult<Self> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None);
-        let inner = client.get_multiplexed_async_connection_with_config(&config);
+    pub(crate) async fn open(address: &Address, login: &Login) -> StoreResult<Self> {
+        let (stream, settings) = address.open(login).await?;
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let opened = MultiplexedConnection::new_with_config(&settings, stream, config).await;
+        let (inner, traffic) = opened.map_err(errors::from_client)?;
         Ok(Self {
-            inner: inner.await.map_err(errors::from_client)?,
+            inner,
+            _traffic: AbortOnDropHandle::new(tokio::spawn(traffic)),
             opened: Instant::now(),
             grace: Duration::ZERO,
         })
     }
 
     /// Opens a connection to a server that is to hold locks, and checks that it can.
-    pub(crate) async fn open_for_locks(client: Client, setup: &Setup) -> StoreResult<Self> {
-        let mut connection = Self::open(client).await?;
+    pub(crate) async fn open_for_locks(address: &Address, setup: &Setup) -> StoreResult<Self> {
+        let mut connection = Self::open(address, &setup.options.login).await?;
         let restart_grace = setup.options.restart_grace;
         let mut greeting = redis::pipe();
         greeting.cmd("HELLO").arg(2);

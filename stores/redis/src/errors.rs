@@ -2,7 +2,7 @@
 
 use redis::{ErrorKind, RedisError, ServerError};
 
-use lock_store::StoreError;
+use lock_store::{StoreError, network};
 
 /// Errors that a server gives before it changes anything, and that pass.
 const PASSING: [&str; 12] = [
@@ -69,36 +69,7 @@ pub(crate) fn from_client(error: RedisError) -> StoreError {
         StoreError::refused(error)
     } else if let Some(code) = error.code() {
         from_server(&format!("{code} {}", error.detail().unwrap_or_default()))
-    } else if ["peer certificate", "fatal alert", "corrupt message"]
-        .iter()
-        .any(|words| text.contains(words))
-    {
-        // The client crate hands on the errors of rustls only as text.
-        StoreError::refused(format!(
-            "TLS failed ({text}): check the host name and the options `cacert`, `cert` and `key`"
-        ))
     } else {
-        StoreError::unknown(error)
+        network::failure(error)
     }
-}
-
-/// A server that disagrees about TLS may hang up on the first request without a word.
-pub(crate) fn explain_hang_up(error: StoreError, tls: bool) -> StoreError {
-    let text = error.to_string().to_lowercase();
-    let signs = [
-        "reset",
-        "broken pipe",
-        "end of file",
-        "eof",
-        "closed",
-        "terminated",
-    ];
-    if !error.is_transient() || !signs.iter().any(|sign| text.contains(sign)) {
-        return error;
-    }
-    let hint = match tls {
-        true => "if the server wants a client certificate, check `cert` and `key`",
-        false => "if the server speaks only TLS, write rediss://",
-    };
-    StoreError::new(error.fault, format!("{error}; {hint}"))
 }

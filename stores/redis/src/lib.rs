@@ -22,7 +22,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::BoxStream;
-use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 
 use self::batching::{Answer, Sending};
@@ -68,7 +67,7 @@ pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Sto
     let (layout, options) = options::parse(url)?;
     let tls = options.tls.is_some();
     let connected = start(layout, options, context).await;
-    connected.map_err(|error| errors::explain_hang_up(error, tls))
+    connected.map_err(|error| lock_store::network::explain_hang_up(error, tls, "rediss"))
 }
 
 async fn start(layout: Layout, options: Options, context: Context) -> StoreResult<Arc<dyn Store>> {
@@ -82,14 +81,8 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
         runtime: Handle::current(),
     });
     let node = match layout {
-        Layout::Single(host) => Server::at(&host, &setup)?,
-        Layout::Socket(path) => {
-            let address = ConnectionAddr::Unix(path.into());
-            Server::new(
-                connection::client_at(address, &setup.options.login)?,
-                &setup,
-            )
-        }
+        Layout::Single(host) => Server::at(&host, &setup),
+        Layout::Socket(path) => Server::new(connection::Address::Socket(path), &setup),
         Layout::Sentinel {
             sentinels,
             master,

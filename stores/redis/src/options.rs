@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_store::{Host, StoreError, StoreResult, StoreUrl, TlsFiles};
+use lock_store::{Host, StoreError, StoreResult, StoreUrl, Tls, TlsFiles, Verify};
 
 /// Options that tune an application's own client, and mean nothing to a lock.
 const IGNORED: [&str; 14] = [
@@ -43,7 +43,7 @@ pub(crate) struct Login {
 
 pub(crate) struct Options {
     pub(crate) login: Login,
-    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) tls: Option<Tls>,
     /// How many replicas must confirm a grant or a renewal.
     pub(crate) replicas: u32,
     pub(crate) restart_grace: Duration,
@@ -95,7 +95,7 @@ pub(crate) fn parse(mut url: StoreUrl) -> StoreResult<(Layout, Options)> {
     if options.tls.is_some() && matches!(layout, Layout::Socket(_)) {
         return Err(StoreError::refused("a unix socket has no TLS"));
     }
-    IGNORED.into_iter().for_each(|name| drop(url.take(name)));
+    url.take_any(&IGNORED);
     url.finish()?;
     Ok((layout, options))
 }
@@ -159,7 +159,7 @@ fn sentinel(url: &mut StoreUrl, master: &str) -> StoreResult<Layout> {
     })
 }
 
-fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<TlsFiles>> {
+fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<Tls>> {
     let mut wanted = by_scheme;
     for name in ["tls", "ssl"] {
         match url.take(name).map(|value| value.to_lowercase()).as_deref() {
@@ -171,12 +171,16 @@ fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<TlsFiles>> {
             }
         }
     }
-    let ours = TlsFiles::take(url)?;
-    let pythons = TlsFiles::take_named(url, ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"])?;
-    let files = TlsFiles {
-        ca: ours.ca.or(pythons.ca),
-        identity: ours.identity.or(pythons.identity),
-    };
+    // The second names are redis-py's.
+    let names = [
+        ["cacert", "ssl_ca_certs"],
+        ["cert", "ssl_certfile"],
+        ["key", "ssl_keyfile"],
+    ];
+    let files = TlsFiles::read(
+        TlsFiles::USUAL_NAMES,
+        names.map(|names| url.take_any(&names)),
+    )?;
     let checks = url.take("ssl_cert_reqs").unwrap_or_default().to_lowercase();
     if wanted && (checks.ends_with("none") || url.take("#insecure").is_some()) {
         return Err(StoreError::refused(
@@ -189,5 +193,5 @@ fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<TlsFiles>> {
             "the URL names certificates but does not ask for TLS: write rediss:// or add `tls=true`",
         ));
     }
-    Ok(wanted.then_some(files))
+    wanted.then(|| Tls::new(&files, Verify::Name)).transpose()
 }

@@ -1,21 +1,13 @@
-//! Repeats a master's last releases to its successor.
+//! A master's last releases, to repeat to its successor.
 //!
 //! A replica can have heard of a grant and not of its release, and would keep the key for a whole ttl.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use futures_util::future::join_all;
-
-use super::batching::Sending;
 use super::options::Layout;
 use super::script::Request;
-use super::server::Server;
 use lock_store::Op;
 use lock_store::sync::Mutex;
-
-const TRIES: usize = 5;
-const PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Releases {
     last: Mutex<VecDeque<Op>>,
@@ -48,21 +40,7 @@ impl Releases {
         }
     }
 
-    /// Sends each in the background to the server that now has its key. What fails is left to expire.
-    pub(crate) fn repeat(&self, successor: impl Fn(&str) -> Option<Server>) {
-        let releases = std::mem::take(&mut *self.last.lock());
-        let repeat = |leave: Op| {
-            let node = successor(leave.key())?;
-            Some(async move {
-                for _ in 0..TRIES {
-                    let request = Request::Apply(leave.clone());
-                    if node.submit(request, Sending::PLAIN).await.is_ok() {
-                        return;
-                    }
-                    tokio::time::sleep(PAUSE).await;
-                }
-            })
-        };
-        tokio::spawn(join_all(releases.into_iter().filter_map(repeat)));
+    pub(crate) fn take(&self) -> VecDeque<Op> {
+        std::mem::take(&mut *self.last.lock())
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batching::{Answer, Sending};
-use super::connection::{self, Connection, read};
+use super::connection::{Address, Connection, read};
 use super::options::Login;
 use super::script::{Request, unexpected};
 use super::server::Server;
@@ -46,16 +46,20 @@ pub(crate) async fn connect(
     login: &Login,
     setup: &Arc<Setup>,
 ) -> StoreResult<Sentinel> {
-    let link = |host| {
-        let client = connection::client(host, login, setup.options.tls.as_ref())?;
-        Ok(SharedConnection::new(move || {
-            Connection::open(client.clone())
-        }))
+    let link = |host: &Host| {
+        let access = (
+            Address::Tcp(host.clone(), setup.options.tls.clone()),
+            login.clone(),
+        );
+        SharedConnection::new(move || {
+            let (address, login) = access.clone();
+            async move { Connection::open(&address, &login).await }
+        })
     };
-    let links = hosts.iter().map(link).collect::<StoreResult<_>>()?;
+    let links = hosts.iter().map(link).collect();
     let sentinels = Sentinels { links, name };
     let (view, _) = sentinels.newest_view().await?;
-    let node = Server::at(&view.master, setup)?;
+    let node = Server::at(&view.master, setup);
     node.connect().await?;
     let master = Arc::new(Mutex::new(node));
     let following = tokio::spawn(sentinels.follow(view, master.clone(), setup.clone()));
@@ -81,9 +85,7 @@ impl Sentinels {
                 continue;
             }
             if view.master != current.master {
-                let Ok(node) = Server::at(&view.master, &setup) else {
-                    continue;
-                };
+                let node = Server::at(&view.master, &setup);
                 let address = node.address();
                 report!(info, master = %address, "the sentinels name a new master");
                 let old = std::mem::replace(&mut *master.lock(), node.clone());

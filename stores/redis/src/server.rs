@@ -3,20 +3,22 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use redis::{Client, Cmd, FromRedisValue};
+use futures_util::future::{BoxFuture, join_all};
+use redis::{Cmd, FromRedisValue};
 use tokio::time::Instant;
 
 use super::batching::{Answer, BatchingConnection, Failure, Sending};
-use super::connection::{self, read};
+use super::connection::{Address, read};
 use super::releases::Releases;
 use super::script::{self, Request};
 use super::{Setup, Topology};
-use lock_store::{Fault, Host, Op, StoreError, StoreResult, timed};
+use lock_store::{
+    CONNECT, Fault, Host, Op, Reply, StoreError, StoreResult, leave_until_confirmed, timed,
+};
 
 #[derive(Clone)]
 pub(crate) struct Server {
-    pub(crate) client: Arc<Client>,
+    pub(crate) address: Arc<Address>,
     main: Arc<BatchingConnection>,
     /// With `replicas=N`. Waiting for replicas holds up a connection, so it has its own, and releases
     /// and blocked requests never wait.
@@ -26,24 +28,23 @@ pub(crate) struct Server {
 
 impl Server {
     /// Connects on first use.
-    pub(crate) fn new(client: Client, setup: &Arc<Setup>) -> Self {
-        let batching = |replicas| BatchingConnection::new(client.clone(), setup.clone(), replicas);
+    pub(crate) fn new(address: Address, setup: &Arc<Setup>) -> Self {
+        let batching = |replicas| BatchingConnection::new(address.clone(), setup.clone(), replicas);
         let replicas = setup.options.replicas;
         Self {
             main: batching(0),
             confirming: (replicas > 0).then(|| batching(replicas)),
             releases: setup.releases.map(Releases::new).map(Arc::new),
-            client: Arc::new(client),
+            address: Arc::new(address),
         }
     }
 
-    pub(crate) fn at(host: &Host, setup: &Arc<Setup>) -> StoreResult<Self> {
-        let client = connection::client(host, &setup.options.login, setup.options.tls.as_ref())?;
-        Ok(Self::new(client, setup))
+    pub(crate) fn at(host: &Host, setup: &Arc<Setup>) -> Self {
+        Self::new(Address::Tcp(host.clone(), setup.options.tls.clone()), setup)
     }
 
     pub(crate) fn address(&self) -> String {
-        self.client.get_connection_info().addr().to_string()
+        self.address.to_string()
     }
 
     pub(crate) fn silent_since(&self) -> Option<Instant> {
@@ -58,11 +59,20 @@ impl Server {
         read(timed(self.main.ask(command)).await?)
     }
 
-    /// Says that this server is no longer a master, and who has each key now.
+    /// Says that this server is no longer a master, and who has each key now. Its last releases are
+    /// repeated there, and what fails is left to expire.
     pub(crate) fn replaced_by(&self, successor: impl Fn(&str) -> Option<Server>) {
-        if let Some(releases) = &self.releases {
-            releases.repeat(successor);
-        }
+        let repeat = |leave: Op| {
+            let server = successor(leave.key())?;
+            let send = move |patience| {
+                let answer =
+                    server.submit(Request::Apply(leave.clone()), Sending::within(patience));
+                answer.map(|answer| answer.map(|_| Reply::Gone).map_err(StoreError::from))
+            };
+            Some(tokio::time::timeout(CONNECT, leave_until_confirmed(send)))
+        };
+        let releases = self.releases.iter().flat_map(|releases| releases.take());
+        tokio::spawn(join_all(releases.filter_map(repeat)));
     }
 
     /// Sends a request now, whether or not the answer is awaited.

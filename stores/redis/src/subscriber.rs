@@ -8,12 +8,12 @@ use futures_util::StreamExt;
 use redis::Value;
 use redis::aio::PubSub;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
 use super::{Setup, Topology, errors};
-use lock_store::{CONNECT, StoreError, StoreResult, report, timed};
+use lock_store::{StoreResult, report, timed};
 
 /// While there are waiters, a subscription is checked this often.
 const CHECK: Duration = Duration::from_secs(2);
@@ -52,15 +52,19 @@ impl Subscriber {
 }
 
 pub(crate) async fn subscribe(node: &Server, setup: &Setup) -> StoreResult<PubSub> {
-    let subscribing = async {
-        let mut connection = node.client.get_async_pubsub().await?;
+    lock_store::connect_in_time(async {
+        let (stream, settings) = node.address.open(&setup.options.login).await?;
+        let mut connection = PubSub::new(&settings, stream)
+            .await
+            .map_err(errors::from_client)?;
         let channel = [&setup.names.channels, &*setup.context.client].concat();
-        connection.subscribe(channel).await.map(|()| connection)
-    };
-    let subscribed = timeout(CONNECT, subscribing).await;
-    subscribed
-        .map_err(StoreError::unknown)?
-        .map_err(errors::from_client)
+        connection
+            .subscribe(channel)
+            .await
+            .map_err(errors::from_client)?;
+        Ok(connection)
+    })
+    .await
 }
 
 async fn run<T: Topology>(state: Arc<State>, topology: Arc<T>, setup: Arc<Setup>) {

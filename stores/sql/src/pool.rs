@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::dialect::{Dialect, Page, Seen, Step};
 use lock_store::sync::Mutex;
-use lock_store::{Batches, CONNECT, Diagnosis, StoreError, StoreResult, timed};
+use lock_store::{Batches, Diagnosis, StoreError, StoreResult, connect_in_time, timed};
 
 /// The most rows in one statement.
 const BATCH: usize = 256;
@@ -157,13 +157,7 @@ impl<D: Dialect> Pool<D> {
         if let Some((connection, _)) = idle {
             return Ok(connection);
         }
-        match timeout(CONNECT, self.dialect.connect()).await {
-            Ok(Err(error)) if error.is_transient() => Err(StoreError::not_applied(error)),
-            Ok(connected) => connected,
-            Err(_) => Err(StoreError::not_applied(format!(
-                "no connection within {CONNECT:?}"
-            ))),
-        }
+        connect_in_time(self.dialect.connect()).await
     }
 
     /// A failure closes the idle connections too: they lead to the same dead or demoted server.

@@ -44,19 +44,3 @@ pub fn is_identifier(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
     (1..=63).contains(&text.len()) && text.bytes().all(allowed)
 }
-
-/// Takes an option that drivers spell in several ways. The first spelling that is present counts.
-pub fn take_any(url: &mut StoreUrl, names: &[&'static str]) -> Option<String> {
-    names
-        .iter()
-        .fold(None, |found, name| found.or(url.take(name)))
-}
-
-/// The path stays out of the message: people paste the key itself there.
-pub fn read_file(option: &str, path: &str) -> StoreResult<Vec<u8>> {
-    std::fs::read(path).map_err(|error| {
-        StoreError::refused(format!(
-            "cannot read the file that `{option}` names: {error}"
-        ))
-    })
-}

@@ -14,13 +14,13 @@ use lock_store::{
     Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, unix_micros,
 };
 use lock_store_sql::dialect::{Dialect, Listed, OURS, PAGE, Page, Row, Seen, Step, warnings};
-use lock_store_sql::settings::{Settings, take_any};
+use lock_store_sql::settings::Settings;
 
 /// Connects to the store that the URL names.
 pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
     let settings = Settings::take(&mut url)?;
     let (path, mode) = (url.file_path()?, url.take("mode"));
-    take_any(&mut url, &["cache"]);
+    url.take_any(&["cache"]);
     url.finish()?;
     if path.trim_matches('/').is_empty()
         || path.ends_with(":memory:")

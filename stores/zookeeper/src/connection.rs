@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Notify, oneshot};
 
-use super::dial::Stream;
 use super::timing::{self, Contacts};
 use super::wire::{self, Answer, Reader, Request, well_formed};
+use lock_store::network::Stream;
 use lock_store::sync::Mutex;
 use lock_store::{StoreError, StoreResult, Wakeups, clock};
 

@@ -4,8 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::connection::Connection;
@@ -13,35 +12,9 @@ use super::timing;
 use super::wire::{self, ANY_VERSION, Code, Hello, Reader, well_formed};
 use lock_store::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, StoreUrl, TlsFiles, clock};
 
-#[cfg(feature = "tls")]
-use super::tls::Tls;
-
-/// Without the feature, there is no value of this type.
-#[cfg(not(feature = "tls"))]
-enum Tls {}
-
-#[cfg(not(feature = "tls"))]
-impl Tls {
-    fn new(_: TlsFiles) -> StoreResult<Self> {
-        Err(StoreError::refused(
-            "TLS is not compiled in: turn on the `tls` feature of lock-core",
-        ))
-    }
-
-    async fn secure(&self, _: &str, _: TcpStream) -> io::Result<Stream> {
-        match *self {}
-    }
-
-    fn is_refusal(_: &io::Error) -> bool {
-        false
-    }
-}
-
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-
-pub(crate) type Stream = Box<dyn Duplex>;
+use lock_store::network::{self, Stream};
+use lock_store::sync::Mutex;
+use lock_store::{Tls, Verify};
 
 /// A handshake's replies are a few dozen bytes.
 const LONGEST_GREETING: u32 = 1024;
@@ -61,7 +34,7 @@ impl Ensemble {
         let files = TlsFiles::take(url)?;
         url.finish()?;
         let tls = match url.scheme.split_once('+') {
-            Some((_, "tls")) => Some(Tls::new(files)?),
+            Some((_, "tls")) => Some(Tls::new(&files, Verify::Name)?),
             None if files.is_empty() => None,
             None => {
                 return Err(StoreError::refused(
@@ -112,45 +85,39 @@ impl Ensemble {
     /// that the session has expired. The user must be allowed to read `root`, if it exists.
     pub(crate) async fn dial(
         &self,
-        hello: &mut Hello,
+        hello: &Mutex<Hello>,
         root: &str,
     ) -> StoreResult<Option<(Connection, Stream)>> {
-        let mut failure = StoreError::not_applied("there is no server");
         // A session is resumed because its server failed, so that one is tried last.
-        let first = self.last.load(Ordering::Relaxed) + usize::from(hello.session != 0);
-        for turn in 0..self.hosts.len() {
+        let first = self.last.load(Ordering::Relaxed) + usize::from(hello.lock().session != 0);
+        let open = |turn| async move {
             let index = (first + turn) % self.hosts.len();
-            let host = &self.hosts[index];
-            match self.open(host, hello, root).await {
-                Ok(opened) => {
-                    self.last.store(index, Ordering::Relaxed);
-                    return Ok(opened);
-                }
-                // A refusal says more than a server that is down.
-                Err(_) if !failure.is_transient() => {}
-                Err(error) if error.is_transient() => failure = StoreError::not_applied(error),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
+            let opened = self.open(&self.hosts[index], hello, root).await?;
+            self.last.store(index, Ordering::Relaxed);
+            Ok(opened)
+        };
+        // One at a time, because a second connection of a session evicts the first.
+        let opened = network::first_to_answer(self.hosts.len(), None, open).await;
+        opened.map_err(StoreError::before_sending)
     }
 
     async fn open(
         &self,
         host: &Host,
-        hello: &mut Hello,
+        hello: &Mutex<Hello>,
         root: &str,
     ) -> StoreResult<Option<(Connection, Stream)>> {
         let granted = |hello: &Hello| Duration::from_millis(hello.timeout_ms.max(0) as u64);
-        let limit = match hello.session {
+        let ours = hello.lock().clone();
+        let limit = match ours.session {
             0 => (CONNECT / self.hosts.len() as u32).max(ROUND_TRIP),
             // Leases are running out.
-            _ => timing::patience(granted(hello)),
+            _ => timing::patience(granted(&ours)),
         };
         let sent = clock::now();
         let greeting = async {
-            let mut stream = self.reach(host).await?;
-            send(&mut stream, &hello.encode()).await?;
+            let mut stream = network::open(host, self.tls.as_ref()).await?;
+            send(&mut stream, &ours.encode()).await?;
             Ok((
                 wire::read_frame(&mut stream, LONGEST_GREETING).await?,
                 stream,
@@ -161,10 +128,10 @@ impl Ensemble {
         if reply.timeout_ms <= 0 {
             return Ok(None);
         }
-        *hello = reply;
+        *hello.lock() = reply.clone();
         self.introduce(&mut stream, root, limit.max(ROUND_TRIP))
             .await?;
-        Ok(Some((Connection::new(granted(hello), sent), stream)))
+        Ok(Some((Connection::new(granted(&reply), sent), stream)))
     }
 
     /// Authenticates, and makes one write. That shows that the server has a quorum, and puts all later
@@ -193,19 +160,11 @@ impl Ensemble {
         }
     }
 
-    async fn reach(&self, host: &Host) -> io::Result<Stream> {
-        let stream = TcpStream::connect((&*host.name, host.port)).await?;
-        stream.set_nodelay(true)?;
-        match &self.tls {
-            Some(tls) => tls.secure(&host.name, stream).await,
-            None => Ok(Box::new(stream)),
-        }
-    }
-
     /// Each server's reply to `srvr`, or `None` if it gives none.
     pub(crate) async fn statuses(&self) -> Vec<(&Host, Option<String>)> {
         let ask = async |host| {
-            let (mut stream, mut text) = (self.reach(host).await?, Vec::new());
+            let (mut stream, mut text) =
+                (network::open(host, self.tls.as_ref()).await?, Vec::new());
             send(&mut stream, b"srvr").await?;
             // The server may hang up without ending TLS properly.
             let _ = stream.take(4096).read_to_end(&mut text).await;
@@ -231,13 +190,12 @@ async fn within<T>(limit: Duration, step: impl Future<Output = io::Result<T>>) -
         .await
         .map_err(late)?
         .map_err(|error| match error.kind() {
-            _ if Tls::is_refusal(&error) => StoreError::refused(format!("TLS failed: {error}")),
             io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
                 StoreError::not_applied(
                     "the server hung up: it has no quorum, has too many connections from this host \
              (maxClientCnxns), or differs from the URL on TLS or client certificates",
                 )
             }
-            _ => StoreError::not_applied(error),
+            _ => network::failure(error),
         })
 }

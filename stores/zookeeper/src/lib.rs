@@ -12,8 +12,6 @@ mod owned_nodes;
 mod session;
 mod tickets;
 mod timing;
-#[cfg(feature = "tls")]
-mod tls;
 mod wire;
 
 use std::collections::HashMap;

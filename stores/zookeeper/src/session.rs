@@ -3,7 +3,6 @@
 //! A session has one connection at a time, and a second would evict the first. So a task of its own
 //! reconnects here, where other stores let each call do so.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +11,11 @@ use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::connection::Connection;
-use super::dial::Stream;
 use super::owned_nodes::OwnedNodes;
 use super::tickets::Entry;
 use super::wire::{self, Hello};
-use lock_store::sync::Mutex;
+use lock_store::network::Stream;
+use lock_store::sync::{LiveMap, Mutex};
 use lock_store::{ROUND_TRIP, StoreError, StoreResult, clock, report};
 
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
@@ -26,7 +25,7 @@ pub(crate) struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) nodes: Arc<OwnedNodes>,
     /// By ticket id.
-    pub(crate) tickets: Mutex<HashMap<Box<str>, Entry>>,
+    pub(crate) tickets: LiveMap<Box<str>, Entry>,
     status: watch::Sender<Status>,
 }
 
@@ -45,7 +44,7 @@ impl Session {
         let session = Arc::new(Self {
             shared,
             nodes: OwnedNodes::new(signature),
-            tickets: Mutex::default(),
+            tickets: LiveMap::default(),
             status: watch::Sender::new(Status::Starting),
         });
         let running = session.clone();
@@ -86,16 +85,16 @@ impl Session {
             dropped,
             ..
         } = &*self.shared;
-        let mut hello = Hello {
+        let hello = Mutex::new(Hello {
             timeout_ms: asked.as_millis() as i32,
             session: 0,
             password: vec![0; 16],
-        };
+        });
         // After a whole timeout of silence every lease has ended. To go on would keep the nodes alive
         // on a server that hears us but whose replies do not arrive.
         let mut give_up = clock::now();
         loop {
-            let dialled = dropped.run_until_cancelled(ensemble.dial(&mut hello, layout.root()));
+            let dialled = dropped.run_until_cancelled(ensemble.dial(&hello, layout.root()));
             match dialled.await {
                 None => return StoreError::not_applied("the locker is gone"),
                 Some(Ok(None)) => return StoreError::not_applied("the session has expired"),

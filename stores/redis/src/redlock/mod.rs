@@ -6,7 +6,6 @@ mod attempt;
 mod quorum;
 mod survey;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -24,7 +23,7 @@ use super::script::Request;
 use super::server::Server;
 use super::subscriber::Subscriber;
 use super::{Setup, inspect};
-use lock_store::sync::Mutex;
+use lock_store::sync::LiveMap;
 use lock_store::{
     Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket, renew_each,
 };
@@ -45,14 +44,14 @@ struct Redlock {
     subscribers: Vec<Subscriber>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
-    attempts: Mutex<HashMap<Box<str>, Arc<Attempt>>>,
+    attempts: LiveMap<Box<str>, Arc<Attempt>>,
     attempts_made: AtomicU64,
     closed: CancellationToken,
 }
 
 pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
     let nodes = hosts.iter().map(|host| Server::at(host, &setup));
-    let nodes = nodes.collect::<StoreResult<Vec<_>>>()?;
+    let nodes = Vec::from_iter(nodes);
     let connecting = nodes
         .iter()
         .map(|node| async move { node.connect().await.map(|()| node.clone()) });
@@ -63,7 +62,7 @@ pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Ar
         subscribers: nodes.iter().cloned().map(subscriber).collect(),
         voters: nodes,
         setup,
-        attempts: Mutex::default(),
+        attempts: LiveMap::default(),
         attempts_made: AtomicU64::new(0),
         closed: CancellationToken::new(),
     }))
@@ -213,9 +212,6 @@ impl Redlock {
         let latest = attempts.get(&ticket.id);
         if latest.is_some_and(|latest| Arc::ptr_eq(latest, &attempt)) {
             attempts.remove(&ticket.id);
-        }
-        if attempts.capacity() > 8 * attempts.len() + 64 {
-            attempts.shrink_to_fit();
         }
         left.map(|()| Reply::Gone)
     }

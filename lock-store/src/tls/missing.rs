@@ -1,0 +1,26 @@
+//! What stands for TLS in a build without it.
+
+use std::io;
+
+use tokio::net::TcpStream;
+
+use super::files::{TlsFiles, Verify};
+use crate::{StoreError, StoreResult};
+
+/// There is no value of this type.
+#[derive(Clone)]
+pub enum Tls {}
+
+impl Tls {
+    pub fn new(_: &TlsFiles, _: Verify) -> StoreResult<Self> {
+        Err(StoreError::no_tls())
+    }
+
+    pub fn for_http2(self) -> Self {
+        self
+    }
+
+    pub(crate) async fn secure(&self, _: &str, _: TcpStream) -> io::Result<TcpStream> {
+        match *self {}
+    }
+}
