@@ -21,6 +21,35 @@ pub struct LockerBuilder {
     owner: Option<String>,
 }
 
+impl Locker {
+    /// Connects to the store at `url`. `LOCK_NAMESPACE` and `LOCK_OWNER` still apply.
+    ///
+    /// # Errors
+    /// As [`LockerBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    pub async fn connect(url: &str) -> Result<Self, LockError> {
+        Self::builder().url(url).connect().await
+    }
+
+    /// Connects as `LOCK_URL`, `LOCK_NAMESPACE` and `LOCK_OWNER` say.
+    ///
+    /// # Errors
+    /// As [`LockerBuilder::connect`].
+    ///
+    /// # Cancel safety
+    /// Dropping the future leaves nothing behind.
+    pub async fn from_env() -> Result<Self, LockError> {
+        Self::builder().connect().await
+    }
+
+    /// Sets the URL, the namespace or the owner in code.
+    pub fn builder() -> LockerBuilder {
+        LockerBuilder::default()
+    }
+}
+
 impl LockerBuilder {
     /// The store, in place of `LOCK_URL`.
     pub fn url(mut self, url: impl Into<String>) -> Self {

@@ -2,8 +2,39 @@
 
 use std::fmt::Display;
 
-use crate::__private::KeyBuilder;
-use crate::LockError;
+use tracing::Instrument;
+
+use crate::key::KeyBuilder;
+use crate::request::enter;
+use crate::{Lease, LockError, LockRequest};
+
+/// Runs a body of any type under the request's lock.
+pub async fn run<F: Future>(
+    request: LockRequest,
+    body: impl FnOnce(Lease) -> F,
+) -> Result<F::Output, LockError> {
+    enter(request).await?.run(body).await
+}
+
+/// As [`run`], but once the lock is taken the body runs on a task of its own.
+pub async fn run_detached<F>(
+    request: LockRequest,
+    body: impl FnOnce(Lease) -> F + Send + 'static,
+) -> Result<F::Output, LockError>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    let runtime = tokio::runtime::Handle::try_current()
+        .map_err(|_| LockError::config("`detach` needs a Tokio runtime to run the body on"))?;
+    let scope = enter(request).await?;
+    match runtime.spawn(scope.run(body).in_current_span()).await {
+        Ok(output) => output,
+        Err(error) => match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => Err(LockError::ShuttingDown {}),
+        },
+    }
+}
 
 /// A value that can fill a placeholder.
 #[diagnostic::on_unimplemented(

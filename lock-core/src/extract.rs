@@ -1,6 +1,6 @@
 //! [`Lease`] as an axum extractor.
 
-use crate::__private::misplaced;
+use crate::error::misplaced;
 use crate::{Lease, LockError};
 use axum_core::extract::{FromRequestParts, OptionalFromRequestParts};
 use http::request::Parts;

@@ -1,14 +1,15 @@
 //! The locker that the attribute and the layer use by default.
 
 use std::pin::pin;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
-use crate::engine::{Driver, Outages};
-use crate::{LockError, Locker, LockerBuilder, testing};
+use crate::engine::{Driver, Engine, Outages};
+use crate::request::Source;
+use crate::{Key, LockError, LockRequest, Locker, LockerBuilder, testing};
 use lock_store::sync::Mutex;
 use lock_store::{ROUND_TRIP, StoreError};
 
@@ -63,12 +64,24 @@ fn start_attempt(driver: &Driver) -> Attempt {
     attempt
 }
 
-pub(crate) fn connected() -> Option<Result<Locker, LockError>> {
+/// A request with the default terms. Without a locker it uses the global one.
+pub fn request(locker: Option<&Locker>, keys: impl IntoIterator<Item = Key>) -> LockRequest {
+    let source = match locker {
+        Some(locker) => Source::Given(locker.0.clone()),
+        None => Source::Later(
+            || Some(connected()?.map(|locker| locker.0)),
+            |wait| connect_within(wait).boxed(),
+        ),
+    };
+    crate::request::request(source, keys)
+}
+
+fn connected() -> Option<Result<Locker, LockError>> {
     testing::installed().or_else(|| GLOBAL.get().cloned().map(Ok))
 }
 
 /// Connects as part of a request's wait, and returns the end of that wait too.
-pub(crate) async fn connect_within(wait: Duration) -> Result<(Locker, Instant), LockError> {
+async fn connect_within(wait: Duration) -> Result<(Arc<Engine>, Instant), LockError> {
     let (driver, store) = (Driver::shared()?, Locker::builder());
     let deadline = driver.after(wait);
     let connecting = keep_connecting(wait, &store, global);
@@ -79,7 +92,7 @@ pub(crate) async fn connect_within(wait: Duration) -> Result<(Locker, Instant), 
             &store.address(),
         )
     };
-    Ok((connected.ok_or_else(late)??, deadline))
+    Ok((connected.ok_or_else(late)??.0, deadline))
 }
 
 /// Calls `connect` until `store` is available or `wait` is over. An attempt is never cut short.

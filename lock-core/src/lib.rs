@@ -45,7 +45,6 @@ mod extract;
 mod global;
 mod guard;
 mod key;
-mod lease;
 mod locked_call;
 mod locker;
 mod observe;
@@ -54,32 +53,35 @@ mod problem;
 mod request;
 mod schemes;
 mod scope;
+mod terms;
 pub mod testing;
 
 pub use config::LockerBuilder;
+pub use engine::Lease;
 pub use error::{LockError, LossKind};
 pub use global::{global, init};
 pub use guard::Guard;
 pub use key::Key;
-pub use lease::Lease;
 #[cfg(feature = "macros")]
 pub use lock_macros::{distributed_lock, key};
 pub use lock_store::{LockInfo, Mode};
 pub use locker::Locker;
-pub use request::{LockRequest, OnLost};
+pub use request::LockRequest;
+pub use terms::OnLost;
 
 /// For the macros' expansions, `lock-tower` and `lockctl`. No part of the public API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::error::{invalid_key, misplaced};
     pub use crate::expansion::*;
-    pub use crate::global::keep_connecting;
+    pub use crate::global::{keep_connecting, request};
     pub use crate::key::{KeyBuilder, Template};
-    pub use crate::locker::{address, diagnose};
+    pub use crate::locker::{address, diagnose, with_locker};
     pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]
     pub use crate::problem::problem;
-    pub use crate::request::{default_wait, request, with_keys, with_locker};
-    pub use crate::scope::{Scope, run, run_detached};
+    pub use crate::request::{enter, with_keys};
+    pub use crate::scope::Scope;
+    pub use crate::terms::default_wait;
     pub use lock_store::{Diagnosis, Warning};
 }

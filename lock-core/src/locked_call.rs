@@ -11,9 +11,9 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::engine::{Engine, Wanted};
-use crate::request::Terms;
-use crate::{Guard, Key, LockError, Mode};
+use crate::engine::{Engine, Hold, Wanted};
+use crate::terms::Terms;
+use crate::{Key, LockError, Mode};
 
 tokio::task_local! {
     static CURRENT: (Arc<LockedCall>, Option<task::Id>);
@@ -25,8 +25,8 @@ const FOREIGN_POLLS: u32 = 10_000;
 
 /// One locked call. Nested calls keep it alive, so its lease is released when its last user is gone.
 pub(crate) struct LockedCall {
-    pub(crate) guard: Guard,
-    /// One for each of the guard's keys.
+    pub(crate) hold: Hold,
+    /// One for each of the hold's keys.
     pub(crate) slots: Vec<Slot>,
     /// This call's turn at each key that it re-entered.
     pub(crate) turns: Vec<OwnedMutexGuard<()>>,
@@ -123,17 +123,17 @@ impl LockedCall {
     /// This call and those around it that belong to a locker, from the inside out.
     pub(crate) fn of<'a>(&'a self, engine: &Arc<Engine>) -> impl Iterator<Item = &'a Self> {
         let calls = std::iter::successors(Some(self), |call| call.outer.as_deref());
-        calls.filter(|call| Arc::ptr_eq(&call.guard.engine, engine))
+        calls.filter(|call| Arc::ptr_eq(&call.hold.engine, engine))
     }
 
     /// The innermost call that holds a key.
     pub(crate) fn holder<'a>(&'a self, engine: &Arc<Engine>, key: &Key) -> Option<Holder<'a>> {
         self.of(engine).find_map(|call| {
-            let index = call.guard.position(key)?;
+            let index = call.hold.position(key)?;
             Some(Holder {
                 call,
                 slot: &call.slots[index],
-                token: call.guard.tokens[index].1,
+                token: call.hold.tokens[index].1,
             })
         })
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::engine::Engine;
-use crate::{Key, LockError, LockInfo, LockRequest, LockerBuilder, request};
+use crate::request::Source;
+use crate::{Key, LockError, LockInfo, LockRequest, request};
 use lock_store::{Diagnosis, Op, PATIENT, Reply, timed};
 
 /// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
@@ -23,33 +24,6 @@ use lock_store::{Diagnosis, Op, PATIENT, Reply, timed};
 pub struct Locker(pub(crate) Arc<Engine>);
 
 impl Locker {
-    /// Connects to the store at `url`. `LOCK_NAMESPACE` and `LOCK_OWNER` still apply.
-    ///
-    /// # Errors
-    /// As [`LockerBuilder::connect`].
-    ///
-    /// # Cancel safety
-    /// Dropping the future leaves nothing behind.
-    pub async fn connect(url: &str) -> Result<Self, LockError> {
-        Self::builder().url(url).connect().await
-    }
-
-    /// Connects as `LOCK_URL`, `LOCK_NAMESPACE` and `LOCK_OWNER` say.
-    ///
-    /// # Errors
-    /// As [`LockerBuilder::connect`].
-    ///
-    /// # Cancel safety
-    /// Dropping the future leaves nothing behind.
-    pub async fn from_env() -> Result<Self, LockError> {
-        Self::builder().connect().await
-    }
-
-    /// Sets the URL, the namespace or the owner in code.
-    pub fn builder() -> LockerBuilder {
-        LockerBuilder::default()
-    }
-
     /// A request for one key.
     pub fn lock(&self, key: impl Into<Key>) -> LockRequest {
         self.lock_all([key])
@@ -58,7 +32,10 @@ impl Locker {
     /// A request for up to 256 keys: all or none. It waits for them in sorted order, so two such
     /// requests cannot deadlock. Free keys take three round trips at most. Losing one loses all.
     pub fn lock_all(&self, keys: impl IntoIterator<Item = impl Into<Key>>) -> LockRequest {
-        request::request(Some(self), keys.into_iter().map(Into::into))
+        request::request(
+            Source::Given(self.0.clone()),
+            keys.into_iter().map(Into::into),
+        )
     }
 
     /// The holders of the keys in this namespace that start with `prefix`, sorted by key. It is read
@@ -146,12 +123,14 @@ impl Locker {
 
 impl fmt::Debug for Locker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Locker")
-            .field("store", &self.0.address)
-            .field("namespace", &self.0.context.namespace)
-            .field("owner", &self.0.owner)
-            .finish()
+        self.0.fmt(f)
     }
+}
+
+/// The same request on another locker.
+pub fn with_locker(mut request: LockRequest, locker: &Locker) -> LockRequest {
+    request.locker = Source::Given(locker.0.clone());
+    request
 }
 
 /// The store's URL without credentials or options.

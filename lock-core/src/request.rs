@@ -1,27 +1,29 @@
 //! A request for a lock, and the ways to use it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lock_syntax::limits;
-use tracing::Instrument;
+use futures_util::future::BoxFuture;
 
 use crate::engine::{Engine, Wanted};
 use crate::locked_call::LockedCall;
-use crate::observe::{self, Holding};
 use crate::scope::Scope;
-use crate::{Guard, Key, Lease, LockError, Locker, Mode, global, key, scope};
+use crate::terms::Terms;
+use crate::{Guard, Key, Lease, LockError, Mode, OnLost, key};
 
-/// What happens to a running body when its lease is lost.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnLost {
-    /// It is dropped at the `.await` where it waits, and the call returns [`Lost`](LockError::Lost).
-    #[default]
-    Cancel,
-    /// It runs to its end, beside any new holder. It can ask [`Lease::check`].
-    Continue,
+/// Where a request gets its engine.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Given(Arc<Engine>),
+    /// Looked up when the request is made. If there is none yet, the second function connects by a
+    /// wait's end, and returns that time too.
+    Later(
+        fn() -> Option<Result<Arc<Engine>, LockError>>,
+        fn(Duration) -> Connecting,
+    ),
 }
+
+type Connecting = BoxFuture<'static, Result<(Arc<Engine>, Instant), LockError>>;
 
 /// The keys to lock and the terms. Nothing happens until it is acquired or run.
 ///
@@ -29,47 +31,11 @@ pub enum OnLost {
 #[derive(Clone, Debug)]
 #[must_use = "nothing is locked until the request is acquired or run"]
 pub struct LockRequest {
-    /// `None` is the global locker.
-    locker: Option<Locker>,
+    pub(crate) locker: Source,
     keys: Vec<Key>,
     terms: Terms,
     /// Whether both `shared` and `permits` were asked for.
     two_modes: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
-    pub(crate) mode: Mode,
-    pub(crate) ttl: Duration,
-    wait: Option<Duration>,
-    pub(crate) min_hold: Option<Duration>,
-    pub(crate) max_hold: Option<Duration>,
-    pub(crate) on_lost: OnLost,
-}
-
-impl Terms {
-    fn wait(&self) -> Duration {
-        self.wait.unwrap_or(default_wait(self.min_hold))
-    }
-
-    fn check(&self) -> Result<(), String> {
-        limits::check_ttl(self.ttl)?;
-        self.min_hold.map_or(Ok(()), limits::check_min_hold)?;
-        self.max_hold.map_or(Ok(()), limits::check_max_hold)?;
-        match self.mode {
-            Mode::Permits(permits) => limits::check_permits(permits),
-            _ => Ok(()),
-        }
-    }
-
-    /// The error for a key that stayed held.
-    pub(crate) fn busy(&self, key: &Key) -> LockError {
-        LockError::Busy {
-            key: key.to_string(),
-            mode: self.mode,
-            waited: self.wait(),
-        }
-    }
 }
 
 impl LockRequest {
@@ -135,7 +101,7 @@ impl LockRequest {
             let reason = "an enclosing call holds it, and a guard cannot re-enter: use `run`";
             call.refuse_held(&engine, &wanted, reason)?;
         }
-        acquire(&engine, wanted).await
+        engine.acquire(wanted).await.map(Guard)
     }
 
     /// [`acquire`](Self::acquire) with a `wait` of zero. It does not pass anyone in the queue.
@@ -173,7 +139,7 @@ impl LockRequest {
         F: Future<Output = Result<T, E>>,
         E: From<LockError>,
     {
-        scope::run(self, body).await?
+        enter(self).await?.run(body).await?
     }
 
     /// Leader election: waits without limit, runs `body` while it leads, and stands again after losing
@@ -194,7 +160,7 @@ impl LockRequest {
         loop {
             // An endless wait outlasts every outage, so only a term can end in a way worth retrying.
             let guard = candidacy.clone().acquire().await?;
-            let Ok(scope) = Scope::around(guard).await else {
+            let Ok(scope) = Scope::around(guard.0).await else {
                 continue;
             };
             let lease = scope.lease();
@@ -211,7 +177,7 @@ impl LockRequest {
     }
 
     /// Checks the request, and finds its locker. The wait starts here.
-    pub(crate) async fn prepare(self) -> Result<(Arc<Engine>, Wanted), LockError> {
+    async fn prepare(self) -> Result<(Arc<Engine>, Wanted), LockError> {
         let Self {
             locker,
             mut keys,
@@ -225,13 +191,16 @@ impl LockRequest {
                 "`shared` and `permits` are different kinds of lock: use one",
             ));
         }
-        let (Locker(engine), deadline) = match locker.map(Ok).or_else(global::connected) {
-            Some(locker) => {
-                let locker = locker?;
-                let deadline = locker.0.driver.after(terms.wait());
-                (locker, deadline)
-            }
-            None => Box::pin(global::connect_within(terms.wait())).await?,
+        let starting_now = |engine: Arc<Engine>| {
+            let deadline = engine.driver.after(terms.wait());
+            (engine, deadline)
+        };
+        let (engine, deadline) = match locker {
+            Source::Given(engine) => starting_now(engine),
+            Source::Later(connected, connect) => match connected() {
+                Some(engine) => starting_now(engine?),
+                None => connect(terms.wait()).await?,
+            },
         };
         let nested = LockedCall::current().is_some_and(|call| call.of(&engine).next().is_some());
         let keys = keys.into_iter().map(|key| (key, None)).collect();
@@ -248,26 +217,14 @@ impl LockRequest {
     }
 }
 
-/// Acquires on behalf of a caller, and records the wait and the start of the hold.
-pub(crate) async fn acquire(engine: &Arc<Engine>, wanted: Wanted) -> Result<Guard, LockError> {
-    let Some((key, _)) = wanted.keys.iter().find(|(_, token)| token.is_none()) else {
-        return engine.acquire(wanted).await;
-    };
-    let waiting = observe::Waiting::start(key, wanted.terms.mode, engine.driver.now);
-    let acquired = engine.acquire(wanted).instrument(waiting.span.clone());
-    let mut guard = acquired.await.inspect_err(|error| waiting.failed(error))?;
-    guard.holding = Some(Holding::start(waiting, guard.token()));
-    Ok(guard)
+/// Re-enters the request's keys that an enclosing call holds, and acquires the others.
+pub async fn enter(request: LockRequest) -> Result<Scope, LockError> {
+    let (engine, wanted) = request.prepare().await?;
+    Scope::enter(engine, wanted).await
 }
 
-/// The wait of a request that sets none.
-pub fn default_wait(min_hold: Option<Duration>) -> Duration {
-    let is_bound = min_hold.is_some_and(|min_hold| !min_hold.is_zero());
-    Duration::from_secs(if is_bound { 0 } else { 5 })
-}
-
-/// A request with the default terms. Without a locker it uses the global one.
-pub fn request(locker: Option<&Locker>, keys: impl IntoIterator<Item = Key>) -> LockRequest {
+/// A request with the default terms.
+pub(crate) fn request(locker: Source, keys: impl IntoIterator<Item = Key>) -> LockRequest {
     let terms = Terms {
         mode: Mode::Exclusive,
         ttl: Duration::from_secs(30),
@@ -277,7 +234,7 @@ pub fn request(locker: Option<&Locker>, keys: impl IntoIterator<Item = Key>) -> 
         on_lost: OnLost::Cancel,
     };
     LockRequest {
-        locker: locker.cloned(),
+        locker,
         keys: keys.into_iter().collect(),
         terms,
         two_modes: false,
@@ -288,14 +245,6 @@ pub fn request(locker: Option<&Locker>, keys: impl IntoIterator<Item = Key>) -> 
 pub fn with_keys(request: LockRequest, keys: impl IntoIterator<Item = Key>) -> LockRequest {
     LockRequest {
         keys: keys.into_iter().collect(),
-        ..request
-    }
-}
-
-/// The same request on another locker.
-pub fn with_locker(request: LockRequest, locker: &Locker) -> LockRequest {
-    LockRequest {
-        locker: Some(locker.clone()),
         ..request
     }
 }

@@ -10,18 +10,17 @@ use std::sync::{Arc, Weak};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::OwnedMutexGuard;
-use tracing::Instrument;
 
+use crate::engine::{Engine, Hold, Wanted};
 use crate::locked_call::{LockedCall, Slot};
-use crate::{Guard, Lease, LockError, LockRequest, OnLost, observe};
+use crate::{Lease, LockError, OnLost, observe};
 
 /// A held lease that nested calls can re-enter. Dropping it releases in the background.
 pub struct Scope(Arc<LockedCall>);
 
 impl Scope {
     /// Re-enters the keys that an enclosing call holds, and acquires the others.
-    pub async fn enter(request: LockRequest) -> Result<Self, LockError> {
-        let (engine, mut wanted) = request.prepare().await?;
+    pub(crate) async fn enter(engine: Arc<Engine>, mut wanted: Wanted) -> Result<Self, LockError> {
         let (outer, stranger) = LockedCall::surroundings().await;
         if let Some(call) = stranger.upgrade() {
             let reason = "a locked call on this thread holds it, and this call runs under a `block_on` \
@@ -37,7 +36,7 @@ impl Scope {
             };
             slots.push(holder.slot.nest(key, &wanted.terms)?);
             *token = Some(holder.token);
-            let grant = &holder.call.guard.grant;
+            let grant = &holder.call.hold.grant;
             for parent in grant.parents.iter().chain([grant]) {
                 if !wanted
                     .parents
@@ -51,7 +50,7 @@ impl Scope {
         }
         let mut turns = Vec::new();
         for (key, holder) in holders {
-            holder.call.guard.check()?;
+            holder.call.hold.check()?;
             let turn = engine
                 .driver
                 .until(wanted.deadline, holder.slot.turn.clone().lock_owned());
@@ -63,28 +62,24 @@ impl Scope {
             };
             turns.push(turn);
         }
-        let guard = crate::request::acquire(&engine, wanted).await?;
-        Self::open(guard, slots, turns, (outer, stranger)).await
+        let hold = engine.acquire(wanted).await?;
+        Self::open(hold, slots, turns, (outer, stranger)).await
     }
 
-    pub(crate) async fn around(guard: Guard) -> Result<Self, LockError> {
-        let slots = guard
-            .tokens
-            .iter()
-            .map(|_| Slot::new(&guard.terms))
-            .collect();
-        Self::open(guard, slots, Vec::new(), LockedCall::surroundings().await).await
+    pub(crate) async fn around(hold: Hold) -> Result<Self, LockError> {
+        let slots = hold.tokens.iter().map(|_| Slot::new(&hold.terms)).collect();
+        Self::open(hold, slots, Vec::new(), LockedCall::surroundings().await).await
     }
 
     async fn open(
-        guard: Guard,
+        hold: Hold,
         slots: Vec<Slot>,
         turns: Vec<OwnedMutexGuard<()>>,
         (outer, stranger): (Option<Arc<LockedCall>>, Weak<LockedCall>),
     ) -> Result<Self, LockError> {
-        let work = guard.engine.shutdown.work.token();
+        let work = hold.engine.shutdown.work.token();
         let scope = Self(Arc::new(LockedCall {
-            guard,
+            hold,
             slots,
             turns,
             outer,
@@ -94,7 +89,7 @@ impl Scope {
             polls: 0.into(),
         }));
         // Even a body that would outlive a loss does not start after one.
-        if let Err(lost) = scope.0.guard.check() {
+        if let Err(lost) = scope.0.hold.check() {
             scope.exit().await;
             return Err(lost);
         }
@@ -103,27 +98,27 @@ impl Scope {
 
     /// The lease.
     pub fn lease(&self) -> Lease {
-        self.0.guard.clone()
+        self.0.hold.clone()
     }
 
     /// Polls `body` inside the scope, and drops it if the lease is lost.
     pub async fn watch<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
-        let guard = &self.0.guard;
-        let (mut body, mut lost) = (pin!(body), pin!(guard.lost()));
-        let cancels = guard.terms.on_lost == OnLost::Cancel;
+        let hold = &self.0.hold;
+        let (mut body, mut lost) = (pin!(body), pin!(hold.lost()));
+        let cancels = hold.terms.on_lost == OnLost::Cancel;
         let output = poll_fn(|cx| {
             if cancels {
-                guard.check()?;
+                hold.check()?;
             }
             let poll = self.0.as_current(|| body.as_mut().poll(cx));
             if cancels && poll.is_pending() && lost.as_mut().poll(cx).is_ready() {
-                guard.check()?;
+                hold.check()?;
             }
             poll.map(Ok::<_, LockError>)
         })
         .await?;
-        if guard.check().is_err() && !self.0.was_late.swap(true, Ordering::Relaxed) {
-            observe::late(guard.key());
+        if hold.check().is_err() && !self.0.was_late.swap(true, Ordering::Relaxed) {
+            observe::late(hold.key());
         }
         Ok(output)
     }
@@ -132,11 +127,11 @@ impl Scope {
     /// watching their own leases.
     pub async fn watch_with_outer<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
         let mut losses = FuturesUnordered::new();
-        for LockedCall { guard, .. } in
+        for LockedCall { hold, .. } in
             successors(self.0.outer.as_deref(), |call| call.outer.as_deref())
         {
-            if guard.terms.on_lost == OnLost::Cancel {
-                losses.push(guard.lost().map(move |()| guard.check()));
+            if hold.terms.on_lost == OnLost::Cancel {
+                losses.push(hold.lost().map(move |()| hold.check()));
             }
         }
         tokio::select! {
@@ -150,7 +145,7 @@ impl Scope {
     pub async fn exit(self) {
         let mut next = Some(self.0);
         while let Some(LockedCall {
-            guard,
+            hold,
             turns,
             outer,
             work,
@@ -158,7 +153,7 @@ impl Scope {
         }) = next.and_then(Arc::into_inner)
         {
             // A failure is logged and retried. The body's value still belongs to the caller.
-            let _ = guard.give_back().await;
+            let _ = hold.give_back().await;
             drop((turns, work));
             next = outer;
         }
@@ -185,34 +180,6 @@ impl Scope {
 
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scope").field(&self.0.guard).finish()
-    }
-}
-
-/// Runs a body of any type under the request's lock.
-pub async fn run<F: Future>(
-    request: LockRequest,
-    body: impl FnOnce(Lease) -> F,
-) -> Result<F::Output, LockError> {
-    Scope::enter(request).await?.run(body).await
-}
-
-/// As [`run`], but once the lock is taken the body runs on a task of its own.
-pub async fn run_detached<F>(
-    request: LockRequest,
-    body: impl FnOnce(Lease) -> F + Send + 'static,
-) -> Result<F::Output, LockError>
-where
-    F: Future<Output: Send + 'static> + Send + 'static,
-{
-    let runtime = tokio::runtime::Handle::try_current()
-        .map_err(|_| LockError::config("`detach` needs a Tokio runtime to run the body on"))?;
-    let scope = Scope::enter(request).await?;
-    match runtime.spawn(scope.run(body).in_current_span()).await {
-        Ok(output) => output,
-        Err(error) => match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            Err(_) => Err(LockError::ShuttingDown {}),
-        },
+        f.debug_tuple("Scope").field(&*self.0.hold).finish()
     }
 }

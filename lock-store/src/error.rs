@@ -44,10 +44,6 @@ impl StoreError {
         Self::new(Fault::Unknown, cause)
     }
 
-    pub fn no_reply() -> Self {
-        Self::unknown(format!("no reply within {:?}", super::ROUND_TRIP))
-    }
-
     pub fn refused(cause: impl Into<Cause>) -> Self {
         Self::new(Fault::Refused, cause)
     }

@@ -4,7 +4,7 @@ use crate::{LockLayer, ResponseBody};
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use http_body::Body;
-use lock_core::__private::{Scope, with_keys};
+use lock_core::__private::{enter, with_keys};
 use lock_core::{Key, LockError};
 use std::fmt;
 use std::pin::Pin;
@@ -58,7 +58,7 @@ where
     E: Send + 'static,
     F: Future<Output = Reply<E>> + Send + 'static,
 {
-    let scope = Scope::enter(with_keys(layer.request.clone(), keys)).await?;
+    let scope = enter(with_keys(layer.request.clone(), keys)).await?;
     request.extensions_mut().insert(scope.lease());
     let shielded = request.extensions_mut().insert(Shielded).is_some();
     // A server drops the body of a response to HEAD unread.

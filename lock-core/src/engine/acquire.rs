@@ -10,10 +10,13 @@ use tokio::sync::oneshot;
 use super::Engine;
 use super::gateway::PendingTicket;
 use super::grant::{Grant, Held, valid_until};
+use super::hold::Hold;
 use super::retry_delay::RetryDelay;
-use crate::request::Terms;
-use crate::{Guard, Key, LockError};
+use crate::observe::{Holding, Waiting};
+use crate::terms::Terms;
+use crate::{Key, LockError};
 use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError, timed};
+use tracing::Instrument;
 
 /// The waiters of one locker for one key, those in the store included.
 const WAITERS: usize = 10_000;
@@ -37,13 +40,24 @@ pub(crate) struct Wanted {
 }
 
 impl Engine {
-    /// Dropping the future withdraws the request.
-    pub(crate) async fn acquire(self: &Arc<Self>, wanted: Wanted) -> Result<Guard, LockError> {
+    /// Records the wait and the start of the hold too. Dropping the future withdraws the request.
+    pub(crate) async fn acquire(self: &Arc<Self>, wanted: Wanted) -> Result<Hold, LockError> {
+        let Some((key, _)) = wanted.keys.iter().find(|(_, token)| token.is_none()) else {
+            return self.take_keys(wanted).await;
+        };
+        let waiting = Waiting::start(key, wanted.terms.mode, self.driver.now);
+        let taken = self.take_keys(wanted).instrument(waiting.span.clone());
+        let mut hold = taken.await.inspect_err(|error| waiting.failed(error))?;
+        hold.holding = Some(Holding::start(waiting, hold.token()));
+        Ok(hold)
+    }
+
+    async fn take_keys(self: &Arc<Self>, wanted: Wanted) -> Result<Hold, LockError> {
         if self.shutdown.refuses(wanted.nested).is_cancelled() {
             return Err(LockError::ShuttingDown {});
         }
         if wanted.keys.iter().all(|(_, token)| token.is_some()) {
-            return Ok(self.guard(self.new_grant(&wanted), &wanted));
+            return Ok(self.hold(self.new_grant(&wanted), &wanted));
         }
         let supported = self
             .store
@@ -60,12 +74,12 @@ impl Engine {
                 drop(work);
             });
             let stopped = |_| self.error(StoreError::unknown("the locker's runtime has stopped"));
-            let guard = replied.await.map_err(stopped)??;
-            if guard.grant.collect() {
-                return Ok(guard);
+            let hold = replied.await.map_err(stopped)??;
+            if hold.grant.collect() {
+                return Ok(hold);
             }
             // This future was not polled for a whole ttl, so the keys were given up.
-            let _ = guard.give_back().await;
+            let _ = hold.give_back().await;
             if is_last_try {
                 return Err(self.error(StoreError::unknown(UNUSED)));
             }
@@ -83,7 +97,7 @@ impl Engine {
     }
 
     /// `grant` has a ticket for each key that is not re-entered, in order.
-    fn guard(self: &Arc<Self>, grant: Arc<Grant>, wanted: &Wanted) -> Guard {
+    fn hold(self: &Arc<Self>, grant: Arc<Grant>, wanted: &Wanted) -> Hold {
         if let Some(max_hold) = wanted.terms.max_hold {
             grant.set_max_hold(self.driver.after(max_hold));
             self.renewer.update(&grant);
@@ -94,7 +108,7 @@ impl Engine {
             (key.clone(), token.expect("each key has been taken"))
         };
         let tokens = wanted.keys.iter().map(with_token).collect();
-        Guard::new(self.clone(), grant, tokens, wanted.terms)
+        Hold::new(self.clone(), grant, tokens, wanted.terms)
     }
 }
 
@@ -126,7 +140,7 @@ impl<'a> Acquisition<'a> {
         }
     }
 
-    async fn run(mut self, mut reply: oneshot::Sender<Result<Guard, LockError>>, overdue: Instant) {
+    async fn run(mut self, mut reply: oneshot::Sender<Result<Hold, LockError>>, overdue: Instant) {
         let (engine, wanted) = (self.engine, self.wanted);
         let result = tokio::select! {
             biased;
@@ -144,8 +158,8 @@ impl<'a> Acquisition<'a> {
         } else {
             self.grant.offer(engine.driver.after(wanted.terms.ttl));
         }
-        // If the caller has just gone, dropping the guard releases the keys.
-        drop(reply.send(result.map(|()| engine.guard(self.grant, wanted))));
+        // If the caller has just gone, dropping the hold releases the keys.
+        drop(reply.send(result.map(|()| engine.hold(self.grant, wanted))));
     }
 
     /// Starts to withdraw tickets. The future resolves once they have left, or after a round trip.

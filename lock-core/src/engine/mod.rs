@@ -4,6 +4,8 @@ mod acquire;
 mod driver;
 mod gateway;
 mod grant;
+mod hold;
+mod lease;
 mod local_queue;
 mod outage;
 mod renewer;
@@ -14,8 +16,10 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,11 +27,13 @@ pub(crate) use self::acquire::Wanted;
 pub(crate) use self::driver::Driver;
 use self::gateway::{Gateway, PendingTicket};
 pub(crate) use self::grant::Grant;
+pub(crate) use self::hold::Hold;
+pub use self::lease::Lease;
 use self::local_queue::LocalQueues;
 pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
 use self::shutdown::Shutdown;
-use crate::request::Terms;
+use crate::terms::Terms;
 use crate::{Key, LockError, LossKind};
 use lock_store::{Context, Store, StoreError, StoreResult, Ticket};
 
@@ -123,6 +129,10 @@ impl Engine {
         }
     }
 
+    pub(crate) async fn shut_down(&self, grace: Duration) {
+        self.shutdown.run(grace, &self.driver, &self.renewer).await;
+    }
+
     /// Ends each of this locker's leases on a key, as if the store had forgotten them.
     pub(crate) fn lose(&self, key: &Key) {
         let holds =
@@ -138,5 +148,15 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.gateway.closed.cancel();
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Locker")
+            .field("store", &self.address)
+            .field("namespace", &self.context.namespace)
+            .field("owner", &self.owner)
+            .finish()
     }
 }

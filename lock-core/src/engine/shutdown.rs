@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Engine;
+use super::Driver;
+use super::renewer::Renewer;
 use lock_store::ROUND_TRIP;
 
 #[derive(Default)]
@@ -27,16 +28,14 @@ impl Shutdown {
             &self.begun
         }
     }
-}
 
-impl Engine {
-    pub(crate) async fn shut_down(&self, grace: Duration) {
+    pub(super) async fn run(&self, grace: Duration, driver: &Driver, renewer: &Renewer) {
         let Shutdown {
             begun,
             grace_over,
             guards,
             work,
-        } = &self.shutdown;
+        } = self;
         begun.cancel();
         guards.close();
         work.close();
@@ -46,11 +45,9 @@ impl Engine {
                 tokio::join!(guards.wait(), work.wait());
             }
         };
-        self.driver.until(self.driver.after(grace), idle).await;
+        driver.until(driver.after(grace), idle).await;
         grace_over.cancel();
-        self.renewer.close();
-        self.driver
-            .until(self.driver.after(ROUND_TRIP), work.wait())
-            .await;
+        renewer.close();
+        driver.until(driver.after(ROUND_TRIP), work.wait()).await;
     }
 }

@@ -1,6 +1,6 @@
 //! The writes of one `Enter`, and the leases that they need.
 
-use super::ops::Ops;
+use super::parts::Ops;
 use super::queue::{Queue, Value};
 use super::tickets::State;
 use super::wire::{Compare, Grant, KeepAlive, Lease, Put, Range, Step, Txn};

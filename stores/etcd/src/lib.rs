@@ -6,6 +6,7 @@ mod endpoints;
 mod entering;
 mod inspect;
 mod ops;
+mod parts;
 mod queue;
 mod renewal;
 mod route;
@@ -22,7 +23,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use self::connection::Connection;
 use self::endpoints::Endpoints;
-use self::ops::Ops;
+use self::parts::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
 use lock_store::LockInfo;

@@ -6,21 +6,15 @@ use std::time::Duration;
 use futures_util::future::{try_join, try_join_all};
 use tokio::time::Instant;
 
-use super::connection::Connection;
 use super::entering::Entering;
+use super::parts::Ops;
 use super::queue::{self, HOLD, Queue, Value};
 use super::renewal::renew;
-use super::tickets::{Held, State, Tickets};
+use super::tickets::{Held, State};
 use super::watch::Watcher;
 use super::wire::{Compare, Grant, KeepAlive, Put, Range, Step, Txn};
 use lock_store::sync::Mutex;
-use lock_store::{Context, Op, Reply, StoreResult, Ticket, timed};
-
-pub(crate) struct Ops<'a> {
-    pub(crate) connection: Arc<Connection>,
-    pub(crate) context: &'a Context,
-    pub(crate) tickets: &'a Tickets,
-}
+use lock_store::{Op, Reply, StoreResult, Ticket, timed};
 
 impl Ops<'_> {
     pub(crate) async fn apply(self, op: Op) -> StoreResult<Reply> {

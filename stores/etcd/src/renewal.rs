@@ -8,7 +8,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ops::Ops;
+use super::parts::Ops;
 use super::queue::{self, StoredKey};
 use super::wire::{KeepAlive, Lease, Range, Step, Txn};
 use lock_store::{Reply, StoreError, StoreResult, Ticket};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Error};
 
-use self::server::{Server, classify, code};
+use self::server::{NO_TABLE, Server, classify, code};
 use self::statements::{NOW, SESSION};
 use lock_store::{Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl};
 use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, warnings};
@@ -19,7 +19,6 @@ const LOCK_TIMEOUT: u16 = 1205;
 const DEADLOCK: u16 = 1213;
 /// What MariaDB's snapshot isolation says instead of waiting.
 const ROW_CHANGED: u16 = 1020;
-const NO_TABLE: u16 = 1146;
 /// What a user with rights on single tables is told of any other, existing or not.
 const TABLE_DENIED: u16 = 1142;
 

@@ -7,6 +7,8 @@ use mysql_async::{Conn, DriverError, Error, IoError, Opts, OptsBuilder, SslOpts}
 
 use lock_store::{Fault, StoreError, StoreResult, StoreUrl};
 
+pub(crate) const NO_TABLE: u16 = 1146;
+
 /// They tune the application's own driver, and weaken nothing if ignored.
 const IGNORED: [&str; 17] = [
     "charset",
@@ -150,7 +152,7 @@ pub(crate) fn classify(error: Error) -> StoreError {
     let fault = match &error {
         Error::Server(error) => match (error.code, error.state.get(..2)) {
             // A dropped table, or a limit on connections, which share their class with bad SQL.
-            (super::NO_TABLE | 1203 | 1226, _) => Fault::NotApplied,
+            (NO_TABLE | 1203 | 1226, _) => Fault::NotApplied,
             // A host that is not allowed, an expired password, a locked account, or TLS required.
             (1130 | 1820 | 1862 | 3118 | 4151 | 3159, _) => Fault::Refused,
             (_, Some("22" | "28" | "3D" | "42")) => Fault::Refused,

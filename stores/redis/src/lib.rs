@@ -14,6 +14,7 @@ mod releases;
 mod script;
 mod sentinel;
 mod server;
+mod setup;
 mod subscriber;
 
 use std::sync::Arc;
@@ -24,43 +25,16 @@ use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
-use self::batching::{Answer, Sending};
+use self::batching::Sending;
 use self::names::Names;
 use self::options::{Layout, Options};
 use self::releases::Releases;
 use self::script::Request;
-use self::server::Server;
+use self::server::{Server, Topology};
+use self::setup::Setup;
 use self::subscriber::Subscriber;
 use lock_store::LockInfo;
 use lock_store::{Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket, renew_each};
-
-/// What all connections of one locker share.
-struct Setup {
-    options: Options,
-    names: Names,
-    context: Context,
-    cluster: bool,
-    /// How many releases to remember for each master.
-    releases: Option<usize>,
-    runtime: Handle,
-}
-
-/// Knows which server has a key.
-trait Topology: Send + Sync + 'static {
-    /// Sends a request now, whether or not the answer is awaited.
-    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer>;
-
-    /// See [`Store::server_of`].
-    fn server_of(&self, _key: &str) -> u64 {
-        0
-    }
-
-    /// The servers that have keys.
-    fn masters(&self) -> impl Future<Output = StoreResult<Vec<Server>>> + Send;
-
-    /// A server that passes on every wake-up. If there are several, each attempt gets another.
-    fn publisher(&self, attempt: usize) -> Option<Server>;
-}
 
 /// Connects to the store that the URL names.
 pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {

@@ -7,11 +7,11 @@ use futures_util::future::{BoxFuture, join_all};
 use redis::{Cmd, FromRedisValue};
 use tokio::time::Instant;
 
+use super::Setup;
 use super::batching::{Answer, BatchingConnection, Failure, Sending};
 use super::connection::{Address, read};
 use super::releases::Releases;
 use super::script::{self, Request};
-use super::{Setup, Topology};
 use lock_store::{
     CONNECT, Fault, Host, Op, Reply, StoreError, StoreResult, leave_until_confirmed, timed,
 };
@@ -104,6 +104,23 @@ impl Server {
         }
         .boxed()
     }
+}
+
+/// Knows which server has a key.
+pub(crate) trait Topology: Send + Sync + 'static {
+    /// Sends a request now, whether or not the answer is awaited.
+    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer>;
+
+    /// See [`lock_store::Store::server_of`].
+    fn server_of(&self, _key: &str) -> u64 {
+        0
+    }
+
+    /// The servers that have keys.
+    fn masters(&self) -> impl Future<Output = StoreResult<Vec<Server>>> + Send;
+
+    /// A server that passes on every wake-up. If there are several, each attempt gets another.
+    fn publisher(&self, attempt: usize) -> Option<Server>;
 }
 
 impl Topology for Server {

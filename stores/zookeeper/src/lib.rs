@@ -10,6 +10,7 @@ mod dial;
 mod layout;
 mod owned_nodes;
 mod session;
+mod shared;
 mod tickets;
 mod timing;
 mod wire;
@@ -28,10 +29,11 @@ use self::connection::Connection;
 use self::dial::Ensemble;
 use self::layout::Layout;
 use self::session::Session;
+use self::shared::Shared;
 use self::timing::session_timeout;
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Diagnosis, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Ticket, Wakeups, timed,
+    Context, Diagnosis, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Ticket, timed,
 };
 use lock_store::{LockInfo, Mode};
 
@@ -65,14 +67,6 @@ struct ZooKeeper {
     /// By the timeout that they asked for.
     sessions: Mutex<HashMap<Duration, Vec<Arc<Session>>>>,
     sessions_started: AtomicU64,
-}
-
-/// What all sessions of a locker have in common.
-struct Shared {
-    ensemble: Ensemble,
-    layout: Layout,
-    wakeups: Arc<Wakeups>,
-    dropped: CancellationToken,
 }
 
 impl Drop for ZooKeeper {

@@ -4,15 +4,14 @@
 //! reconnects here, where other stores let each call do so.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::connection::Connection;
-use super::owned_nodes::OwnedNodes;
-use super::tickets::Entry;
+use super::owned_nodes::{OwnedNode, OwnedNodes};
 use super::wire::{self, Hello};
 use lock_store::network::Stream;
 use lock_store::sync::{LiveMap, Mutex};
@@ -27,6 +26,22 @@ pub(crate) struct Session {
     /// By ticket id.
     pub(crate) tickets: LiveMap<Box<str>, Entry>,
     status: watch::Sender<Status>,
+}
+
+/// A ticket whose node was created.
+pub(crate) struct Entry {
+    pub(crate) node: OwnedNode,
+    pub(crate) stored: Stored,
+    /// The session outlives the ticket, so we delete its node ourselves if it is not renewed by then.
+    pub(crate) expires: Instant,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(crate) path: Arc<str>,
+    pub(crate) token: u64,
+    /// Revoking a node changes its version.
+    pub(crate) version: i32,
 }
 
 #[derive(Clone)]

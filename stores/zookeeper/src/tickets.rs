@@ -8,30 +8,14 @@ use futures_util::future::{join_all, try_join_all};
 use super::connection::Connection;
 use super::create::Created;
 use super::layout::{Data, Place, blockers};
-use super::owned_nodes::{Fate, OwnedNode, remove};
-use super::session::Session;
+use super::owned_nodes::{Fate, remove};
+use super::session::{Entry, Session, Stored};
 use super::wire::{self, Code};
 use lock_store::Mode;
 use lock_store::{Reply, StoreError, StoreResult, Ticket, clock};
 
 /// A waiter for one of more permits than this polls, and does not watch each holder.
 const MOST_WATCHES: usize = 64;
-
-/// A ticket whose node was created.
-pub(crate) struct Entry {
-    node: OwnedNode,
-    stored: Stored,
-    /// The session outlives the ticket, so we delete its node ourselves if it is not renewed by then.
-    pub(crate) expires: Instant,
-}
-
-#[derive(Clone)]
-struct Stored {
-    path: Arc<str>,
-    token: u64,
-    /// Revoking a node changes its version.
-    version: i32,
-}
 
 impl Stored {
     fn index_in(&self, queue: &[Place]) -> Option<usize> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::Grant;
+use super::grant::Grant;
 use crate::{Key, LockError};
 
 /// A view of a held lock: its keys, its fencing tokens and whether it is still good.

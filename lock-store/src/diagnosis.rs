@@ -1,0 +1,31 @@
+//! What weakens a deployment.
+
+use std::time::SystemTime;
+
+/// What `lockctl doctor` learns from a store.
+#[derive(Clone, Debug, Default)]
+pub struct Diagnosis {
+    /// The server's name and version.
+    pub server: Option<String>,
+    /// The store's clock minus this host's, in seconds.
+    pub clock_skew: Option<f64>,
+    /// What weakens the deployment.
+    pub warnings: Vec<Warning>,
+}
+
+impl Diagnosis {
+    /// The skew of a clock that has just answered `micros` since the Unix epoch.
+    pub fn skew_of(micros: u64) -> Option<f64> {
+        let ours = SystemTime::UNIX_EPOCH.elapsed().ok()?;
+        Some(micros as f64 / 1e6 - ours.as_secs_f64())
+    }
+}
+
+/// A weakness of a deployment.
+#[derive(Clone, Debug)]
+pub struct Warning {
+    /// What can go wrong.
+    pub problem: String,
+    /// What to change.
+    pub fix: String,
+}

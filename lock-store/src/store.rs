@@ -1,0 +1,101 @@
+//! What a store implements, and what it is given.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+
+use crate::{Diagnosis, LockInfo, Mode, Op, Reply, StoreResult, Ticket, Wakeups};
+
+/// Where leases are recorded.
+pub trait Store: Send + Sync + 'static {
+    /// Applies one operation atomically.
+    ///
+    /// Every operation must be safe to repeat, and to deliver late. The engine drops the future only
+    /// after [`ROUND_TRIP`](crate::ROUND_TRIP), so a drop means that the connection is suspect. The first poll may come
+    /// from the caller's thread, inside the context of the driver's runtime.
+    ///
+    /// While a renewal or a `Leave` is unanswered the engine may start another, and leaves the first
+    /// running. So a connection that has owed a reply for `patience` must not be used.
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>>;
+
+    /// Applies [`Op::Renew`] to each ticket, and yields each index once, as soon as its reply is known.
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        renew_each(tickets, |ticket| self.apply(Op::Renew(ticket), patience))
+    }
+
+    /// Tells apart the keys of servers that can fail separately.
+    fn server_of(&self, _key: &str) -> u64 {
+        0
+    }
+
+    /// Each holder of each key that starts with `prefix`, in any order.
+    ///
+    /// The engine sets no limit on the whole: fetch bounded pages, each under [`timed`](crate::timed).
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>>;
+
+    /// Refuses, with no round trip, a kind of lock that this store cannot give.
+    fn supports(&self, _mode: Mode, _min_hold: bool) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Looks for what weakens this deployment.
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        async { Ok(Diagnosis::default()) }.boxed()
+    }
+}
+
+/// What a store is given when it connects.
+#[derive(Clone, Debug)]
+pub struct Context {
+    /// At most 128 bytes with no control characters. It may be empty.
+    pub namespace: Arc<str>,
+    /// Sixteen hex digits that name this locker. Each of its ticket ids starts with them.
+    pub client: Arc<str>,
+    pub wakeups: Arc<Wakeups>,
+}
+
+impl Context {
+    pub fn new(namespace: &str, client: u64) -> Self {
+        Self {
+            namespace: namespace.into(),
+            client: format!("{client:016x}").into(),
+            wakeups: Arc::default(),
+        }
+    }
+
+    /// `namespace:key`, or the bare key under an empty namespace.
+    pub fn qualify(&self, key: &str) -> String {
+        match &*self.namespace {
+            "" => key.to_owned(),
+            namespace => [namespace, ":", key].concat(),
+        }
+    }
+
+    /// The inverse of [`qualify`](Self::qualify).
+    pub fn unqualify<'a>(&self, name: &'a str) -> Option<&'a str> {
+        match &*self.namespace {
+            "" => Some(name),
+            namespace => name.strip_prefix(namespace)?.strip_prefix(':'),
+        }
+    }
+}
+
+/// [`Store::renew`] for a store that has no batch of its own, or forms it further down.
+pub fn renew_each<'a, F>(
+    tickets: Vec<Arc<Ticket>>,
+    renew: impl Fn(Arc<Ticket>) -> F,
+) -> BoxStream<'a, (usize, StoreResult<Reply>)>
+where
+    F: Future<Output = StoreResult<Reply>> + Send + 'a,
+{
+    let numbered = |(index, ticket)| renew(ticket).map(move |reply| (index, reply));
+    let renewals = tickets.into_iter().enumerate().map(numbered);
+    renewals.collect::<FuturesUnordered<_>>().boxed()
+}

@@ -1,0 +1,17 @@
+//! What all connections of one locker share.
+
+use lock_store::Context;
+use tokio::runtime::Handle;
+
+use super::names::Names;
+use super::options::Options;
+
+pub(crate) struct Setup {
+    pub(crate) options: Options,
+    pub(crate) names: Names,
+    pub(crate) context: Context,
+    pub(crate) cluster: bool,
+    /// How many releases to remember for each master.
+    pub(crate) releases: Option<usize>,
+    pub(crate) runtime: Handle,
+}
