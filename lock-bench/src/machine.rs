@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::time::Instant;
 
+use crate::options::Options;
+use crate::relay;
 use crate::stats::median;
-use crate::{Options, relay};
 
 pub(crate) fn describe(options: &Options) -> String {
     let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

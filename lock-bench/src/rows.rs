@@ -5,14 +5,15 @@ use std::time::Duration;
 use lock_testkit::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
 use lock_testkit::{Deployment, Store};
 
+use crate::chart;
 use crate::child::{CRATES, CURATOR, Child};
 use crate::client::{Job, KEPT_TTL, Outcome};
 use crate::contenders::REENTRIES;
+use crate::options::Options;
 use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::*;
 use crate::table::{Line, Rounds};
-use crate::{Options, chart};
 
 /// `None` if a program is missing.
 pub(crate) type Lines = Option<Vec<Line>>;

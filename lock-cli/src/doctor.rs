@@ -15,6 +15,7 @@ const SAMPLES: usize = 5;
 /// In seconds. Some stores tell the time in whole seconds, so less may be rounding.
 const TOLERATED_SKEW: f64 = 1.5;
 
+#[tokio::main(flavor = "current_thread")]
 pub(crate) async fn doctor(args: &ArgMatches) -> Result<(), Failure> {
     let locker = args::store(args).connect().await?;
     line("store", address(&locker))?;
@@ -69,9 +70,6 @@ fn skew_warning(skew: f64) -> Option<Warning> {
 }
 
 fn line(label: &str, value: &str) -> Result<(), Failure> {
-    text::print(format!(
-        "{:<12}{}\n",
-        format!("{label}:"),
-        text::one_line(value)
-    ))
+    let (label, value) = (format!("{label}:"), text::one_line(value));
+    Ok(text::print(format!("{label:<12}{value}\n"))?)
 }

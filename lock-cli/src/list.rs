@@ -14,13 +14,14 @@ use crate::{args, text};
 const HEADINGS: [&str; 7] = ["KEY", "MODE", "OWNER", "TOKEN", "AGE", "LEFT", "WAITERS"];
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
+#[tokio::main(flavor = "current_thread")]
 pub(crate) async fn list(args: &ArgMatches) -> Result<(), Failure> {
     let locker = args::store(args).connect().await?;
     let prefix = args.get_one::<String>("PREFIX").map_or("", String::as_str);
     let as_json = args.get_flag("json");
     let render = if as_json { json } else { table };
     if !args.get_flag("watch") {
-        return text::print(render(&locker.list(prefix).await?));
+        return Ok(text::print(render(&locker.list(prefix).await?))?);
     }
     let (before, after) = match (as_json, io::stdout().is_terminal()) {
         (true, _) => ("", ""),

@@ -24,22 +24,17 @@ fn dispatch(matches: &ArgMatches) -> Result<u8, Failure> {
     match matches.subcommand() {
         #[cfg(target_os = "linux")]
         Some(("run", args)) => return run::run(args),
-        Some(("list", args)) => block_on(list::list(args)),
-        Some(("revoke", args)) => block_on(revoke::revoke(args)),
-        Some(("doctor", args)) => block_on(doctor::doctor(args)),
+        Some(("list", args)) => list::list(args),
+        Some(("revoke", args)) => revoke::revoke(args),
+        Some(("doctor", args)) => doctor::doctor(args),
         Some(("completions", args)) => completions(*args::required(args, "SHELL")),
         _ => Err(Failure::new(failure::CONFIG, "`run` needs Linux")),
     }?;
     Ok(0)
 }
 
-fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().build()?.block_on(work)
-}
-
 fn completions(shell: Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut args::command(), "lockctl", &mut script);
-    text::print(script)
+    Ok(text::print(script)?)
 }

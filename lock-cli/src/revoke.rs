@@ -5,6 +5,7 @@ use clap::ArgMatches;
 use crate::failure::{Failure, NOT_HELD};
 use crate::{args, text};
 
+#[tokio::main(flavor = "current_thread")]
 pub(crate) async fn revoke(args: &ArgMatches) -> Result<(), Failure> {
     let locker = args::store(args).connect().await?;
     let key = args::required::<String>(args, "KEY").as_str();
@@ -21,5 +22,5 @@ pub(crate) async fn revoke(args: &ArgMatches) -> Result<(), Failure> {
         );
         return Err(Failure::new(NOT_HELD, message));
     }
-    text::print(format!("key {key:?} {outcome}\n"))
+    Ok(text::print(format!("key {key:?} {outcome}\n"))?)
 }

@@ -3,8 +3,6 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use crate::failure::Failure;
-
 /// A key or an owner, with whatever cannot be seen written as an escape.
 pub(crate) fn escaped(text: &str) -> String {
     let escaped = text.escape_debug().to_string();
@@ -37,11 +35,11 @@ pub(crate) fn duration(duration: Duration) -> String {
 }
 
 /// Writes to standard output. If its reader has left, as `head` does, the program ends quietly.
-pub(crate) fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+pub(crate) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        written => Ok(written?),
+        written => written,
     }
 }
 

@@ -1,11 +1,11 @@
 //! Acquire, call, release.
 
-use crate::{LockLayer, ResponseBody};
+use crate::ResponseBody;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use http_body::Body;
-use lock_core::__private::{enter, with_keys};
-use lock_core::{Key, LockError};
+use lock_core::__private::enter;
+use lock_core::{LockError, LockRequest};
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -48,8 +48,8 @@ impl<E> fmt::Debug for ResponseFuture<E> {
 struct Shielded;
 
 pub(crate) async fn locked<B, E, F>(
-    layer: &LockLayer,
-    keys: Vec<Key>,
+    lock: LockRequest,
+    hold_for_body: bool,
     mut request: Request<B>,
     handler: impl FnOnce(Request<B>) -> F + Send + 'static,
 ) -> Result<Reply<E>, LockError>
@@ -58,11 +58,11 @@ where
     E: Send + 'static,
     F: Future<Output = Reply<E>> + Send + 'static,
 {
-    let scope = enter(with_keys(layer.request.clone(), keys)).await?;
+    let scope = enter(lock).await?;
     request.extensions_mut().insert(scope.lease());
     let shielded = request.extensions_mut().insert(Shielded).is_some();
     // A server drops the body of a response to HEAD unread.
-    let hold_for_body = layer.hold_for_body && request.method() != Method::HEAD;
+    let hold_for_body = hold_for_body && request.method() != Method::HEAD;
 
     let call = async move {
         // Even `Service::call` may do the work, so it too happens inside the scope.

@@ -1,7 +1,7 @@
 //! What to lock, and how.
 
 use crate::template::Template;
-use crate::{BoxError, LockService, ResponseBody};
+use crate::{BoxError, ResponseBody};
 use bytes::Bytes;
 use http::Response;
 use http::request::Parts;
@@ -10,7 +10,6 @@ use lock_core::{__private, Key, LockError, LockRequest, Locker, OnLost};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use tower_layer::Layer;
 
 /// A client can stall a handler by sending or reading slowly, so a hold is never unlimited by default.
 const MAX_HOLD: Duration = Duration::from_secs(5 * 60);
@@ -223,14 +222,6 @@ impl LockLayer {
             hold_for_body: true,
             ..self
         }
-    }
-}
-
-impl<S> Layer<S> for LockLayer {
-    type Service = LockService<S>;
-
-    fn layer(&self, inner: S) -> LockService<S> {
-        LockService::new(inner, self.clone())
     }
 }
 

@@ -7,10 +7,12 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
+use lock_core::__private::with_keys;
 use lock_core::{Key, LockError};
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use tower_layer::Layer;
 use tower_service::Service;
 
 /// The service that [`LockLayer`] makes.
@@ -22,10 +24,12 @@ pub struct LockService<S> {
     layer: Arc<LockLayer>,
 }
 
-impl<S> LockService<S> {
-    pub(crate) fn new(inner: S, layer: LockLayer) -> Self {
-        let layer = Arc::new(layer);
-        Self { inner, layer }
+impl<S> Layer<S> for LockLayer {
+    type Service = LockService<S>;
+
+    fn layer(&self, inner: S) -> LockService<S> {
+        let layer = Arc::new(self.clone());
+        LockService { inner, layer }
     }
 }
 
@@ -59,7 +63,10 @@ where
         };
         ResponseFuture::new(async move {
             let outcome = match keys {
-                Ok(Some(keys)) => locked(&layer, keys, request, handler).await,
+                Ok(Some(keys)) => {
+                    let lock = with_keys(layer.request.clone(), keys);
+                    locked(lock, layer.hold_for_body, request, handler).await
+                }
                 Ok(None) => Ok(handler(request).await),
                 Err(error) => Err(error),
             };

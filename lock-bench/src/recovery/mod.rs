@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use lock_testkit::servers::{etcd, memcached, mysql, postgres, redis, zookeeper};
 use lock_testkit::{Deployment, Server, Store};
 
-use crate::Options;
 use crate::child::Child;
 use crate::client::Job;
+use crate::options::Options;
 use crate::rows::{Lines, rate};
 use crate::table::Line;
 use crate::table::Target::*;
@@ -238,4 +238,28 @@ fn a_run_starts_only_if_it_keeps_clear_of_the_thaws_of_others() {
     // This run would be frozen from 4 to 14, and measured until 21.
     assert_eq!([4, 7, 21].map(fits_beside), [true; 3]);
     assert_eq!([3, 8, 14, 20].map(fits_beside), [false; 4]);
+}
+
+#[test]
+fn the_held_keys_of_each_kind_of_server_are_counted_and_weighed() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let alike = [
+        "recovery-sentinel",
+        "recovery-redlock",
+        "recovery-pgbouncer",
+    ];
+    for &(name, kind, bytes) in ROWS.iter().filter(|row| !alike.contains(&row.0)) {
+        let Some(store) = (kind.start)() else {
+            continue;
+        };
+        let locker = runtime
+            .block_on(lock_core::Locker::connect(&store.url()))
+            .unwrap();
+        let take = |key| runtime.block_on(async { locker.lock(key).acquire().await.unwrap() });
+        runtime.block_on(take("free").release()).unwrap();
+        let before = bytes(&store).unwrap();
+        let _guards = ["a", "b", "c"].map(take);
+        assert!(bytes(&store).unwrap() > before, "{name}");
+        assert_eq!(remains::held(kind, &store), Some(3), "{name}");
+    }
 }

@@ -95,25 +95,3 @@ fn ask(store: &Deployment, request: &str) -> Option<Vec<String>> {
         .take_while(|line| line.as_deref() != Some("END"))
         .collect()
 }
-
-#[test]
-fn the_held_keys_of_each_kind_of_server_are_counted_and_weighed() {
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let alike = [
-        "recovery-sentinel",
-        "recovery-redlock",
-        "recovery-pgbouncer",
-    ];
-    for &(name, kind, bytes) in super::ROWS.iter().filter(|row| !alike.contains(&row.0)) {
-        let Some(store) = (kind.start)() else {
-            continue;
-        };
-        let locker = runtime.block_on(Locker::connect(&store.url())).unwrap();
-        let take = |key| runtime.block_on(async { locker.lock(key).acquire().await.unwrap() });
-        runtime.block_on(take("free").release()).unwrap();
-        let before = bytes(&store).unwrap();
-        let _guards = ["a", "b", "c"].map(take);
-        assert!(bytes(&store).unwrap() > before, "{name}");
-        assert_eq!(held(kind, &store), Some(3), "{name}");
-    }
-}

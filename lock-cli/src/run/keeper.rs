@@ -34,6 +34,7 @@ struct Keeper<'a> {
     inherited: Mask,
 }
 
+#[tokio::main(flavor = "current_thread")]
 pub(super) async fn keep(
     args: &ArgMatches,
     front: Pid,

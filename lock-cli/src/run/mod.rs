@@ -40,7 +40,7 @@ pub(crate) fn run(args: &ArgMatches) -> Result<u8, Failure> {
         }
         None => {
             drop(front_end);
-            crate::block_on(keeper::keep(args, front, keeper_end, inherited))
+            keeper::keep(args, front, keeper_end, inherited)
         }
     }
 }

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::faults::Kind;
-use super::workload::NAMESPACE;
+use super::history::NAMESPACE;
+use super::kind::Kind;
 
 /// Enough to poll for most of a second.
 pub(super) const TRIES: usize = 400;

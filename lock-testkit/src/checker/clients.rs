@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use super::history::{Event, History};
+use super::orders::Orders;
 use super::subscriber;
-use super::workload::Orders;
 use crate::{Process, Route, block_until};
 
 pub(super) struct Client {

@@ -1,7 +1,6 @@
-//! The kinds of fault, and the seeded order in which they strike.
+//! The seeded order in which faults strike, and those that strike a client.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -9,50 +8,8 @@ use fastrand::Rng;
 
 use super::clients::Client;
 use super::history::{Fault, Voids, now};
+use super::kind::Kind;
 use crate::{Direction, Proxy};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub(super) enum Kind {
-    KillClient,
-    PauseClient,
-    Delay,
-    Cut,
-    Swallow,
-    HoldBack,
-    BlockSubscriber,
-    PauseServer,
-    RestartServer,
-    WipeServer,
-    KillLeader,
-    IsolateMember,
-    FreezeStore,
-}
-
-impl Kind {
-    pub(super) const OF_PROCESSES: [Kind; 2] = [Self::KillClient, Self::PauseClient];
-    pub(super) const OF_NETWORKS: [Kind; 4] =
-        [Self::Delay, Self::Cut, Self::Swallow, Self::HoldBack];
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::KillClient => "kill client",
-            Self::PauseClient => "pause client",
-            Self::Delay => "delay",
-            Self::Cut => "cut",
-            Self::Swallow => "swallow",
-            Self::HoldBack => "hold back",
-            Self::BlockSubscriber => "block subscriber",
-            Self::PauseServer => "pause server",
-            Self::RestartServer => "restart server",
-            Self::WipeServer => "restart server empty",
-            Self::KillLeader => "kill leader",
-            Self::IsolateMember => "isolate member",
-            Self::FreezeStore => "freeze store",
-        })
-    }
-}
 
 /// One fault, before it strikes.
 #[derive(Clone, Copy, Debug)]

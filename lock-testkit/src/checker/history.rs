@@ -7,9 +7,14 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::faults::Kind;
-use super::load;
+use super::kind::Kind;
 
+pub(super) const CLIENTS: usize = 5;
+pub(super) const NAMESPACE: &str = "checker";
+/// Starts every key of the load.
+pub(super) const PREFIX: &str = "load:";
+/// Every other call wants this key. The rest have a key each.
+pub(super) const HOT: &str = "load:hot";
 /// The keys of the mixed workload.
 pub(super) const KEYS: [&str; 3] = ["a", "b", "c"];
 
@@ -41,7 +46,7 @@ pub(super) struct Hold {
 
 impl Hold {
     pub(super) fn is_load(&self) -> bool {
-        self.key.starts_with(load::PREFIX)
+        self.key.starts_with(PREFIX)
     }
 }
 

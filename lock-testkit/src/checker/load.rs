@@ -8,14 +8,8 @@ use lock_core::Locker;
 use tokio::time::{interval, sleep, timeout};
 
 use super::broken::{BrokenLock, Flaw};
-use super::history::{Event, now};
-use super::run::CLIENTS;
-use super::workload::{Orders, REST, report, report_grant, report_result};
-
-/// Starts every key of the load.
-pub(super) const PREFIX: &str = "load:";
-/// Every other call wants this key. The rest have a key each.
-pub(super) const HOT: &str = "load:hot";
+use super::history::{CLIENTS, Event, HOT, PREFIX, now};
+use super::orders::{Orders, REST, report, report_grant, report_result};
 
 /// While this file exists, calls have [`LONG_TTL`].
 pub(super) const FREEZE: &str = "freeze";

@@ -5,7 +5,9 @@ mod broken;
 mod clients;
 mod faults;
 mod history;
+mod kind;
 mod load;
+mod orders;
 mod redis_groups;
 mod report;
 mod resource;
@@ -26,7 +28,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum};
 
 use self::broken::Flaw;
-use self::faults::Kind;
+use self::kind::Kind;
 use self::report::Report;
 use self::run::Run;
 use self::targets::TARGETS;

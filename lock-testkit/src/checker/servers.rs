@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::faults::Kind;
+use super::kind::Kind;
 use crate::servers::{etcd, zookeeper};
 use crate::{Deployment, Server};
 

@@ -12,9 +12,8 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 use super::broken::{BrokenLock, TRIES};
-use super::history::{Event, now};
-use super::load::HOT;
-use super::workload::{Orders, report, report_grant, report_result};
+use super::history::{Event, HOT, now};
+use super::orders::{Orders, report, report_grant, report_result};
 use crate::PATIENCE;
 
 /// On reading this byte, the pipe's reader stops for a while.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::faults::Kind::{self, *};
 use super::history::Voids::{self, *};
+use super::kind::Kind::{self, *};
 use super::redis_groups::{Cluster, Sentinel};
 use super::servers::Servers;
 use crate::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::history::{Hold, KEYS, Mode};
+use super::history::{CLIENTS, Hold, KEYS, Mode};
 use super::report::Report;
-use super::run::CLIENTS;
 
 const SHOWN: Duration = Duration::from_secs(6);
 const LEFT: f64 = 70.0;

@@ -9,7 +9,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Lane, Rules, Shared};
+use super::rules::{Lane, Rules, Shared};
 
 /// Bytes on their way, and when they are due. No bytes is the end of the stream.
 type Piece = (Instant, Vec<u8>);

@@ -1,6 +1,7 @@
 //! A TCP proxy that injects network faults.
 
 mod link;
+mod rules;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -12,6 +13,8 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use self::rules::{Lane, Rules, Shared};
+
 /// Which traffic a fault strikes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -21,36 +24,6 @@ pub enum Direction {
     Replies,
     /// Requests and replies.
     Both,
-}
-
-/// The faults of one direction.
-#[derive(Clone, Copy, Default)]
-struct Lane {
-    delay: Duration,
-    swallow: bool,
-    stall: bool,
-}
-
-type Rewrite = Arc<dyn Fn(Vec<u8>) -> Vec<u8> + Send + Sync>;
-
-/// Connections are numbered as they arrive, so a bound selects those that were open at some time.
-struct Rules {
-    target: SocketAddr,
-    requests: Lane,
-    replies: Lane,
-    cut: bool,
-    closed_below: u64,
-    held_below: u64,
-    rewrite: Option<Rewrite>,
-    stopped: bool,
-}
-
-struct Shared {
-    rules: watch::Sender<Rules>,
-    connections: AtomicU64,
-    open: AtomicUsize,
-    requests: AtomicUsize,
-    recording: Mutex<Option<Vec<Vec<u8>>>>,
 }
 
 /// A loopback proxy in front of one server.

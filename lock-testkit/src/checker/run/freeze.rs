@@ -9,8 +9,8 @@ use lock_core::LockError;
 
 use super::{Run, SLACK};
 use crate::Server;
-use crate::checker::faults::Kind;
 use crate::checker::history::{Fault, now};
+use crate::checker::kind::Kind;
 use crate::checker::load::{FREEZE, LONG_TTL};
 use crate::checker::verdict::{Promise, Violation, pace};
 

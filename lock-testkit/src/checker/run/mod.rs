@@ -14,16 +14,16 @@ use tokio::runtime::Runtime;
 
 use super::broken::Flaw;
 use super::clients::Client;
-use super::faults::{Deck, Kind, Strike};
-use super::history::{Fault, History, Hold, KEYS, Mode, Voids, now};
+use super::faults::{Deck, Strike};
+use super::history::{CLIENTS, Fault, History, Hold, KEYS, Mode, Voids, now};
+use super::kind::Kind;
+use super::orders::{Orders, REST, SOCKET, STORM};
 use super::resource::Resource;
 use super::servers::{Blow, Servers};
 use super::targets::Target;
 use super::verdict::{Promise, Violation, judge};
-use super::workload::{self, Orders, REST, SOCKET, STORM};
+use super::workload;
 use crate::PATIENCE;
-
-pub(super) const CLIENTS: usize = 5;
 
 /// How many clients a storm strikes.
 const VICTIMS: usize = 3;

@@ -5,8 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{History, Hold, Mode, Voids};
-use super::load::HOT;
+use super::history::{HOT, History, Hold, Mode, Voids};
 
 /// With no grant to anyone for this long, the store or the machine may have stalled.
 const STALL: Duration = Duration::from_millis(400);

@@ -1,7 +1,7 @@
 use super::Mode::{Exclusive, Permits, Shared};
 use super::*;
-use crate::checker::faults::Kind;
 use crate::checker::history::{Fault, Write};
+use crate::checker::kind::Kind;
 
 /// Each hold is its mode, token, start and end. It was asked for a second before its start.
 fn history(holds: &[(Mode, u64, u64, u64)]) -> History {

@@ -3,14 +3,8 @@
 use std::sync::Arc;
 
 use super::peers::Peers;
+use super::server::{self, Member};
 use crate::{Deployment, Server, Site, answers, block_until};
-
-/// What a member's server keeps.
-pub(super) struct Member {
-    pub(super) id: usize,
-    /// The links must outlive an [`Ensemble`] whose deployment is taken out of it.
-    _peers: Arc<Peers>,
-}
 
 /// A running ensemble. Members are numbered from 0, as in [`Deployment::servers`].
 #[derive(Debug)]
@@ -48,7 +42,7 @@ impl Ensemble {
                 id: index + 1,
                 _peers: peers.clone(),
             };
-            super::spawn(site, &lines, Some(member))
+            server::spawn(site, &lines, Some(member))
         };
         let servers: Vec<_> = sites
             .into_iter()
@@ -57,7 +51,7 @@ impl Ensemble {
             .collect::<Option<_>>()?;
         servers.iter().for_each(Server::wait_ready);
         Some(Ensemble {
-            deployment: Deployment::new(servers, super::url),
+            deployment: Deployment::new(servers, server::url),
             peers,
         })
     }
