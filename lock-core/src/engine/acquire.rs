@@ -24,6 +24,8 @@ const WAITERS: usize = 10_000;
 /// Each run of free keys lets this many times as many be tried at once.
 const GROWTH: usize = 16;
 
+const RECENT: Duration = Duration::from_millis(500);
+
 const UNUSED: &str = "the lease ended before it could be used";
 
 /// What to acquire.
@@ -258,17 +260,45 @@ impl<'a> Acquisition<'a> {
 
     /// Waits for one key, and adds it to the grant.
     async fn take(&mut self, key: &Key) -> Result<(), Stop> {
-        let (engine, terms, deadline) = (self.engine, &self.wanted.terms, self.wanted.deadline);
-        let mut _place = None;
-        if engine.driver.now() < deadline {
-            let place = engine.queues.join(key.text.clone());
-            if place.ahead >= WAITERS {
+        let (driver, deadline) = (&self.engine.driver, self.wanted.deadline);
+        let join = || self.engine.queues.join(key.text.clone());
+        let mut place = None;
+        if driver.now() < deadline {
+            let first = join();
+            if first.ahead >= WAITERS {
                 let key = key.to_string();
                 return Err(Stop::Failed(LockError::Overloaded { key }));
             }
-            // If the wait ends in this queue, one question to the store tells busy from unavailable.
-            _place = engine.driver.until(deadline, place.reach_front()).await;
+            let turn = async {
+                let first = first.reach_front().await;
+                // With more calls than the key can serve, each reaches the front as its wait ends. The
+                // store would do nothing but take such tickets in and out.
+                if !first.needs_more_than(deadline.saturating_duration_since(driver.now())) {
+                    return first;
+                }
+                let second = join();
+                drop(first);
+                second.reach_front().await
+            };
+            place = driver.until(deadline, turn).await;
+            // If the wait ends in this queue, a recent grant or else one question to the store tells
+            // busy from unavailable.
+            let is_recent = |grant| driver.now() < grant + RECENT;
+            let last_grant = || self.engine.queues.last_grant(&key.text);
+            if place.is_none() && last_grant().is_some_and(is_recent) {
+                return Err(Stop::Failed(self.wanted.terms.busy(key)));
+            }
         }
+        let entered = driver.now();
+        let taken = self.take_from_store(key).await;
+        if let (Some(place), Ok(()) | Err(Stop::Failed(LockError::Busy { .. }))) = (place, &taken) {
+            place.note_stay(entered, driver.now(), taken.is_ok());
+        }
+        taken
+    }
+
+    async fn take_from_store(&mut self, key: &Key) -> Result<(), Stop> {
+        let (engine, terms, deadline) = (self.engine, &self.wanted.terms, self.wanted.deadline);
         if self.next.is_empty() {
             self.next
                 .push_back(PendingTicket::unsent(engine.ticket(key, terms)));

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -20,6 +20,9 @@ struct LocalQueue {
     length: usize,
     /// The latest request from this queue that the store blocked: its mode, and when it was sent.
     blocked: Option<(Mode, Instant)>,
+    last_grant: Option<Instant>,
+    /// A waiter that reaches the front with less time left than this is unlikely to be granted.
+    needed: Duration,
 }
 
 /// A place in a queue, until dropped.
@@ -43,12 +46,18 @@ impl<K: Clone + Eq + Hash> LocalQueues<K> {
         self.queues.lock().is_empty()
     }
 
+    pub(super) fn last_grant(&self, name: &K) -> Option<Instant> {
+        self.queues.lock().get(name)?.last_grant
+    }
+
     pub(super) fn join(self: &Arc<Self>, name: K) -> Place<K> {
         let mut queues = self.queues.lock();
         let queue = queues.entry(name.clone()).or_insert_with(|| LocalQueue {
             front: Arc::new(Semaphore::new(self.front)),
             length: 0,
             blocked: None,
+            last_grant: None,
+            needed: Duration::ZERO,
         });
         queue.length += 1;
         Place {
@@ -70,20 +79,33 @@ impl<K: Eq + Hash> Place<K> {
         self
     }
 
+    fn with_queue<T>(&self, look: impl FnOnce(&mut LocalQueue) -> T) -> Option<T> {
+        self.queues.queues.lock().get_mut(&self.name).map(look)
+    }
+
     pub(super) fn note_blocked(&self, mode: Mode, sent: Instant) {
-        if let Some(queue) = self.queues.queues.lock().get_mut(&self.name) {
-            queue.blocked = Some((mode, sent));
-        }
+        self.with_queue(|queue| queue.blocked = Some((mode, sent)));
     }
 
     pub(super) fn was_blocked_since(&self, mode: Mode, since: Instant) -> bool {
-        let blocked = self
-            .queues
-            .queues
-            .lock()
-            .get(&self.name)
-            .and_then(|queue| queue.blocked);
+        let blocked = self.with_queue(|queue| queue.blocked).flatten();
         blocked.is_some_and(|(theirs, sent)| theirs == mode && sent > since)
+    }
+
+    /// Records a stay at the front. One behind a holder that never let go says nothing of the pace.
+    pub(super) fn note_stay(&self, from: Instant, until: Instant, granted: bool) {
+        let twice = 2 * (until - from);
+        self.with_queue(|queue| {
+            if granted {
+                (queue.last_grant, queue.needed) = (Some(until), queue.needed.min(twice));
+            } else if queue.last_grant > Some(from) {
+                queue.needed = queue.needed.max(twice);
+            }
+        });
+    }
+
+    pub(super) fn needs_more_than(&self, left: Duration) -> bool {
+        self.ahead >= self.queues.front && self.with_queue(|queue| queue.needed) > Some(left)
     }
 }
 
