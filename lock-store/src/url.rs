@@ -286,6 +286,25 @@ mod tests {
         }
     }
 
+    #[test]
+    fn fuzz() {
+        let samples = [
+            "redis://u:p%40@a:1,[::1]/2?n=7&d=1m30s&x#insecure",
+            "'sqlite://rel/a.db?n=0'",
+            "file:///a/b",
+        ];
+        lock_fuzz::fuzz(&samples, |input| {
+            let text = String::from_utf8_lossy(input);
+            assert!(!printed(&text).contains(char::is_control));
+            let mut url = StoreUrl::parse(&text).ok()?;
+            Some((
+                url.file_path(),
+                url.take_number("n"),
+                url.take_duration("d"),
+            ))
+        });
+    }
+
     proptest! {
         #![proptest_config(crate::seeded!(4096))]
 
@@ -306,11 +325,6 @@ mod tests {
         fn an_encoded_password_survives(password in ".{1,12}") {
             let text = format!("redis://:{}@h", utf8_percent_encode(&password, NON_ALPHANUMERIC));
             prop_assert_eq!(StoreUrl::parse(&text).unwrap().password, Some(password));
-        }
-
-        #[test]
-        fn any_text_gets_an_answer_fit_for_a_terminal(text in "(redis:|file:|//|%0a|%ff|.|[\\[\\]:/?#@,'\"]){0,12}") {
-            prop_assert!(!printed(&text).contains(char::is_control));
         }
     }
 }

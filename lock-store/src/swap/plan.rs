@@ -171,3 +171,45 @@ mod tests {
         assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
     }
 }
+
+#[test]
+fn fuzz() {
+    let sample = r#"{"format":1,"mark":5,"tickets":[
+        {"id":"a","owner":"o","mode":"shared","expires":2000,"grant":{"token":5,"since":5,"held_until":0,"revoked":false}},
+        {"id":"b","owner":"o","mode":{"permits":3},"expires":3000}],"tombstones":[{"id":"c","expires":4000}]}"#;
+    let ops = ["a", "b", "c", "d"].map(|id| {
+        let (key, min_hold) = (std::sync::Arc::<str>::from("k"), Duration::MAX);
+        let ticket = std::sync::Arc::new(crate::Ticket {
+            id: id.into(),
+            key: key.clone(),
+            owner: "o".into(),
+            mode: crate::Mode::Shared,
+            ttl: Duration::from_secs(1),
+        });
+        let (ticket, force) = (|| ticket.clone(), id == "a");
+        [
+            Op::Enter {
+                ticket: ticket(),
+                queue: true,
+            },
+            Op::StartMinHold {
+                ticket: ticket(),
+                min_hold,
+            },
+            Op::Leave {
+                ticket: ticket(),
+                keep_min_hold: force,
+                unanswered: true,
+            },
+            Op::Revoke { key, force },
+        ]
+    });
+    lock_fuzz::fuzz(&[sample], |input| {
+        let record = String::from_utf8_lossy(input).into_owned();
+        let row = Row { version: 1, record };
+        for op in ops.as_flattened() {
+            Plan::new([op].into_iter(), Some(&row), 1000, "a", false);
+        }
+        Some(Record::decode(input)?.holders("k", 1000))
+    });
+}

@@ -162,3 +162,20 @@ fn record_of<'a>(nodes: impl Iterator<Item = &'a StoredKey>) -> Record {
     }));
     record
 }
+
+#[test]
+fn fuzz() {
+    let sample =
+        r#"{"format":1,"owner":"o","mode":{"permits":2},"since":5,"revoked":true,"token":7}"#;
+    lock_fuzz::fuzz(&[sample], |input| {
+        let stored = |create_revision| KeyValue {
+            key: "k/a".into(),
+            value: input.into(),
+            create_revision,
+            ..KeyValue::default()
+        };
+        let queue = Queue::new(vec![stored(1), stored(9)], 9);
+        let _ = (queue.front(), queue.obstacle(Mode::Permits(2), "k/b"));
+        queue.find("k/a")?.granted().cloned()
+    });
+}

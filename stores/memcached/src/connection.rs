@@ -16,6 +16,9 @@ use tokio_util::task::AbortOnDropHandle;
 use lock_store::{Host, StoreError, StoreResult, network, report};
 
 const LONGEST_LINE: u64 = 4096;
+/// By default a server keeps no item above 1 MiB.
+const LONGEST_RESPONSE: u64 = 32 << 20;
+const MOST_STATS: usize = 1000;
 const UNAUTHENTICATED: &str = "CLIENT_ERROR unauthenticated";
 
 type Asker = oneshot::Sender<Response>;
@@ -170,7 +173,7 @@ async fn receive(
 }
 
 async fn read_response(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Response> {
-    let mut response = Response::default();
+    let (mut response, reader) = (Response::default(), &mut reader.take(LONGEST_RESPONSE));
     loop {
         let mut line = String::new();
         (&mut *reader)
@@ -192,12 +195,40 @@ async fn read_response(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<R
                 reader.read_exact(&mut [0; 2]).await?;
                 response.item = Some(Item { version, data });
             }
-            ["STAT", name, value, ..] => drop(response.stats.insert(name.into(), value.into())),
+            ["STAT", name, value, ..] if response.stats.len() < MOST_STATS => {
+                drop(response.stats.insert(name.into(), value.into()))
+            }
             ["STAT", ..] => {}
             _ => {
                 response.status = line.into();
                 return Ok(response);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn fuzz() {
+        let samples = [
+            "VALUE lock:a 0 2 7\r\n{}\r\nEND\r\n",
+            "STAT time 1700000000\r\nSTAT evictions on\r\nEND\r\n",
+            "STORED\r\n",
+        ];
+        lock_fuzz::fuzz(&samples, |mut input| {
+            read_response(&mut input).now_or_never()?.ok()
+        });
+    }
+
+    #[test]
+    fn a_response_without_an_end_is_refused() {
+        let start = &b"VALUE lock:a 0 4294967295 7\r\n"[..];
+        let mut endless = BufReader::new(start.chain(tokio::io::repeat(b'x')));
+        assert!(read_response(&mut endless).now_or_never().unwrap().is_err());
     }
 }

@@ -235,9 +235,12 @@ pub(crate) async fn read_frame(
             "the reply is too long, or not ZooKeeper's",
         ));
     }
-    let mut frame = vec![0; length as usize];
-    stream.read_exact(&mut frame).await?;
-    Ok(frame)
+    // Memory is taken as the bytes arrive, not on the word of the length.
+    let mut frame = Vec::with_capacity(length.min(4096) as usize);
+    match stream.take(length.into()).read_to_end(&mut frame).await? == length as usize {
+        true => Ok(frame),
+        false => Err(std::io::ErrorKind::UnexpectedEof.into()),
+    }
 }
 
 pub(crate) fn well_formed<T>(decoded: Option<T>) -> StoreResult<T> {
@@ -342,9 +345,11 @@ impl<'a> Reader<'a> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use proptest::prelude::*;
 
     use super::*;
+    use crate::layout::{Data, Place, holders, queue};
 
     proptest! {
         #![proptest_config(lock_store::seeded!(2048))]
@@ -361,6 +366,34 @@ mod tests {
             let short = &bytes[..bytes.len().saturating_sub(cut)];
             prop_assert_eq!(decode(&mut Reader(short)), None);
         }
+    }
+
+    #[test]
+    fn fuzz() {
+        let reply = || Writer::default().int(1).long(2).int(0);
+        let stat = |node: Writer| node.long(1).long(2).long(3).long(4).int(5);
+        let tickets = ["v1-a0-permits=2-lock-0000000001", "x-0000000002"];
+        let samples = [
+            stat(reply().bytes(r#"{"owner":"o","revoked":false}"#)),
+            tickets.iter().fold(reply().int(2), Writer::bytes),
+            reply().int(1).int(31).bytes("world").bytes("anyone"),
+            reply().int(-1).flag(false).int(0).int(-101),
+            reply().bytes([7; 16]),
+        ];
+        let samples = samples.map(|frame| Writer::default().bytes(frame.0).0);
+        lock_fuzz::fuzz(&samples, |mut input| {
+            let frame = read_frame(&mut input, u32::MAX).now_or_never()?.ok()?;
+            Hello::decode(&frame);
+            let mut reader = Reader(&frame);
+            let _ = reader.header()?;
+            let body = || Reader(reader.0);
+            let _ = (body().multi_verdict(), body().event());
+            (is_open("/").decode)(&mut body());
+            (create("/", b"", Life::Ticket, false).decode)(&mut body());
+            (get("/", false).decode)(&mut body()).map(|(data, _)| Data::decode(&data));
+            let places = queue((children("/").decode)(&mut body()).unwrap_or_default());
+            Some(holders(&places).iter().any(Place::is_worn_out))
+        });
     }
 
     #[test]
