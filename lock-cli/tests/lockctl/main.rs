@@ -6,6 +6,7 @@ mod doctor;
 mod list;
 mod loss;
 mod outages;
+mod released;
 mod run;
 mod signals;
 mod support;

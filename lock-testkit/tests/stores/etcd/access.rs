@@ -60,7 +60,7 @@ async fn a_malformed_url_names_its_mistake() {
         ("etcds://HOST?cacert=missing.pem", "`cacert`"),
         (
             "etcds://HOST?cert=Cargo.toml&key=Cargo.toml",
-            "certificates",
+            "no unencrypted PEM key",
         ),
         ("etcd+grpc://HOST", "etcd://"),
     ] {

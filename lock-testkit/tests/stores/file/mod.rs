@@ -38,7 +38,7 @@ async fn a_process_stopped_mid_update_blocks_its_key_and_holds_up_no_other() {
 }
 
 #[tokio::test]
-async fn a_holder_does_not_queue_behind_all_who_ask_for_its_key() {
+async fn requests_that_pile_up_behind_a_locked_stripe_apply_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let locker = connect(&folder).await;
     let guard = take(&locker, "k").await;
@@ -51,5 +51,6 @@ async fn a_holder_does_not_queue_behind_all_who_ask_for_its_key() {
     );
     released.unwrap();
     let granted: Vec<_> = asked.iter().map(Result::is_ok).collect();
-    assert_eq!(granted, [false, true, false]);
+    assert_eq!(granted, [false; 3]);
+    crate::suite::assert_free(&locker, "k").await;
 }
