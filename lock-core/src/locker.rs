@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::engine::Engine;
 use crate::request::Source;
 use crate::{Key, LockError, LockInfo, LockRequest, request};
-use lock_store::{Diagnosis, Op, PATIENT, Reply, timed};
+use lock_store::{Diagnosis, Op, PATIENT, Reply, Store, StoreResult, timed};
 
 /// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
 ///
@@ -48,13 +48,9 @@ impl Locker {
     /// # Cancel safety
     /// Listing changes nothing.
     pub async fn list(&self, prefix: &str) -> Result<Vec<LockInfo>, LockError> {
-        let (engine, prefix) = (self.0.clone(), prefix.to_owned());
-        let listed = self
-            .0
-            .driver
-            .run(async move { engine.store.list(&prefix).await })
-            .await;
-        let mut holders = listed.map_err(|error| self.0.error(error))?;
+        let prefix = prefix.to_owned();
+        let list = |store: Arc<dyn Store>| async move { store.list(&prefix).await };
+        let mut holders = self.ask(list).await?;
         for token in holders
             .iter_mut()
             .filter_map(|holder| holder.token.as_mut())
@@ -91,20 +87,19 @@ impl Locker {
 
     async fn end_leases(&self, key: Key, force: bool) -> Result<bool, LockError> {
         key.check()?;
-        let (engine, op) = (
-            self.0.clone(),
-            Op::Revoke {
-                key: key.text,
-                force,
-            },
-        );
+        let key = key.text;
+        let op = Op::Revoke { key, force };
         // Never retried: a second try could strike the next holder.
-        let reply = self
-            .0
-            .driver
-            .run(async move { timed(engine.store.apply(op, PATIENT)).await })
-            .await;
-        Ok(reply.map_err(|error| self.0.error(error))? == Reply::Revoked)
+        let revoke = |store: Arc<dyn Store>| async move { timed(store.apply(op, PATIENT)).await };
+        Ok(self.ask(revoke).await? == Reply::Revoked)
+    }
+
+    async fn ask<T: Send + 'static, F: Future<Output = StoreResult<T>> + Send + 'static>(
+        &self,
+        request: impl FnOnce(Arc<dyn Store>) -> F,
+    ) -> Result<T, LockError> {
+        let reply = self.0.driver.run(request(self.0.store.clone())).await;
+        reply.map_err(|error| self.0.error(error))
     }
 
     /// Stops taking locks, and waits up to `grace` for the held ones to be released.
@@ -140,11 +135,6 @@ pub fn address(locker: &Locker) -> &str {
 
 /// Asks the store what weakens this deployment.
 pub async fn diagnose(locker: &Locker) -> Result<Diagnosis, LockError> {
-    let engine = locker.0.clone();
-    let diagnosis = locker
-        .0
-        .driver
-        .run(async move { timed(engine.store.diagnose()).await })
-        .await;
-    diagnosis.map_err(|error| locker.0.error(error))
+    let diagnose = |store: Arc<dyn Store>| async move { timed(store.diagnose()).await };
+    locker.ask(diagnose).await
 }

@@ -14,6 +14,21 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    /// Adds a warning.
+    pub fn warn(&mut self, problem: impl Into<String>, fix: impl Into<String>) {
+        let (problem, fix) = (problem.into(), fix.into());
+        self.warnings.push(Warning { problem, fix });
+    }
+
+    /// With no warnings yet.
+    pub fn of(server: String, clock_skew: Option<f64>) -> Self {
+        Self {
+            server: Some(server),
+            clock_skew,
+            warnings: Vec::new(),
+        }
+    }
+
     /// The skew of a clock that has just answered `micros` since the Unix epoch.
     pub fn skew_of(micros: u64) -> Option<f64> {
         let ours = SystemTime::UNIX_EPOCH.elapsed().ok()?;

@@ -41,7 +41,7 @@ pub use self::operation::{Op, Reply, Ticket};
 pub use self::record::{Entry, Record, StoredMode, unix_micros};
 pub use self::reporter::{Report, defer};
 pub use self::rules::{Outcome, room};
-pub use self::store::{Context, Store, renew_each};
+pub use self::store::{Context, Store};
 pub use self::timeouts::{CONNECT, PATIENT, ROUND_TRIP, TOMBSTONE, timed};
 pub use self::tls::{Tls, TlsFiles, Verify};
 pub use self::url::{Host, StoreUrl, unquote};

@@ -27,7 +27,10 @@ pub trait Store: Send + Sync + 'static {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        renew_each(tickets, |ticket| self.apply(Op::Renew(ticket), patience))
+        let renew = |ticket| self.apply(Op::Renew(ticket), patience);
+        let numbered = |(index, ticket)| renew(ticket).map(move |reply| (index, reply));
+        let renewals = tickets.into_iter().enumerate().map(numbered);
+        renewals.collect::<FuturesUnordered<_>>().boxed()
     }
 
     /// Tells apart the keys of servers that can fail separately.
@@ -85,17 +88,4 @@ impl Context {
             namespace => name.strip_prefix(namespace)?.strip_prefix(':'),
         }
     }
-}
-
-/// [`Store::renew`] for a store that has no batch of its own, or forms it further down.
-pub fn renew_each<'a, F>(
-    tickets: Vec<Arc<Ticket>>,
-    renew: impl Fn(Arc<Ticket>) -> F,
-) -> BoxStream<'a, (usize, StoreResult<Reply>)>
-where
-    F: Future<Output = StoreResult<Reply>> + Send + 'a,
-{
-    let numbered = |(index, ticket)| renew(ticket).map(move |reply| (index, reply));
-    let renewals = tickets.into_iter().enumerate().map(numbered);
-    renewals.collect::<FuturesUnordered<_>>().boxed()
 }

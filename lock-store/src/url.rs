@@ -158,6 +158,11 @@ impl StoreUrl {
             .fold(None, |found, name| found.or(self.take(name)))
     }
 
+    /// Drops the options whose names are among these words.
+    pub fn ignore(&mut self, names: &'static str) {
+        names.split(' ').for_each(|name| drop(self.take(name)));
+    }
+
     pub fn take_number(&mut self, name: &'static str) -> StoreResult<Option<u64>> {
         let bad = |_| StoreError::refused(format!("the option `{name}` must be a whole number"));
         self.take(name)

@@ -72,6 +72,17 @@ pub struct Write {
     pub wake: Vec<String>,
 }
 
+impl Write {
+    /// Checks its conditions, for a store that runs in this process.
+    pub fn fits(&self, now: i64, version: i64, free_at: impl FnOnce() -> i64) -> bool {
+        (self.at..=self.not_after).contains(&now)
+            && (match self.expected {
+                0 => free_at() < self.at,
+                expected => expected == version,
+            })
+    }
+}
+
 /// The answer to a [`Step`].
 pub struct Seen {
     pub now: i64,

@@ -1,6 +1,6 @@
 //! What a URL says about certificates.
 
-use crate::{StoreError, StoreResult, StoreUrl};
+use crate::{StoreError, StoreResult};
 
 /// How much of the server's certificate is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,15 +24,6 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    pub const USUAL_NAMES: [&str; 3] = ["cacert", "cert", "key"];
-
-    pub fn take(url: &mut StoreUrl) -> StoreResult<Self> {
-        Self::read(
-            Self::USUAL_NAMES,
-            Self::USUAL_NAMES.map(|name| url.take(name)),
-        )
-    }
-
     pub fn read(names: [&'static str; 3], paths: [Option<String>; 3]) -> StoreResult<Self> {
         let [ca, cert, key] = [0, 1, 2].map(|index| {
             let (name, contents) = (names[index], paths[index].as_ref().map(std::fs::read));
@@ -58,10 +49,5 @@ impl TlsFiles {
             identity,
             names,
         })
-    }
-
-    /// Whether the URL named no file.
-    pub fn is_empty(&self) -> bool {
-        self.ca.is_none() && self.identity.is_none()
     }
 }

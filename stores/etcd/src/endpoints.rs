@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_store::{
-    Context, Host, StoreError, StoreResult, StoreUrl, Tls, TlsFiles, Verify, network,
-};
+use lock_store::{Context, Host, StoreError, StoreResult, StoreUrl, Tls, network};
 
 use super::connection::{Connection, Login};
 use super::wire::{Authenticate, Range};
@@ -23,16 +21,13 @@ pub(crate) struct Endpoints {
 
 impl Endpoints {
     pub(crate) fn parse(mut url: StoreUrl, context: &Context) -> StoreResult<Self> {
-        let files = TlsFiles::take(&mut url)?;
-        url.finish()?;
         let secure = match &*url.scheme {
             "etcd" | "etcd+http" => false,
             "etcds" | "etcd+https" => true,
             _ => return Err(StoreError::refused("write etcd://, or etcds:// for TLS")),
         };
-        if !secure && !files.is_empty() {
-            return Err(StoreError::refused("certificates need TLS: write etcds://"));
-        }
+        let tls = Tls::take(&mut url, secure, "etcds")?;
+        url.finish()?;
         let hosts = url.hosts(2379)?;
         if hosts.is_empty() || !url.path.trim_matches('/').is_empty() {
             return Err(StoreError::refused(
@@ -48,7 +43,6 @@ impl Endpoints {
                 ));
             }
         };
-        let tls = secure.then(|| Tls::new(&files, Verify::Name)).transpose()?;
         Ok(Self {
             members: hosts,
             tls: tls.map(Tls::for_http2),

@@ -9,8 +9,7 @@ use percent_encoding::percent_decode_str;
 use super::EtcdStore;
 use super::queue::{Queue, escape};
 use super::wire::{KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
-use lock_store::LockInfo;
-use lock_store::{CONNECT, Diagnosis, StoreResult, Warning, timed, unix_micros};
+use lock_store::{CONNECT, Diagnosis, LockInfo, StoreResult, timed, unix_micros};
 
 const PAGE: i64 = 2000;
 
@@ -69,43 +68,33 @@ impl EtcdStore {
     pub(crate) async fn weaknesses(&self) -> StoreResult<Diagnosis> {
         let health = self.ask(Status {}).await?;
         let members = self.ask(MemberList {}).await?.members.len();
-        let mut warnings = Vec::new();
-        let mut warn = |problem: String, fix: &str| {
-            warnings.push(Warning {
-                problem,
-                fix: fix.into(),
-            })
-        };
+        let mut found = Diagnosis::of(format!("etcd {}", health.version.escape_debug()), None);
         if members < 3 {
-            warn(
+            found.warn(
                 format!(
                     "the cluster has {members} member(s), so no lock is granted or renewed while one is down"
                 ),
                 "run three or five members",
             );
         } else if self.endpoints == 1 {
-            warn(
+            found.warn(
                 format!("the URL names one of {members} members, so locks stop when that one does"),
                 "name every member in the URL, unless this address is a load balancer",
             );
         }
         if members > 1 && revokes_when_deposed(&health.version) {
-            warn(
-                "in this version a leader that stalls can end live leases after it was replaced, which admits a second holder".into(),
+            found.warn(
+                "in this version a leader that stalls can end live leases after it was replaced, which admits a second holder",
                 "upgrade etcd to 3.4.31, 3.5.13 or later",
             );
         }
         for alarm in &health.alarms {
-            warn(
+            found.warn(
                 format!("etcd reports: {}", alarm.escape_debug()),
                 "for NOSPACE: compact, defragment, disarm the alarm and set --auto-compaction-retention",
             );
         }
-        Ok(Diagnosis {
-            server: Some(format!("etcd {}", health.version.escape_debug())),
-            clock_skew: None,
-            warnings,
-        })
+        Ok(found)
     }
 }
 

@@ -26,8 +26,9 @@ use self::endpoints::Endpoints;
 use self::parts::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
-use lock_store::LockInfo;
-use lock_store::{CONNECT, Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket};
+use lock_store::{
+    CONNECT, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, Ticket,
+};
 
 /// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
 /// before it takes a connection to be dead.

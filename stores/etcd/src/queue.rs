@@ -5,8 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{KeyValue, Range};
-use lock_store::Mode;
-use lock_store::{Context, Entry, Op, Record, Reply, StoredMode, Ticket};
+use lock_store::{Context, Entry, Mode, Op, Record, Reply, StoredMode, Ticket};
 
 const FORMAT: u32 = 1;
 

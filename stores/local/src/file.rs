@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use lock_store::swap::{self, Page, Seen, Step, Table};
 use lock_store::{
-    Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, Warning, report,
-    unix_micros,
+    Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, report, unix_micros,
 };
 
 use self::folder::Folder;
@@ -66,17 +65,12 @@ impl Table for Files {
     }
 
     async fn diagnose(&self) -> StoreResult<Diagnosis> {
-        let warning = Warning {
-            problem: "file: excludes only the processes of this host that see the same folder"
-                .into(),
-            fix:
-                "set LOCK_URL to a network store if replicas run on several hosts or in containers"
-                    .into(),
-        };
-        Ok(Diagnosis {
-            warnings: vec![warning],
-            ..Diagnosis::default()
-        })
+        let mut found = Diagnosis::default();
+        found.warn(
+            "file: excludes only the processes of this host that see the same folder",
+            "set LOCK_URL to a network store if replicas run on several hosts or in containers",
+        );
+        Ok(found)
     }
 }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
-use lock_store::LockInfo;
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl, Wakeups, unix_micros,
+    Context, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl, Wakeups,
+    unix_micros,
 };
 
 /// The records that a set of lockers share.

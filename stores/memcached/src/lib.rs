@@ -9,7 +9,7 @@ use std::time::Duration;
 use lock_store::swap::{self, Page, Row, Seen, Step, Table};
 use lock_store::{
     Context, Diagnosis, Host, Record, SharedConnection, Store, StoreError, StoreResult, StoreUrl,
-    Warning, timed, unix_micros,
+    timed, unix_micros,
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sha2::{Digest, Sha256};
@@ -132,26 +132,18 @@ async fn diagnose(connection: Arc<Connection>) -> StoreResult<Diagnosis> {
     let time = stats.get("time").and_then(|time| time.parse::<u32>().ok());
     let clock_skew =
         time.and_then(|time| Diagnosis::skew_of(u64::from(time) * 1_000_000 + 500_000));
-    let mut warnings = vec![Warning {
-            problem: "memcached is best effort: a restart or a flush forgets every holder, and leases follow the clients' clocks".into(),
-            fix: "use another store for locks that guard data, and keep the clients' clocks in step".into(),
-        }];
+    let version = stats.get("version").map_or("", String::as_str);
+    let server = format!("memcached {} (best effort)", version.escape_debug());
+    let mut found = Diagnosis::of(server, clock_skew);
+    found.warn("memcached is best effort: a restart or a flush forgets every holder, and leases follow the clients' clocks","use another store for locks that guard data, and keep the clients' clocks in step");
     let settings = connection.stats("settings").await?;
     if settings.get("evictions").is_some_and(|on| on == "on") {
-        warnings.push(Warning {
-            problem: "the server evicts items when it is full, held locks included".into(),
-            fix: "give locks a server of their own, started with --disable-evictions (-M)".into(),
-        });
+        found.warn(
+            "the server evicts items when it is full, held locks included",
+            "give locks a server of their own, started with --disable-evictions (-M)",
+        );
     }
-    let version = stats.get("version").map_or("", String::as_str);
-    Ok(Diagnosis {
-        server: Some(format!(
-            "memcached {} (best effort)",
-            version.escape_debug()
-        )),
-        clock_skew,
-        warnings,
-    })
+    Ok(found)
 }
 
 /// A name that memcached accepts. No escaped name starts with `%%`, so none equals a hashed one.

@@ -12,7 +12,7 @@ use mysql_async::{Conn, Error};
 use self::server::{NO_TABLE, Server, classify, code};
 use self::statements::{NOW, SESSION};
 use lock_store::{Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl};
-use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, warnings};
+use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step};
 use lock_store_sql::settings::Settings;
 
 const LOCK_TIMEOUT: u16 = 1205;
@@ -190,29 +190,30 @@ impl Dialect for MySql {
         let clock_skew = Diagnosis::skew_of(now);
         let sql = format!("SHOW CREATE TABLE {}", self.table);
         let (_, definition): (String, String) = one_row(connection, &sql).await?;
-        Ok(Diagnosis {
-            server: Some(match version.contains("MariaDB") {
-                true => version,
-                false => format!("MySQL {version}"),
-            }),
-            clock_skew,
-            warnings: warnings([
-                (
-                    lazy_log,
-                    "commits are not flushed, so a crash can forget a holder",
-                    "set innodb_flush_log_at_trx_commit = 1",
-                ),
-                (
-                    !definition.contains("ENGINE=InnoDB"),
-                    "the lock table does not use InnoDB, so a crash can forget a holder",
-                    "run ALTER TABLE … ENGINE = InnoDB",
-                ),
-                (
-                    has_binlog && lazy_binlog,
-                    "the binary log is not flushed, so a crash or a failover can forget a holder",
-                    "set sync_binlog = 1",
-                ),
-            ]),
-        })
+        let product = if version.contains("MariaDB") {
+            ""
+        } else {
+            "MySQL "
+        };
+        let mut found = Diagnosis::of(format!("{product}{version}"), clock_skew);
+        if lazy_log {
+            found.warn(
+                "commits are not flushed, so a crash can forget a holder",
+                "set innodb_flush_log_at_trx_commit = 1",
+            );
+        }
+        if !definition.contains("ENGINE=InnoDB") {
+            found.warn(
+                "the lock table does not use InnoDB, so a crash can forget a holder",
+                "run ALTER TABLE … ENGINE = InnoDB",
+            );
+        }
+        if has_binlog && lazy_binlog {
+            found.warn(
+                "the binary log is not flushed, so a crash or a failover can forget a holder",
+                "set sync_binlog = 1",
+            );
+        }
+        Ok(found)
     }
 }

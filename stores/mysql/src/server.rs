@@ -10,25 +10,10 @@ use lock_store::{Fault, StoreError, StoreResult, StoreUrl};
 pub(crate) const NO_TABLE: u16 = 1146;
 
 /// They tune the application's own driver, and weaken nothing if ignored.
-const IGNORED: [&str; 17] = [
-    "charset",
-    "collation",
-    "compression",
-    "conn_ttl",
-    "connect_timeout",
-    "connection_limit",
-    "parseTime",
-    "pool_max",
-    "pool_min",
-    "pool_timeout",
-    "prefer_socket",
-    "statement-cache-capacity",
-    "stmt_cache_size",
-    "tcp_keepalive",
-    "tcp_nodelay",
-    "time-zone",
-    "timezone",
-];
+const IGNORED: &str = "charset collation compression conn_ttl connect_timeout connection_limit \
+    parseTime pool_max pool_min pool_timeout prefer_socket \
+    statement-cache-capacity stmt_cache_size tcp_keepalive tcp_nodelay time-zone \
+    timezone";
 
 pub(crate) struct Server {
     options: Opts,
@@ -52,7 +37,7 @@ impl Server {
         let (name, port) = host.map_or(("localhost".into(), 3306), |host| (host.name, host.port));
         let socket = url.take("socket");
         let (tls, allows_plain) = take_tls(url)?;
-        url.take_any(&IGNORED);
+        url.ignore(IGNORED);
         let options = OptsBuilder::default()
             .ip_or_hostname(name)
             .tcp_port(port)

@@ -16,7 +16,7 @@ use self::listener::Listener;
 use self::server::{Server, Session};
 use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
 use lock_store::{Context, Diagnosis, Store, StoreError, StoreResult, StoreUrl};
-use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, Write, warnings};
+use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, Write};
 use lock_store_sql::settings::{Settings, is_identifier};
 
 /// Connects to the store that the URL names.
@@ -204,37 +204,37 @@ impl Dialect for Postgres {
         let ask = async {
             let table: [(&(dyn ToSql + Sync), _); 1] = [(&self.table, Type::TEXT)];
             let row = session.client.query_typed_one(&sql, &table).await?;
-            Ok(Diagnosis {
-                server: Some(format!("PostgreSQL {}", row.try_get::<_, &str>(1)?)),
-                clock_skew: Diagnosis::skew_of(row.try_get::<_, i64>(0)? as u64),
-                warnings: warnings([
-                    (
-                        row.try_get(2)?,
-                        "fsync is off, so a power cut can forget a holder",
-                        "set fsync = on",
-                    ),
-                    (
-                        row.try_get(3)?,
-                        "the lock table is unlogged, so a crash or a failover forgets every holder",
-                        "run ALTER TABLE … SET LOGGED",
-                    ),
-                    (
-                        row.try_get(4)?,
-                        "replication is asynchronous, so a failover can forget a holder",
-                        "set synchronous_standby_names, with synchronous_commit = on, or fence your writes",
-                    ),
-                    (
-                        row.try_get(5)?,
-                        "the user may not delete from the lock table, so it only grows",
-                        "run GRANT DELETE on it",
-                    ),
-                    (
-                        !session.is_direct,
-                        "the connection goes through a pooler, so waiters poll",
-                        "connect to the server itself for quicker handoffs",
-                    ),
-                ]),
-            })
+            let server = format!("PostgreSQL {}", row.try_get::<_, &str>(1)?);
+            let mut found =
+                Diagnosis::of(server, Diagnosis::skew_of(row.try_get::<_, i64>(0)? as u64));
+            if row.try_get(2)? {
+                found.warn(
+                    "fsync is off, so a power cut can forget a holder",
+                    "set fsync = on",
+                );
+            }
+            if row.try_get(3)? {
+                found.warn(
+                    "the lock table is unlogged, so a crash or a failover forgets every holder",
+                    "run ALTER TABLE … SET LOGGED",
+                );
+            }
+            if row.try_get(4)? {
+                found.warn("replication is asynchronous, so a failover can forget a holder", "set synchronous_standby_names, with synchronous_commit = on, or fence your writes");
+            }
+            if row.try_get(5)? {
+                found.warn(
+                    "the user may not delete from the lock table, so it only grows",
+                    "run GRANT DELETE on it",
+                );
+            }
+            if !session.is_direct {
+                found.warn(
+                    "the connection goes through a pooler, so waiters poll",
+                    "connect to the server itself for quicker handoffs",
+                );
+            }
+            Ok(found)
         };
         ask.await.map_err(classify)
     }

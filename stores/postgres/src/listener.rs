@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
 use lock_store::sync::Mutex;
-use lock_store::{CONNECT, Context, ROUND_TRIP};
+use lock_store::{Context, ROUND_TRIP, connect_in_time};
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
@@ -57,7 +57,7 @@ async fn listen(server: Arc<Server>, context: Context, listening: Arc<AtomicBool
     loop {
         let wakeups = context.wakeups.clone();
         let connect = server.connect(move |id| wakeups.wake(id));
-        if let Ok(Ok(mut session)) = timeout(CONNECT, connect).await {
+        if let Ok(mut session) = connect_in_time(connect).await {
             if !session.is_direct {
                 // LISTEN would succeed, and then deliver to the pooler's other clients.
                 return;

@@ -14,25 +14,11 @@ use super::error::classify;
 use lock_store::{CONNECT, ROUND_TRIP, StoreError, StoreResult, StoreUrl, network};
 
 /// They tune the application's own driver, and weaken nothing if ignored.
-const IGNORED: [&str; 17] = [
-    "client_encoding",
-    "connect_timeout",
-    "connection_limit",
-    "fallback_application_name",
-    "keepalives",
-    "keepalives_count",
-    "keepalives_idle",
-    "keepalives_interval",
-    "load_balance_hosts",
-    "options[lock_timeout]",
-    "options[statement_timeout]",
-    "pool_timeout",
-    "sslnegotiation",
-    "sslsni",
-    "statement-cache-capacity",
-    "target_session_attrs",
-    "tcp_user_timeout",
-];
+const IGNORED: &str = "client_encoding connect_timeout connection_limit fallback_application_name \
+    keepalives keepalives_count keepalives_idle keepalives_interval \
+    load_balance_hosts options[lock_timeout] options[statement_timeout] \
+    pool_timeout sslnegotiation sslsni statement-cache-capacity \
+    target_session_attrs tcp_user_timeout";
 
 /// How long a host is tried before the next one is tried too.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -110,7 +96,7 @@ impl Server {
         if url.take("gssencmode").as_deref() == Some("require") {
             return refuse("GSSAPI encryption is not supported: use `sslmode=verify-full`");
         }
-        url.take_any(&IGNORED);
+        url.ignore(IGNORED);
 
         let mode = url.take_any(&["sslmode", "ssl-mode"]).or(env("PGSSLMODE"));
         let root = url.take_any(&["sslrootcert", "ssl-root-cert", "ssl-ca"]);

@@ -13,8 +13,7 @@ use redis::{Connection, Value, cmd};
 
 use super::names::Names;
 use super::script::{self, Request};
-use lock_store::Mode;
-use lock_store::{Context, Op, Record, Reply, Ticket};
+use lock_store::{Context, Mode, Op, Record, Reply, Ticket};
 
 const KEYS: [&str; 2] = ["a", "b"];
 

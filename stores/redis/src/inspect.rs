@@ -10,8 +10,7 @@ use super::batching::Sending;
 use super::script::{self, Request};
 use super::server::Server;
 use super::{Setup, Topology, subscriber};
-use lock_store::LockInfo;
-use lock_store::{Diagnosis, Fault, StoreResult, Warning, report};
+use lock_store::{Diagnosis, Fault, LockInfo, StoreResult, Warning, report};
 
 /// Each holder of each key under `prefix`, with its ticket's id.
 pub(crate) async fn list(
@@ -82,10 +81,7 @@ pub(crate) async fn diagnose(
     let mut diagnosis = Diagnosis::default();
     let address = node.address();
     let mut warn = |problem: &str, fix: &str| {
-        diagnosis.warnings.push(Warning {
-            problem: format!("the server at {address} {problem}"),
-            fix: fix.into(),
-        });
+        diagnosis.warn(format!("the server at {address} {problem}"), fix);
     };
     let (seconds, micros): (u64, u64) = node.ask(&cmd("TIME")).await?;
     let clock_skew = Diagnosis::skew_of(seconds.saturating_mul(1_000_000).saturating_add(micros));

@@ -22,7 +22,6 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
-use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
 use self::batching::Sending;
@@ -33,8 +32,7 @@ use self::script::Request;
 use self::server::{Server, Topology};
 use self::setup::Setup;
 use self::subscriber::Subscriber;
-use lock_store::LockInfo;
-use lock_store::{Context, Diagnosis, Op, Reply, Store, StoreResult, StoreUrl, Ticket, renew_each};
+use lock_store::{Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl};
 
 /// Connects to the store that the URL names.
 pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
@@ -91,32 +89,18 @@ impl<T: Topology> RedisStore<T> {
             setup,
         }))
     }
+}
 
-    fn send(&self, op: Op, sending: Sending) -> impl Future<Output = StoreResult<Reply>> {
-        let answer = self.topology.send(Request::Apply(op.clone()), sending);
-        answer.map(move |answer| {
+impl<T: Topology> Store for RedisStore<T> {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        let answer = (self.topology).send(Request::Apply(op.clone()), Sending::within(patience));
+        Box::pin(answer.map(move |answer| {
             let mut reply = script::reply(&op, &answer?)?;
             if let (Reply::Blocked { pushed, .. }, Op::Enter { queue, .. }) = (&mut reply, op) {
                 *pushed = *pushed && queue && self.subscriber.listen();
             }
             Ok(reply)
-        })
-    }
-}
-
-impl<T: Topology> Store for RedisStore<T> {
-    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.send(op, Sending::within(patience)).boxed()
-    }
-
-    fn renew(
-        &self,
-        tickets: Vec<Arc<Ticket>>,
-        patience: Duration,
-    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        renew_each(tickets, |ticket| {
-            self.send(Op::Renew(ticket), Sending::within(patience))
-        })
+        }))
     }
 
     fn server_of(&self, key: &str) -> u64 {

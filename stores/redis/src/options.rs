@@ -2,25 +2,12 @@
 
 use std::time::Duration;
 
-use lock_store::{Host, StoreError, StoreResult, StoreUrl, Tls, TlsFiles, Verify};
+use lock_store::{Host, StoreError, StoreResult, StoreUrl, Tls};
 
 /// Options that tune an application's own client, and mean nothing to a lock.
-const IGNORED: [&str; 14] = [
-    "client_name",
-    "decode_responses",
-    "dial_timeout",
-    "family",
-    "health_check_interval",
-    "max_connections",
-    "pool_size",
-    "protocol",
-    "read_timeout",
-    "retry_on_timeout",
-    "socket_connect_timeout",
-    "socket_timeout",
-    "timeout",
-    "write_timeout",
-];
+const IGNORED: &str = "client_name decode_responses dial_timeout family health_check_interval \
+    max_connections pool_size protocol read_timeout retry_on_timeout \
+    socket_connect_timeout socket_timeout timeout write_timeout";
 
 pub(crate) enum Layout {
     Single(Host),
@@ -95,7 +82,7 @@ pub(crate) fn parse(mut url: StoreUrl) -> StoreResult<(Layout, Options)> {
     if options.tls.is_some() && matches!(layout, Layout::Socket(_)) {
         return Err(StoreError::refused("a unix socket has no TLS"));
     }
-    url.take_any(&IGNORED);
+    url.ignore(IGNORED);
     url.finish()?;
     Ok((layout, options))
 }
@@ -171,16 +158,6 @@ fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<Tls>> {
             }
         }
     }
-    // The second names are redis-py's.
-    let names = [
-        ["cacert", "ssl_ca_certs"],
-        ["cert", "ssl_certfile"],
-        ["key", "ssl_keyfile"],
-    ];
-    let files = TlsFiles::read(
-        TlsFiles::USUAL_NAMES,
-        names.map(|names| url.take_any(&names)),
-    )?;
     let checks = url.take("ssl_cert_reqs").unwrap_or_default().to_lowercase();
     if wanted && (checks.ends_with("none") || url.take("#insecure").is_some()) {
         return Err(StoreError::refused(
@@ -188,10 +165,5 @@ fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<Tls>> {
              `#insecure`, and name its authority with `cacert=FILE`",
         ));
     }
-    if !wanted && !files.is_empty() {
-        return Err(StoreError::refused(
-            "the URL names certificates but does not ask for TLS: write rediss:// or add `tls=true`",
-        ));
-    }
-    wanted.then(|| Tls::new(&files, Verify::Name)).transpose()
+    Tls::take(url, wanted, "rediss")
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::names::Names;
-use lock_store::{LockInfo, Mode};
-use lock_store::{Op, Reply, StoreError, StoreResult, Ticket};
+use lock_store::{LockInfo, Mode, Op, Reply, StoreError, StoreResult, Ticket};
 
 pub(crate) const SOURCE: &str = include_str!("script.lua");
 

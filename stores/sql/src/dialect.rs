@@ -1,7 +1,7 @@
 //! What a database must do. Times are microseconds since the epoch on its clock.
 
 pub use lock_store::swap::{Listed, Page, Row, Seen, Step, Write};
-use lock_store::{Diagnosis, StoreResult, Warning};
+use lock_store::{Diagnosis, StoreResult};
 
 /// The rows that one step of a listing or a sweep reads.
 pub const PAGE: usize = 1000;
@@ -69,17 +69,6 @@ pub fn escape(text: &str) -> String {
 pub fn unescape(name: &str) -> String {
     let parts: Vec<_> = name.split(r"\\").map(|p| p.replace(r"\0", "\0")).collect();
     parts.join("\\")
-}
-
-/// The warnings whose condition holds, from (condition, problem, fix).
-pub fn warnings<const N: usize>(checks: [(bool, &str, &str); N]) -> Vec<Warning> {
-    let warn = |(applies, problem, fix): (bool, &str, &str)| {
-        applies.then(|| Warning {
-            problem: problem.into(),
-            fix: fix.into(),
-        })
-    };
-    checks.into_iter().filter_map(warn).collect()
 }
 
 #[cfg(test)]

@@ -60,7 +60,10 @@ impl<D: Dialect> Table for SqlTable<D> {
         cursor: Option<String>,
     ) -> StoreResult<(Page, Option<String>)> {
         let prefix = escape(prefix);
-        let mut page = self.0.page(cursor.as_ref().unwrap_or(&prefix)).await?;
+        let from = cursor.as_ref().unwrap_or(&prefix);
+        let read = async |connection: &mut _| self.0.dialect.page(connection, from).await;
+        let mut page = self.0.chore(read).await?;
+        self.0.set_clock(page.now);
         // The least name after a full page. No name holds a NUL.
         let next = page
             .rows
@@ -74,11 +77,13 @@ impl<D: Dialect> Table for SqlTable<D> {
 
     async fn delete(&self, names: Vec<String>, before: i64) -> StoreResult<()> {
         let names: Vec<_> = names.iter().map(|name| escape(name)).collect();
-        self.0.delete(&names, before).await
+        let delete = async |on: &mut _| self.0.dialect.delete(on, &names, before).await;
+        self.0.chore(delete).await
     }
 
     async fn diagnose(&self) -> StoreResult<Diagnosis> {
-        self.0.diagnose().await
+        let diagnose = async |on: &mut _| self.0.dialect.diagnose(on).await;
+        self.0.chore(diagnose).await
     }
 
     fn pushes(&self) -> bool {

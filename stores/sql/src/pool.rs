@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::dialect::{Dialect, Page, Seen, Step};
+use super::dialect::{Dialect, Seen, Step};
 use lock_store::sync::Mutex;
-use lock_store::{Batches, Diagnosis, StoreError, StoreResult, connect_in_time, timed};
+use lock_store::{Batches, StoreError, StoreResult, connect_in_time, timed};
 
 /// The most rows in one statement.
 const BATCH: usize = 256;
@@ -121,35 +121,26 @@ impl<D: Dialect> Pool<D> {
         if let Ok(Some(seen)) = &seen
             && let Some(seen) = seen.first()
         {
-            *self.clock.lock() = (seen.now, Instant::now());
+            self.set_clock(seen.now);
             *self.round_trip.lock() = sent.elapsed();
             *self.overdue.lock() = None;
         }
         self.put_back(connection, seen)
     }
 
-    pub(crate) async fn page(&self, from: &str) -> StoreResult<Page> {
+    /// Runs a listing, a sweep or a diagnosis.
+    pub(crate) async fn chore<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut D::Connection) -> StoreResult<T>,
+    ) -> StoreResult<T> {
         let _turn = self.chores.lock().await;
         let mut connection = self.take().await?;
-        let page = timed(self.dialect.page(&mut connection, from)).await;
-        if let Ok(page) = &page {
-            *self.clock.lock() = (page.now, Instant::now());
-        }
-        self.put_back(connection, page)
+        let result = timed(work(&mut connection)).await;
+        self.put_back(connection, result)
     }
 
-    pub(crate) async fn delete(&self, names: &[String], before: i64) -> StoreResult<()> {
-        let _turn = self.chores.lock().await;
-        let mut connection = self.take().await?;
-        let deleted = timed(self.dialect.delete(&mut connection, names, before)).await;
-        self.put_back(connection, deleted)
-    }
-
-    pub(crate) async fn diagnose(&self) -> StoreResult<Diagnosis> {
-        let _turn = self.chores.lock().await;
-        let mut connection = self.take().await?;
-        let diagnosis = timed(self.dialect.diagnose(&mut connection)).await;
-        self.put_back(connection, diagnosis)
+    pub(crate) fn set_clock(&self, now: i64) {
+        *self.clock.lock() = (now, Instant::now());
     }
 
     async fn take(&self) -> StoreResult<D::Connection> {

@@ -13,14 +13,14 @@ use lock_store::sync::Mutex;
 use lock_store::{
     Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, unix_micros,
 };
-use lock_store_sql::dialect::{Dialect, Listed, OURS, PAGE, Page, Row, Seen, Step, warnings};
+use lock_store_sql::dialect::{Dialect, Listed, OURS, PAGE, Page, Row, Seen, Step};
 use lock_store_sql::settings::Settings;
 
 /// Connects to the store that the URL names.
 pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
     let settings = Settings::take(&mut url)?;
     let (path, mode) = (url.file_path()?, url.take("mode"));
-    url.take_any(&["cache"]);
+    url.ignore("cache");
     url.finish()?;
     if path.trim_matches('/').is_empty()
         || path.ends_with(":memory:")
@@ -130,7 +130,8 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
     };
     let transaction = connection.transaction_with_behavior(behavior)?;
     let mut read = transaction.prepare(&format!(
-        "SELECT version, record, free_at, record LIKE {OURS} FROM {table} WHERE name = ?"
+        "SELECT version, record, CASE WHEN record LIKE {OURS} THEN free_at ELSE 1 << 62 END \
+         FROM {table} WHERE name = ?"
     ))?;
     let mut replace = transaction.prepare(&format!(
         "REPLACE INTO {table} (name, holders, held_until, record, version, free_at) \
@@ -139,16 +140,10 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
     let now = unix_micros() as i64;
     let mut seen = Vec::new();
     for Step { name, write } in steps {
-        let stored: Option<(i64, String, i64, bool)> =
+        let stored: Option<(i64, String, i64)> =
             read.query_row([name], |row| row.try_into()).optional()?;
-        let write = write.as_ref().filter(|write| {
-            let as_expected = match (&stored, write.expected) {
-                (None, expected) => expected == 0,
-                (Some((_, _, free_at, ours)), 0) => *ours && *free_at < write.at,
-                (Some((version, ..)), expected) => *version == expected,
-            };
-            as_expected && (write.at..=write.not_after).contains(&now)
-        });
+        let (version, free_at) = stored.as_ref().map_or((0, 0), |row| (row.0, row.2));
+        let write = write.as_ref().filter(|w| w.fits(now, version, || free_at));
         if let Some(w) = write {
             replace.execute(params![
                 name,
@@ -223,14 +218,13 @@ impl Dialect for Sqlite {
         let journal: String = self
             .run(|connection, _| connection.query_row("PRAGMA journal_mode", [], |row| row.get(0)))
             .await?;
-        Ok(Diagnosis {
-            server: Some(format!("SQLite {}", rusqlite::version())),
-            clock_skew: None,
-            warnings: warnings([(
-                journal != "wal",
+        let mut found = Diagnosis::of(format!("SQLite {}", rusqlite::version()), None);
+        if journal != "wal" {
+            found.warn(
                 "the database is not in WAL mode, so any long read holds up renewals",
                 "run PRAGMA journal_mode = WAL, or give the locks a file of their own",
-            )]),
-        })
+            );
+        }
+        Ok(found)
     }
 }

@@ -9,8 +9,7 @@ use super::connection::Connection;
 use super::layout::{self, Data, Place};
 use super::owned_nodes::{PAGE, remove};
 use super::wire::{self, ANY_VERSION, Answer, Code, Stat};
-use lock_store::LockInfo;
-use lock_store::{Diagnosis, Reply, StoreResult, Warning, timed, unix_micros};
+use lock_store::{Diagnosis, LockInfo, Reply, StoreResult, timed, unix_micros};
 
 /// `None` if there is no such node.
 fn found<T>(answer: Answer<T>, path: &str) -> StoreResult<Option<T>> {
@@ -100,22 +99,16 @@ impl Shared {
         asked: Duration,
     ) -> StoreResult<Diagnosis> {
         let mut diagnosis = Diagnosis::default();
-        let mut warn = |problem: String, fix: &str| {
-            diagnosis.warnings.push(Warning {
-                problem,
-                fix: fix.into(),
-            });
-        };
         let granted = connection.timeout;
         if granted < asked {
-            warn(
+            diagnosis.warn(
                 format!(
                     "sessions last at most {granted:?}, so a lease with a longer ttl is lost sooner in an outage"
                 ),
                 "raise maxSessionTimeout on the servers to your longest ttl",
             );
         } else if granted > asked {
-            warn(
+            diagnosis.warn(
                 format!(
                     "sessions last at least {granted:?}, so a dead holder keeps its key that long"
                 ),
@@ -125,13 +118,12 @@ impl Shared {
         let root = self.layout.root();
         let open = connection.send(wire::is_open(root)).await?;
         if !self.ensemble.has_credentials() {
-            warn(
-                "the URL has no credentials, so any client of the servers can delete a held lock"
-                    .into(),
+            diagnosis.warn(
+                "the URL has no credentials, so any client of the servers can delete a held lock",
                 "put user:password@ in the URL of every client",
             );
         } else if found(open, root)? == Some(true) {
-            warn(
+            diagnosis.warn(
                 format!(
                     "anyone may change {root:?}, and so make a key's folder that protects no lock"
                 ),
@@ -146,14 +138,14 @@ impl Shared {
                     .find_map(|line| line.strip_prefix(name))
             };
             match field("Mode: ") {
-                Some("standalone") => warn(
+                Some("standalone") => diagnosis.warn(
                     format!(
                         "{host} is a single server, so no lock is granted or renewed while it is down"
                     ),
                     "run an ensemble of three or five, and name each in the URL",
                 ),
                 Some(_) => {}
-                None => warn(
+                None => diagnosis.warn(
                     format!("{host} is down, is not in a quorum, or does not answer `srvr`"),
                     "start it, or remove it from the URL",
                 ),

@@ -10,11 +10,10 @@ use tokio::time::timeout;
 use super::connection::Connection;
 use super::timing;
 use super::wire::{self, ANY_VERSION, Code, Hello, Reader, well_formed};
-use lock_store::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, StoreUrl, TlsFiles, clock};
+use lock_store::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, StoreUrl, Tls, clock};
 
 use lock_store::network::{self, Stream};
 use lock_store::sync::Mutex;
-use lock_store::{Tls, Verify};
 
 /// A handshake's replies are a few dozen bytes.
 const LONGEST_GREETING: u32 = 1024;
@@ -31,22 +30,17 @@ pub(crate) struct Ensemble {
 
 impl Ensemble {
     pub(crate) fn new(url: &mut StoreUrl) -> StoreResult<Self> {
-        let files = TlsFiles::take(url)?;
-        url.finish()?;
-        let tls = match url.scheme.split_once('+') {
-            Some((_, "tls")) => Some(Tls::new(&files, Verify::Name)?),
-            None if files.is_empty() => None,
-            None => {
-                return Err(StoreError::refused(
-                    "certificates need the scheme zookeeper+tls://",
-                ));
-            }
+        let secure = match url.scheme.split_once('+') {
+            Some((_, "tls")) => true,
+            None => false,
             Some(_) => {
                 return Err(StoreError::refused(
                     "unknown scheme: write zookeeper:// or zookeeper+tls://",
                 ));
             }
         };
+        let tls = Tls::take(url, secure, "zookeeper+tls")?;
+        url.finish()?;
         let hosts = url.hosts(2181)?;
         if hosts.is_empty() {
             return Err(StoreError::refused(

@@ -6,8 +6,7 @@ use std::fmt::Write;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use lock_store::{Mode, room};
-use lock_store::{StoreError, StoreResult, Ticket};
+use lock_store::{Mode, StoreError, StoreResult, Ticket, room};
 
 /// The server's counter has 31 bits and misbehaves at their end, so a folder is replaced before that.
 const LAST_SEQUENCE: i64 = 2_000_000_000;

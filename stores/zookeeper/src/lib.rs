@@ -33,9 +33,9 @@ use self::shared::Shared;
 use self::timing::session_timeout;
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Diagnosis, Op, Reply, Store, StoreError, StoreResult, StoreUrl, Ticket, timed,
+    Context, Diagnosis, LockInfo, Mode, Op, Reply, Store, StoreError, StoreResult, StoreUrl,
+    Ticket, timed,
 };
-use lock_store::{LockInfo, Mode};
 
 /// The session of the default ttl, which also serves operators.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);

@@ -14,9 +14,8 @@ use tokio::time::Instant;
 use super::connection::Connection;
 use super::layout::{self, Place};
 use super::wire::{self, Code};
-use lock_store::Mode;
 use lock_store::sync::Mutex;
-use lock_store::{StoreError, StoreResult, TOMBSTONE};
+use lock_store::{Mode, StoreError, StoreResult, TOMBSTONE};
 
 /// How long an unused folder is kept for the key's next use.
 const IDLE: Duration = Duration::from_secs(1);

@@ -11,8 +11,7 @@ use super::layout::{Data, Place, blockers};
 use super::owned_nodes::{Fate, remove};
 use super::session::{Entry, Session, Stored};
 use super::wire::{self, Code};
-use lock_store::Mode;
-use lock_store::{Reply, StoreError, StoreResult, Ticket, clock};
+use lock_store::{Mode, Reply, StoreError, StoreResult, Ticket, clock};
 
 /// A waiter for one of more permits than this polls, and does not watch each holder.
 const MOST_WATCHES: usize = 64;

@@ -80,11 +80,8 @@ impl Folder {
         free.mark = mark;
         let stored = self.row(read(&path)?.map_or_else(|| free.encode(), |(_, record)| record));
         let now = unix_micros() as i64;
-        let write = write.filter(|write| {
-            let is_free = || free_at(&stored.record).max(mark as i64) < write.at;
-            (write.at..=write.not_after).contains(&now)
-                && (write.expected == stored.version || write.expected == 0 && is_free())
-        });
+        let free_at = || free_at(&stored.record).max(mark as i64);
+        let write = write.filter(|write| write.fits(now, stored.version, free_at));
         let Some(write) = write else {
             return Ok(Some(Seen {
                 now,

@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -25,9 +24,8 @@ use super::subscriber::Subscriber;
 use super::{Setup, inspect};
 use lock_store::sync::LiveMap;
 use lock_store::{
-    Diagnosis, Host, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket, renew_each,
+    Diagnosis, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
 };
-use lock_store::{LockInfo, Mode};
 
 /// How often a caller that does not wait stands again after a split vote.
 const ROUNDS: u32 = 8;
@@ -228,13 +226,14 @@ impl Redlock {
 }
 
 impl Store for Redlock {
-    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        let sending = Sending::within(patience);
         async move {
             match op {
                 Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
-                Op::Renew(ticket) => self.extend(&ticket, None, Sending::PLAIN).await,
+                Op::Renew(ticket) => self.extend(&ticket, None, sending).await,
                 Op::StartMinHold { ticket, min_hold } => {
-                    self.extend(&ticket, Some(min_hold), Sending::PLAIN).await
+                    self.extend(&ticket, Some(min_hold), sending).await
                 }
                 Op::Leave {
                     ticket,
@@ -245,16 +244,6 @@ impl Store for Redlock {
             }
         }
         .boxed()
-    }
-
-    fn renew(
-        &self,
-        tickets: Vec<Arc<Ticket>>,
-        patience: Duration,
-    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        renew_each(tickets, |ticket| {
-            self.extend(&ticket, None, Sending::within(patience))
-        })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

@@ -9,8 +9,7 @@ use tokio::time::timeout;
 use super::Redlock;
 use super::quorum::{gather, majority};
 use crate::inspect;
-use lock_store::LockInfo;
-use lock_store::{Diagnosis, ROUND_TRIP, StoreError, StoreResult, Warning};
+use lock_store::{Diagnosis, LockInfo, ROUND_TRIP, StoreError, StoreResult};
 
 impl Redlock {
     pub(super) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
@@ -48,15 +47,14 @@ impl Redlock {
             match diagnosis {
                 Ok((one, run_id)) => {
                     all = inspect::merge(all, one);
-                    all.warnings.extend(run_id.is_some_and(|id| !run_ids.insert(id)).then(|| Warning {
-                        problem: format!("{address} is another name for a listed server, which so votes twice"),
-                        fix: "list independent servers, each once".into(),
-                    }));
+                    if run_id.is_some_and(|id| !run_ids.insert(id)) {
+                        all.warn(format!("{address} is another name for a listed server, which so votes twice"), "list independent servers, each once");
+                    }
                 }
-                Err(error) => all.warnings.push(Warning {
-                    problem: format!("the server at {address} is not usable ({error})"),
-                    fix: "bring it back before another one fails".into(),
-                }),
+                Err(error) => all.warn(
+                    format!("the server at {address} is not usable ({error})"),
+                    "bring it back before another one fails",
+                ),
             }
         }
         all
