@@ -19,7 +19,8 @@ Examples:
   lockctl list order: --watch
   lockctl revoke order:42
 
-LOCK_OWNER sets the label that listings show. The default is host:pid.";
+LOCK_OWNER sets the label that listings show. The default is host:pid.
+LOCK_PASSWORD_FILE names a file with the password, and LOCK_TIMEOUT limits one request.";
 
 const RUN_NOTES: &str = "\
 The command gets LOCK_KEY and LOCK_TOKEN. If the lease is lost, it and its

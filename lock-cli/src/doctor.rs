@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
-use lock_core::__private::{Warning, address, diagnose};
+use lock_core::__private::{Warning, address, diagnose, namespace};
 use lock_core::{LockError, Locker};
 
 use crate::failure::Failure;
@@ -19,6 +19,13 @@ const TOLERATED_SKEW: f64 = 1.5;
 pub(crate) async fn doctor(args: &ArgMatches) -> Result<(), Failure> {
     let locker = args::store(args).connect().await?;
     line("store", address(&locker))?;
+    line(
+        "namespace",
+        &match namespace(&locker) {
+            "" => "none: it is set but empty, and excludes nobody who leaves it unset".into(),
+            namespace => format!("{namespace:?}"),
+        },
+    )?;
     // The findings may explain a test lock that fails, so they are shown in either case.
     let tested = round_trip(&locker).await;
     if let Ok(round_trip) = tested {

@@ -1,13 +1,23 @@
 //! From the builder and the environment to a connected locker.
 
 use std::env::{self, VarError};
+use std::error::Error;
 use std::fmt;
+use std::future::ready;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryFutureExt};
 
 use crate::engine::{Driver, Engine, Settings};
-use crate::{LockError, Locker, schemes};
-use lock_store::{CONNECT, Context, ROUND_TRIP, StoreError, StoreUrl, report, unquote};
+use crate::lazy::Lazy;
+use crate::{LockError, Locker, password_file, schemes};
+use lock_store::{Connecting, Context, Fetch, Password, StoreError, StoreUrl, Timeouts, unquote};
+
+/// The longest stays well below the life of a tombstone.
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(30);
 
 /// A store's own tokens stay below this too, so their sum stays below 2^53.
 const MAX_TOKEN_OFFSET: u64 = 1 << 52;
@@ -19,10 +29,12 @@ pub struct LockerBuilder {
     url: Option<String>,
     namespace: Option<String>,
     owner: Option<String>,
+    timeout: Option<Duration>,
+    password: Option<Fetch>,
 }
 
 impl Locker {
-    /// Connects to the store at `url`. `LOCK_NAMESPACE` and `LOCK_OWNER` still apply.
+    /// Connects to the store at `url`. The other `LOCK_` variables still apply.
     ///
     /// # Errors
     /// As [`LockerBuilder::connect`].
@@ -33,7 +45,7 @@ impl Locker {
         Self::builder().url(url).connect().await
     }
 
-    /// Connects as `LOCK_URL`, `LOCK_NAMESPACE` and `LOCK_OWNER` say.
+    /// Connects as `LOCK_URL` and the other `LOCK_` variables say.
     ///
     /// # Errors
     /// As [`LockerBuilder::connect`].
@@ -44,7 +56,7 @@ impl Locker {
         Self::builder().connect().await
     }
 
-    /// Sets the URL, the namespace or the owner in code.
+    /// Makes settings in code.
     pub fn builder() -> LockerBuilder {
         LockerBuilder::default()
     }
@@ -71,6 +83,43 @@ impl LockerBuilder {
         self
     }
 
+    /// How long one request to the store may take, in place of `LOCK_TIMEOUT`: 2 s by default, and from
+    /// 100 ms to 30 s. Opening a connection may take 2.5 times as long, and always 5 s.
+    pub fn timeout(mut self, per_request: Duration) -> Self {
+        self.timeout = Some(per_request);
+        self
+    }
+
+    /// Gives the password for each new connection, in place of `LOCK_PASSWORD_FILE` and of the one in
+    /// the URL. The user name stays in the URL.
+    ///
+    /// `fetch` runs on a thread and a Tokio runtime of its own, and has 4 s under the default
+    /// [`timeout`](Self::timeout). Its error makes the store [`Unavailable`](LockError::Unavailable) for
+    /// the moment. So does a password that is refused after an earlier one was accepted.
+    pub fn password<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        let failed = |error: E| {
+            StoreError::not_applied(format!("fetching the password failed: {}", error.into()))
+        };
+        self.password = Some(Arc::new(move || fetch().map_err(failed).boxed()));
+        self
+    }
+
+    /// Checks the settings now, and connects on first use. So a service can start while its store is
+    /// down, and report through [`Locker::ping`] that it is not ready. It needs no runtime.
+    ///
+    /// # Errors
+    /// [`Config`](LockError::Config) if a setting is wrong. If the store refuses the credentials, that is
+    /// the error of each call until it accepts them.
+    pub fn lazy(self) -> Result<Locker, LockError> {
+        let (driver, (url, settings, _)) = (Driver::shared()?, self.prepare()?);
+        let store = Arc::new(Lazy::new(url, &settings.context, driver));
+        Ok(Locker(Engine::new(store, settings, driver.clone())))
+    }
+
     /// Connects to the store.
     ///
     /// # Errors
@@ -83,51 +132,73 @@ impl LockerBuilder {
     pub async fn connect(self) -> Result<Locker, LockError> {
         let driver = Driver::shared()?;
         // It reads files and may write to standard error.
-        let connected = driver.run_aside(self.connect_blocking(driver)).await;
-        connected.ok_or_else(|| LockError::config("connecting has panicked"))?
+        let connected = driver.run_aside(async move {
+            let (_, settings, connecting) = self.prepare()?;
+            let failed = |error| LockError::from_store(error, &settings.address);
+            let store = connecting.await.map_err(failed)?;
+            Ok(Locker(Engine::new(store, settings, driver.clone())))
+        });
+        let panicked = || LockError::config("connecting has panicked");
+        connected.await.ok_or_else(panicked)?
     }
 
-    async fn connect_blocking(self, driver: &Driver) -> Result<Locker, LockError> {
+    fn prepare(&self) -> Result<(StoreUrl, Settings, Connecting), LockError> {
         let url = match &self.url {
             Some(url) => url.clone(),
-            None => variable("LOCK_URL")?
-                .filter(|url| !unquote(url).is_empty())
+            None => nonempty_variable("LOCK_URL")?
                 .map_or_else(|| default_url(cfg!(debug_assertions)), Ok)?,
         };
         let source = if self.url.is_some() { "" } else { "LOCK_URL: " };
         let mut url =
             StoreUrl::parse(&url).map_err(|error| LockError::config(format!("{source}{error}")))?;
         let address = url.to_string();
-        let token_offset = url
-            .take_number("token_offset")
-            .map_err(|error| LockError::from_store(error, &address))?
-            .unwrap_or(0);
+        let wrong = |error| LockError::from_store(error, &format!("{source}{address}"));
+        let token_offset = url.take_number("token_offset").map_err(wrong)?.unwrap_or(0);
         if token_offset > MAX_TOKEN_OFFSET {
             return Err(LockError::config(format!(
                 "`token_offset` may be at most {MAX_TOKEN_OFFSET}"
             )));
         }
         let settings = Settings {
-            address,
+            address: address.clone(),
             owner: self.find_owner()?,
             token_offset,
             context: self.find_context()?,
         };
+        let connecting = schemes::prepare(url.clone(), settings.context.clone());
+        Ok((url, settings, connecting.map_err(wrong)?))
+    }
 
-        let connecting = schemes::connect(url, settings.context.clone());
-        let limit = CONNECT + ROUND_TRIP;
-        let late = |_| {
-            Err(StoreError::not_applied(format!(
-                "no connection within {limit:?}"
-            )))
+    pub(crate) fn find_timeouts(&self) -> Result<Timeouts, LockError> {
+        let (source, request) = match self.timeout {
+            Some(request) => ("`timeout`", request),
+            None => match nonempty_variable("LOCK_TIMEOUT")? {
+                Some(text) => {
+                    let bad = |error| LockError::config(format!("LOCK_TIMEOUT: {error}"));
+                    (
+                        "LOCK_TIMEOUT",
+                        lock_syntax::parse_duration(&text).map_err(bad)?,
+                    )
+                }
+                None => return Ok(Timeouts::default()),
+            },
         };
-        let store = tokio::time::timeout(limit, connecting).await;
-        let store = store
-            .unwrap_or_else(late)
-            .map_err(|error| LockError::from_store(error, &settings.address))?;
-        let address = settings.address.clone();
-        report!(debug, store = address, "connected to the lock store");
-        Ok(Locker(Engine::new(store, settings, driver.clone())))
+        let outside = || LockError::config(format!("{source} must be from 100ms to 30s"));
+        let within = TIMEOUTS.contains(&request).then_some(Timeouts { request });
+        within.ok_or_else(outside)
+    }
+
+    fn find_password(&self, timeouts: Timeouts) -> Result<Option<Password>, LockError> {
+        let from_file =
+            |path: String| -> Fetch { Arc::new(move || ready(password_file::read(&path)).boxed()) };
+        let fetch = match &self.password {
+            Some(fetch) => Some(fetch.clone()),
+            None => nonempty_variable("LOCK_PASSWORD_FILE")?.map(from_file),
+        };
+        // It gives up before the connection does, so that the error names it.
+        let password = fetch.map(|fetch| Password::changing(fetch, timeouts.connect() * 4 / 5));
+        let failed = |error| LockError::config(format!("cannot start a thread: {error}"));
+        password.transpose().map_err(failed)
     }
 
     /// The store's URL without credentials or options, for messages.
@@ -159,7 +230,12 @@ impl LockerBuilder {
         let client = getrandom::u64().map_err(|error| {
             LockError::config(format!("the system gives no random numbers: {error}"))
         })?;
-        Ok(Context::new(&namespace, client))
+        let timeouts = self.find_timeouts()?;
+        Ok(Context {
+            timeouts,
+            changing_password: self.find_password(timeouts)?,
+            ..Context::new(&namespace, client)
+        })
     }
 }
 
@@ -173,7 +249,8 @@ impl fmt::Debug for LockerBuilder {
             .field("store", &url.map(|url| url.to_string()))
             .field("namespace", &self.namespace)
             .field("owner", &self.owner)
-            .finish()
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
     }
 }
 
@@ -185,6 +262,11 @@ fn variable(name: &str) -> Result<Option<String>, LockError> {
             "{name} is not UTF-8 text: set it again"
         ))),
     }
+}
+
+fn nonempty_variable(name: &str) -> Result<Option<String>, LockError> {
+    let value = variable(name)?.map(|value| unquote(&value).to_owned());
+    Ok(value.filter(|value| !value.is_empty()))
 }
 
 /// The builder's value or else the variable's, without the space and quotes that `.env` files add.

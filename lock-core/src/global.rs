@@ -10,8 +10,8 @@ use futures_util::future::{BoxFuture, Shared};
 use crate::engine::{Driver, Engine, Outages};
 use crate::request::Source;
 use crate::{Key, LockError, LockRequest, Locker, LockerBuilder, testing};
+use lock_store::StoreError;
 use lock_store::sync::Mutex;
-use lock_store::{ROUND_TRIP, StoreError};
 
 type Attempt = Shared<BoxFuture<'static, Result<Locker, LockError>>>;
 
@@ -85,7 +85,9 @@ async fn connect_within(wait: Duration) -> Result<(Arc<Engine>, Instant), LockEr
     let (driver, store) = (Driver::shared()?, Locker::builder());
     let deadline = driver.after(wait);
     let connecting = keep_connecting(wait, &store, global);
-    let connected = driver.until(deadline + ROUND_TRIP, connecting).await;
+    let connected = driver
+        .until(deadline + store.find_timeouts()?.request, connecting)
+        .await;
     let late = || {
         LockError::from_store(
             StoreError::not_applied("no connection within the wait"),
@@ -105,13 +107,13 @@ pub async fn keep_connecting<F: Future<Output = Result<Locker, LockError>>>(
     static OUTAGES: OnceLock<Outages> = OnceLock::new();
     let driver = Driver::shared()?;
     let outages = OUTAGES.get_or_init(|| Outages::new(&store.address(), driver));
-    let deadline = driver.after(wait);
+    let (deadline, timeouts) = (driver.after(wait), store.find_timeouts()?);
     loop {
         let (sent, mut attempt) = (driver.now(), pin!(connect()));
-        let connected = match driver.until(sent + ROUND_TRIP, &mut attempt).await {
+        let connected = match driver.until(sent + timeouts.request, &mut attempt).await {
             Some(connected) => connected,
             None => {
-                outages.note::<()>(0, sent, &Err(StoreError::no_reply()));
+                outages.note::<()>(0, sent, &Err(timeouts.no_reply()));
                 attempt.await
             }
         };

@@ -45,9 +45,11 @@ mod extract;
 mod global;
 mod guard;
 mod key;
+mod lazy;
 mod locked_call;
 mod locker;
 mod observe;
+mod password_file;
 #[cfg(feature = "http")]
 mod problem;
 mod request;
@@ -76,7 +78,7 @@ pub mod __private {
     pub use crate::expansion::*;
     pub use crate::global::{keep_connecting, request};
     pub use crate::key::{KeyBuilder, Template};
-    pub use crate::locker::{address, diagnose, with_locker};
+    pub use crate::locker::{address, diagnose, namespace, with_locker};
     pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]
     pub use crate::problem::problem;

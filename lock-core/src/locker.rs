@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{Instant, timeout_at};
+
 use crate::engine::Engine;
 use crate::request::Source;
+use crate::terms::Terms;
 use crate::{Key, LockError, LockInfo, LockRequest, request};
-use lock_store::{Diagnosis, Op, PATIENT, Reply, Store, StoreResult, timed};
+use lock_store::{Diagnosis, Op, PATIENT, Reply, Store, StoreResult};
 
 /// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
 ///
@@ -36,6 +39,35 @@ impl Locker {
             Source::Given(self.0.clone()),
             keys.into_iter().map(Into::into),
         )
+    }
+
+    /// Makes one round trip to the store, for a readiness probe. It takes no lock, and connects if need be.
+    ///
+    /// # Errors
+    /// [`Unavailable`](LockError::Unavailable) within the [`timeout`](crate::LockerBuilder::timeout),
+    /// [`Config`](LockError::Config) if the store refuses this locker, and
+    /// [`ShuttingDown`](LockError::ShuttingDown) after [`shutdown`](Self::shutdown).
+    ///
+    /// # Cancel safety
+    /// It changes nothing.
+    pub async fn ping(&self) -> Result<(), LockError> {
+        if self.0.shutdown.refuses(false).is_cancelled() {
+            return Err(LockError::ShuttingDown {});
+        }
+        let ticket = self.0.ticket(&"ping".into(), &Terms::default());
+        let timeouts = self.0.context.timeouts;
+        self.ask(|store| async move {
+            let started = Instant::now();
+            match timeouts.timed(store.ping(ticket.clone())).await {
+                // An idle connection may have been closed under us.
+                Err(error) if error.is_transient() && started.elapsed() < timeouts.request / 2 => {
+                    let again = timeout_at(started + timeouts.request, store.ping(ticket));
+                    again.await.unwrap_or(Err(error))
+                }
+                answered => answered,
+            }
+        })
+        .await
     }
 
     /// The holders of the keys in this namespace that start with `prefix`, sorted by key. It is read
@@ -89,8 +121,10 @@ impl Locker {
         key.check()?;
         let key = key.text;
         let op = Op::Revoke { key, force };
+        let timeouts = self.0.context.timeouts;
         // Never retried: a second try could strike the next holder.
-        let revoke = |store: Arc<dyn Store>| async move { timed(store.apply(op, PATIENT)).await };
+        let revoke =
+            |store: Arc<dyn Store>| async move { timeouts.timed(store.apply(op, PATIENT)).await };
         Ok(self.ask(revoke).await? == Reply::Revoked)
     }
 
@@ -105,7 +139,7 @@ impl Locker {
     /// Stops taking locks, and waits up to `grace` for the held ones to be released.
     ///
     /// Waiters and new requests fail with [`ShuttingDown`](LockError::ShuttingDown), except those made
-    /// inside a locked call. After `grace` every lease is lost, and it waits up to two more seconds
+    /// inside a locked call. After `grace` every lease is lost, and it waits for up to one more request's timeout
     /// for bodies to stop and release. The key of a [`Guard`](crate::Guard) that is still alive stays
     /// taken until the guard is dropped or the ttl ends.
     ///
@@ -133,8 +167,14 @@ pub fn address(locker: &Locker) -> &str {
     &locker.0.address
 }
 
+/// The namespace in use.
+pub fn namespace(locker: &Locker) -> &str {
+    &locker.0.context.namespace
+}
+
 /// Asks the store what weakens this deployment.
 pub async fn diagnose(locker: &Locker) -> Result<Diagnosis, LockError> {
-    let diagnose = |store: Arc<dyn Store>| async move { timed(store.diagnose()).await };
+    let timeouts = locker.0.context.timeouts;
+    let diagnose = |store: Arc<dyn Store>| async move { timeouts.timed(store.diagnose()).await };
     locker.ask(diagnose).await
 }

@@ -225,14 +225,7 @@ pub async fn enter(request: LockRequest) -> Result<Scope, LockError> {
 
 /// A request with the default terms.
 pub(crate) fn request(locker: Source, keys: impl IntoIterator<Item = Key>) -> LockRequest {
-    let terms = Terms {
-        mode: Mode::Exclusive,
-        ttl: Duration::from_secs(30),
-        wait: None,
-        min_hold: None,
-        max_hold: None,
-        on_lost: OnLost::Cancel,
-    };
+    let terms = Terms::default();
     LockRequest {
         locker,
         keys: keys.into_iter().collect(),

@@ -27,6 +27,19 @@ pub(crate) struct Terms {
     pub(crate) on_lost: OnLost,
 }
 
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Exclusive,
+            ttl: Duration::from_secs(30),
+            wait: None,
+            min_hold: None,
+            max_hold: None,
+            on_lost: OnLost::Cancel,
+        }
+    }
+}
+
 impl Terms {
     pub(crate) fn wait(&self) -> Duration {
         self.wait.unwrap_or(default_wait(self.min_hold))

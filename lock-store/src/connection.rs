@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 
-use super::{CONNECT, StoreError, StoreResult};
+use super::{Context, PATIENT, StoreError, StoreResult};
 use crate::sync::Mutex;
 
 /// A server that refuses connections is asked no more often than this.
@@ -18,6 +18,7 @@ type Connecting<C> = BoxFuture<'static, StoreResult<C>>;
 /// One connection that many calls use at once. It closes when its last call has ended.
 pub struct SharedConnection<C> {
     connect: Box<dyn Fn() -> Connecting<C> + Send + Sync>,
+    context: Context,
     current: Mutex<Option<Arc<Slot<C>>>>,
 }
 
@@ -35,12 +36,13 @@ struct Health {
 
 impl<C: Send + Sync + 'static> SharedConnection<C> {
     /// Connects on the first call.
-    pub fn new<F>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(context: &Context, connect: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = StoreResult<C>> + Send + 'static,
     {
         Self {
             connect: Box::new(move || connect().boxed()),
+            context: context.clone(),
             current: Mutex::new(None),
         }
     }
@@ -51,7 +53,7 @@ impl<C: Send + Sync + 'static> SharedConnection<C> {
     where
         F: Future<Output = StoreResult<T>>,
     {
-        self.call_within(CONNECT, request).await
+        self.call_within(PATIENT, request).await
     }
 
     /// As [`call`](Self::call), but not on a connection that has owed a reply for `patience`. The calls
@@ -64,7 +66,7 @@ impl<C: Send + Sync + 'static> SharedConnection<C> {
     where
         F: Future<Output = StoreResult<T>>,
     {
-        let mut call = Call::begin(self.slot(patience));
+        let mut call = Call::begin(self.slot(patience.min(self.context.timeouts.connect())));
         let connection = call.slot.connection.clone().await?;
         call.breaks = true;
         let reply = request(connection).await;
@@ -83,20 +85,23 @@ impl<C: Send + Sync + 'static> SharedConnection<C> {
         match &*current {
             Some(slot) if slot.is_usable(patience) => slot.clone(),
             _ => current
-                .insert(Arc::new(Slot::open((self.connect)())))
+                .insert(Arc::new(Slot::open((self.connect)(), self.context.clone())))
                 .clone(),
         }
     }
 }
 
 impl<C: Send + Sync + 'static> Slot<C> {
-    fn open(connecting: Connecting<C>) -> Self {
+    fn open(connecting: Connecting<C>, context: Context) -> Self {
         // A task of its own, because connecting may take longer than the call that started it.
-        let task = tokio::spawn(connect_in_time(connecting));
+        let task = tokio::spawn(async move { context.connect(connecting).await });
         let connection = task.map(|ended| ended.map_err(StoreError::not_applied)?);
+        let connection = connection.map_ok(Arc::new).boxed().shared();
+        // Or a failure that nobody waited for would be the answer to a much later call.
+        tokio::spawn(connection.clone().map(drop));
         let opened = Instant::now();
         Self {
-            connection: connection.map_ok(Arc::new).boxed().shared(),
+            connection,
             opened,
             health: Mutex::new(Health {
                 calls: 0,
@@ -113,15 +118,6 @@ impl<C: Send + Sync + 'static> Slot<C> {
         let health = self.health.lock();
         !health.broken && (health.calls == 0 || health.silent_since.elapsed() < patience)
     }
-}
-
-/// Gives the opening of a connection [`CONNECT`] to finish.
-pub async fn connect_in_time<C>(
-    connecting: impl Future<Output = StoreResult<C>>,
-) -> StoreResult<C> {
-    let late = |_| StoreError::not_applied(format!("no connection within {CONNECT:?}"));
-    let connected = tokio::time::timeout(CONNECT, connecting).await;
-    connected.map_err(late)?.map_err(StoreError::before_sending)
 }
 
 struct Call<C> {
@@ -166,7 +162,9 @@ mod tests {
     /// Its connections are numbered from zero.
     fn link() -> SharedConnection<u32> {
         let opened = AtomicU32::new(0);
-        SharedConnection::new(move || ready(Ok(opened.fetch_add(1, Ordering::Relaxed))))
+        SharedConnection::new(&Context::new("", 0), move || {
+            ready(Ok(opened.fetch_add(1, Ordering::Relaxed)))
+        })
     }
 
     async fn number(link: &SharedConnection<u32>) -> u32 {

@@ -64,7 +64,17 @@ impl StoreError {
         self
     }
 
+    /// The same failure, with more said after it.
+    pub fn and(self, more: impl std::fmt::Display) -> Self {
+        Self::new(self.fault, format!("{self}{more}"))
+    }
+
     pub fn is_transient(&self) -> bool {
         matches!(self.fault, Fault::NotApplied | Fault::Unknown)
     }
+}
+
+/// Fails for a reason that another try will not mend.
+pub fn refuse<T>(cause: impl Into<Cause>) -> StoreResult<T> {
+    Err(StoreError::refused(cause))
 }

@@ -2,16 +2,19 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout_at};
+use futures_util::{StreamExt, TryFutureExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, Tls};
+use crate::{Host, ROUND_TRIP, StoreError, StoreResult, Tls, TlsWords};
+
+/// How long an address is tried before the next one is tried too.
+pub const HEAD_START: Duration = Duration::from_millis(500);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -19,13 +22,28 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
 
-pub async fn open(host: &Host, tls: Option<&Tls>) -> io::Result<Stream> {
-    let stream = TcpStream::connect((&*host.name, host.port)).await?;
-    stream.set_nodelay(true)?;
+pub async fn open(host: &Host, tls: Option<&Tls>) -> StoreResult<Stream> {
+    let connect = |address| TcpStream::connect(address).map_err(StoreError::not_applied);
+    let stream = any_address(host, connect).await?;
+    stream.set_nodelay(true).map_err(failure)?;
     Ok(match tls {
-        Some(tls) => Box::new(tls.secure(&host.name, stream).await?),
+        Some(tls) => Box::new(tls.secure(&host.name, stream).await.map_err(failure)?),
         None => Box::new(stream),
     })
+}
+
+/// Opens the first of a host's addresses that answers.
+pub async fn any_address<T, F: Future<Output = StoreResult<T>>>(
+    host: &Host,
+    open: impl Fn(SocketAddr) -> F,
+) -> StoreResult<T> {
+    let unknown = |error| StoreError::not_applied(format!("the host name has no address: {error}"));
+    let found = lookup_host((&*host.name, host.port)).await;
+    let addresses: Vec<_> = found.map_err(unknown)?.collect();
+    first_to_answer(addresses.len(), Some(HEAD_START), |index| {
+        open(addresses[index])
+    })
+    .await
 }
 
 /// Tries `count` hosts in turn, and fails once each has failed.
@@ -48,21 +66,19 @@ pub async fn first_to_answer<T, F: Future<Output = StoreResult<T>>>(
     };
     let (mut untried, mut attempts, mut failed) =
         (0..count, FuturesUnordered::new(), HashSet::new());
-    let (mut cause, mut deadline) = (StoreError::not_applied("no host answered"), Instant::now());
+    let (mut cause, mut deadline) = (StoreError::not_applied("no host answered"), None);
     while failed.len() < count {
         if let Some(index) = untried.next() {
             attempts.push(attempt(index, None));
-            deadline = Instant::now()
-                + head_start
-                    .filter(|_| !untried.is_empty())
-                    .unwrap_or(CONNECT);
+            let next = head_start.filter(|_| !untried.is_empty());
+            deadline = next.map(|next| Instant::now() + next);
         }
         if head_start.is_some() && !cause.is_transient() {
             // The next host's certificate may be good, but a frozen one must not hide a wrong password.
-            deadline = deadline.min(Instant::now() + ROUND_TRIP);
+            deadline.get_or_insert(Instant::now() + ROUND_TRIP);
         }
-        let ended = match head_start {
-            Some(_) => timeout_at(deadline, attempts.next()).await,
+        let ended = match deadline {
+            Some(deadline) => timeout_at(deadline, attempts.next()).await,
             None => Ok(attempts.next().await),
         };
         match ended {
@@ -84,42 +100,54 @@ pub async fn first_to_answer<T, F: Future<Output = StoreResult<T>>>(
     Err(cause)
 }
 
-/// A failure of the network or of TLS. Client crates hand on the errors of rustls only as text.
+/// A failure of the network or of TLS.
 pub fn failure(error: impl Display) -> StoreError {
     let text = error.to_string();
-    let signs = [
-        "peer certificate",
-        "fatal alert",
-        "corrupt message",
-        "peer is incompatible",
-    ];
-    match signs.iter().any(|sign| text.contains(sign)) {
-        true => StoreError::refused(format!(
-            "TLS failed ({text}): check that the server speaks TLS, the host name, and the options `cacert`, `cert` and `key`"
-        )),
-        false => StoreError::unknown(text),
+    (TlsWords::USUAL.explain(&text)).unwrap_or_else(|| StoreError::unknown(text))
+}
+
+/// A server that disagrees about TLS hangs up or stays silent, so a first failure to connect is put to
+/// the test. `schemes` are those without and with TLS.
+pub async fn explain(
+    error: StoreError,
+    host: &Host,
+    tls: Option<&Tls>,
+    [plain, secure]: [&str; 2],
+) -> StoreError {
+    if !error.is_transient() {
+        return error;
+    }
+    let Some(tls) = tls else {
+        // The shortest greeting of TLS 1.2. Whatever a server makes of it, it answers in TLS.
+        let start = b"\x16\x03\x01\0\x2d\x01\0\0\x29\x03\x03";
+        let hello = [&start[..], &[0; 33], b"\0\x02\xc0\x2f\x01\0"].concat();
+        return match first_reply(host, &hello).await {
+            Some([0x15 | 0x16, 3]) => {
+                error.and(format!("; the server speaks only TLS: write {secure}://"))
+            }
+            _ => error,
+        };
+    };
+    let text = error.to_string().to_lowercase();
+    let signs = ["reset", "broken pipe", "end of file", "closed", "hung up"];
+    if tls.was_asked_for_a_certificate() && signs.iter().any(|sign| text.contains(sign)) {
+        return error
+            .and("; the server had asked for a client certificate: check `cert` and `key`");
+    }
+    match first_reply(host, b"PING\r\n").await {
+        Some([b'+' | b'-', _]) => {
+            error.and(format!("; the server does not speak TLS: write {plain}://"))
+        }
+        _ => error,
     }
 }
 
-/// A server that disagrees about TLS may hang up on the first request without a word.
-pub fn explain_hang_up(error: StoreError, uses_tls: bool, tls_scheme: &str) -> StoreError {
-    let text = error.to_string().to_lowercase();
-    let signs = [
-        "reset",
-        "broken pipe",
-        "end of file",
-        "eof",
-        "closed",
-        "terminated",
-        "hung up",
-    ];
-    if !error.is_transient() || !signs.iter().any(|sign| text.contains(sign)) {
-        return error;
-    }
-    StoreError::not_applied(match uses_tls {
-        true => {
-            format!("{error}; if the server wants a client certificate, check `cert` and `key`")
-        }
-        false => format!("{error}; if the server speaks only TLS, write {tls_scheme}://"),
-    })
+/// The first two bytes, if they come soon.
+async fn first_reply(host: &Host, request: &[u8]) -> Option<[u8; 2]> {
+    let ask = async {
+        let (mut stream, mut reply) = (open(host, None).await.ok()?, [0; 2]);
+        stream.write_all(request).await.ok()?;
+        stream.read_exact(&mut reply).await.ok().map(|_| reply)
+    };
+    timeout(HEAD_START, ask).await.ok()?
 }

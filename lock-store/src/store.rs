@@ -1,4 +1,4 @@
-//! What a store implements, and what it is given.
+//! What a store implements.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,14 +7,14 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
-use crate::{Diagnosis, LockInfo, Mode, Op, Reply, StoreResult, Ticket, Wakeups};
+use crate::{Diagnosis, LockInfo, Mode, Op, PATIENT, Reply, StoreResult, Ticket};
 
 /// Where leases are recorded.
 pub trait Store: Send + Sync + 'static {
     /// Applies one operation atomically.
     ///
     /// Every operation must be safe to repeat, and to deliver late. The engine drops the future only
-    /// after [`ROUND_TRIP`](crate::ROUND_TRIP), so a drop means that the connection is suspect. The first poll may come
+    /// after its timeout, so a drop means that the connection is suspect. The first poll may come
     /// from the caller's thread, inside the context of the driver's runtime.
     ///
     /// While a renewal or a `Leave` is unanswered the engine may start another, and leaves the first
@@ -33,6 +33,12 @@ pub trait Store: Send + Sync + 'static {
         renewals.collect::<FuturesUnordered<_>>().boxed()
     }
 
+    /// One round trip that changes no lock. `unused` is a ticket that has never entered.
+    fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        let renewed = self.apply(Op::Renew(unused), PATIENT);
+        renewed.map(|reply| reply.map(drop)).boxed()
+    }
+
     /// Tells apart the keys of servers that can fail separately.
     fn server_of(&self, _key: &str) -> u64 {
         0
@@ -40,7 +46,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Each holder of each key that starts with `prefix`, in any order.
     ///
-    /// The engine sets no limit on the whole: fetch bounded pages, each under [`timed`](crate::timed).
+    /// The engine sets no limit on the whole: fetch bounded pages, each under its timeout.
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>>;
 
     /// Refuses, with no round trip, a kind of lock that this store cannot give.
@@ -54,38 +60,5 @@ pub trait Store: Send + Sync + 'static {
     }
 }
 
-/// What a store is given when it connects.
-#[derive(Clone, Debug)]
-pub struct Context {
-    /// At most 128 bytes with no control characters. It may be empty.
-    pub namespace: Arc<str>,
-    /// Sixteen hex digits that name this locker. Each of its ticket ids starts with them.
-    pub client: Arc<str>,
-    pub wakeups: Arc<Wakeups>,
-}
-
-impl Context {
-    pub fn new(namespace: &str, client: u64) -> Self {
-        Self {
-            namespace: namespace.into(),
-            client: format!("{client:016x}").into(),
-            wakeups: Arc::default(),
-        }
-    }
-
-    /// `namespace:key`, or the bare key under an empty namespace.
-    pub fn qualify(&self, key: &str) -> String {
-        match &*self.namespace {
-            "" => key.to_owned(),
-            namespace => [namespace, ":", key].concat(),
-        }
-    }
-
-    /// The inverse of [`qualify`](Self::qualify).
-    pub fn unqualify<'a>(&self, name: &'a str) -> Option<&'a str> {
-        match &*self.namespace {
-            "" => Some(name),
-            namespace => name.strip_prefix(namespace)?.strip_prefix(':'),
-        }
-    }
-}
+/// A store whose URL has been checked. Nothing happens until it is polled.
+pub type Connecting = BoxFuture<'static, StoreResult<Arc<dyn Store>>>;

@@ -4,26 +4,47 @@ use std::time::Duration;
 
 use crate::{StoreError, StoreResult};
 
-/// How long one operation may take.
+/// The usual limit of one operation, and the measure of pauses that are no limits.
 pub const ROUND_TRIP: Duration = Duration::from_secs(2);
 
-/// How long connecting may take.
-pub const CONNECT: Duration = Duration::from_secs(5);
-
 /// The patience of a request that is in no hurry.
-pub const PATIENT: Duration = CONNECT;
+pub const PATIENT: Duration = Duration::MAX;
 
 /// How long a store refuses a late `Enter` of a ticket that has left.
 pub const TOMBSTONE: Duration = Duration::from_secs(60);
 
-/// Gives a request [`ROUND_TRIP`] to finish.
-pub async fn timed<T>(request: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
-    let reply = tokio::time::timeout(ROUND_TRIP, request).await;
-    reply.unwrap_or_else(|_| Err(StoreError::no_reply()))
+/// A locker's limits.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    /// How long one operation may take.
+    pub request: Duration,
 }
 
-impl StoreError {
-    pub fn no_reply() -> Self {
-        Self::unknown(format!("no reply within {ROUND_TRIP:?}"))
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            request: ROUND_TRIP,
+        }
     }
+}
+
+impl Timeouts {
+    /// How long connecting may take.
+    pub fn connect(self) -> Duration {
+        self.request.max(ROUND_TRIP) * 5 / 2
+    }
+
+    /// Gives a request its time to finish.
+    pub async fn timed<T>(self, request: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+        let reply = tokio::time::timeout(self.request, request).await;
+        reply.unwrap_or_else(|_| Err(self.no_reply()))
+    }
+
+    pub fn no_reply(self) -> StoreError {
+        StoreError::unknown(format!("no reply within {:?}", self.request))
+    }
+}
+
+pub fn no_connection(limit: Duration) -> StoreError {
+    StoreError::not_applied(format!("no connection within {limit:?}"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use super::{StoreError, StoreResult};
+use super::{StoreError, StoreResult, refuse};
 
 const ENCODE: &str =
     "percent-encode special characters in the password (# is %23, / is %2F, ? is %3F, & is %26)";
@@ -41,16 +41,20 @@ impl StoreUrl {
                 "the URL has a line break or another control character inside it",
             ));
         }
+        let is_jdbc = text
+            .get(..5)
+            .is_some_and(|start| start.eq_ignore_ascii_case("jdbc:"));
+        let text = if is_jdbc { &text[5..] } else { text };
         let is_scheme = |word: &str| {
             word.chars()
                 .all(|c| c.is_ascii_alphanumeric() || "+-".contains(c))
         };
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
-        let is_local = ["memory", "file", "sqlite"].contains(&&*scheme);
+        let is_local = ["memory", "file", "sqlite", "sqlite3"].contains(&&*scheme);
         if scheme.is_empty() || !is_scheme(&scheme) || !(is_local || rest.starts_with('/')) {
             return Err(StoreError::refused(
-                "the URL must start with a scheme, as in redis://host:6379, file: or memory:",
+                "the URL must start with a scheme, as in redis://host:6379, postgres://user:password@host:5432/database, file: or memory:",
             ));
         }
 
@@ -142,25 +146,49 @@ impl StoreUrl {
         Ok(path)
     }
 
-    /// Removes an option, whose name has any letter case, and makes it known. The last of several counts.
-    pub fn take(&mut self, name: &'static str) -> Option<String> {
-        self.known.push(name);
-        let taken = self
-            .options
-            .extract_if(.., |(other, _)| other.eq_ignore_ascii_case(name));
-        taken.last().map(|(_, value)| value)
+    /// Removes the options that `matches`, and returns their names and values in order.
+    pub fn take_all(&mut self, matches: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        let taken = self.options.extract_if(.., |(name, _)| matches(name));
+        taken.collect()
     }
 
-    /// Takes an option that drivers spell in several ways. The first spelling that is present counts.
+    /// Removes an option, and makes it known. The last of several counts.
+    pub fn take(&mut self, name: &'static str) -> Option<String> {
+        self.known.push(name);
+        self.take_alias(name)
+    }
+
+    /// Removes another driver's option, which messages do not list.
+    pub fn take_alias(&mut self, name: &str) -> Option<String> {
+        let mut taken = self.take_all(|other| is_same_name(name, other));
+        taken.pop().map(|(_, value)| value)
+    }
+
+    /// Takes an option that drivers name in several ways. The first name that is present counts.
     pub fn take_any(&mut self, names: &[&'static str]) -> Option<String> {
-        names
-            .iter()
-            .fold(None, |found, name| found.or(self.take(name)))
+        self.known.extend(names.first());
+        let take = |found: Option<_>, name: &&str| found.or(self.take_alias(name));
+        names.iter().fold(None, take)
     }
 
     /// Drops the options whose names are among these words.
-    pub fn ignore(&mut self, names: &'static str) {
-        names.split(' ').for_each(|name| drop(self.take(name)));
+    pub fn ignore(&mut self, names: &str) {
+        self.take_all(|other| names.split(' ').any(|name| is_same_name(name, other)));
+    }
+
+    /// Refuses the options whose names are among these words: to ignore them would be less safe.
+    pub fn forbid(&mut self, names: &str, fix: &str) -> StoreResult<()> {
+        let is_set = |name: &&str| self.take_alias(name).is_some_and(|value| !value.is_empty());
+        let found = names.split(' ').find(is_set);
+        found.map_or(Ok(()), |name| {
+            refuse(format!("the option `{name}` is not supported: {fix}"))
+        })
+    }
+
+    pub fn take_flag(&mut self, name: &str) -> StoreResult<Option<bool>> {
+        let bad = || StoreError::refused(format!("the option `{name}` must be true or false"));
+        let value = self.take_alias(name);
+        value.map(|value| flag(&value).ok_or_else(bad)).transpose()
     }
 
     pub fn take_number(&mut self, name: &'static str) -> StoreResult<Option<u64>> {
@@ -190,9 +218,27 @@ impl StoreUrl {
     }
 }
 
-/// A setting without the space and the quotes that a `.env` file can leave around it.
+/// Drivers differ in letter case, `-` and `_`.
+fn is_same_name(one: &str, other: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        let letters = name.bytes().filter(|byte| !b"-_".contains(byte));
+        letters.map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(one).eq(letters(other))
+}
+
+/// A yes or a no. An option without a value is a yes.
+pub fn flag(text: &str) -> Option<bool> {
+    match &*text.trim().to_ascii_lowercase() {
+        "true" | "1" | "yes" | "on" | "" => Some(true),
+        "false" | "0" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// A setting without the space, the quotes and the byte-order mark that a file can leave around it.
 pub fn unquote(text: &str) -> &str {
-    let text = text.trim();
+    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let inside = |&quote: &char| text.strip_prefix(quote)?.strip_suffix(quote);
     ['"', '\''].iter().find_map(inside).unwrap_or(text).trim()
 }
@@ -245,6 +291,7 @@ mod tests {
     fn typed_forms_equal_the_clean_one() {
         for text in [
             "redis://u:p%40+@a:1,[::1]/2?x=y",
+            "\u{feff}JDBC:redis://u:p%40+@a:1,[::1]/2?-x_=y",
             " REDIS://u:p@+@a:1, [::1]:6379,/2?X=y&\n",
             "\"redis://u:p%40%2B@a:1,[::1]/2?x=n&x=y\"",
         ] {

@@ -148,7 +148,7 @@ fn route_value(name: &str, request: &mut Parts) -> Result<String, LockError> {
         }
         _ => {
             return Err(misplaced(format!(
-                "the lock needs the route parameter `{name}`, but runs before routing: add the layer with `route_layer`"
+                "the lock needs the route parameter `{name}`, and axum 0.8 has routed none to it: add the layer with `route_layer`, to a router of axum 0.8 and no other version"
             )));
         }
     };

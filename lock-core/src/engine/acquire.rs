@@ -15,7 +15,7 @@ use super::retry_delay::RetryDelay;
 use crate::observe::{Holding, Waiting};
 use crate::terms::Terms;
 use crate::{Key, LockError};
-use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError, timed};
+use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError};
 use tracing::Instrument;
 
 /// The waiters of one locker for one key, those in the store included.
@@ -66,7 +66,8 @@ impl Engine {
             .supports(wanted.terms.mode, wanted.terms.min_hold.is_some());
         supported.map_err(|error| self.error(error))?;
         let (wanted, mut is_last_try) = (Arc::new(wanted), false);
-        let mut overdue = wanted.deadline + ROUND_TRIP;
+        let timeout = self.context.timeouts.request;
+        let mut overdue = wanted.deadline + timeout;
         loop {
             let (reply, replied) = oneshot::channel();
             let (engine, work) = (self.clone(), self.shutdown.work.token());
@@ -86,7 +87,7 @@ impl Engine {
                 return Err(self.error(StoreError::unknown(UNUSED)));
             }
             is_last_try = self.driver.now() >= wanted.deadline;
-            overdue = overdue.max(self.driver.after(ROUND_TRIP));
+            overdue = overdue.max(self.driver.after(timeout));
         }
     }
 
@@ -372,7 +373,8 @@ impl<'a> Acquisition<'a> {
             let op = Op::StartMinHold { ticket, min_hold };
             while grant.check().is_ok() {
                 let sent = engine.driver.now();
-                match timed(engine.store.apply(op.clone(), PATIENT)).await {
+                let started = engine.store.apply(op.clone(), PATIENT);
+                match engine.context.timeouts.timed(started).await {
                     Ok(reply) => {
                         grant.renewed(index, sent, reply);
                         return Ok(());

@@ -16,8 +16,8 @@ use super::Driver;
 use super::local_queue::{LocalQueues, Place};
 use super::outage::Outages;
 use lock_store::{
-    Fault, Op, PATIENT, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
-    leave_until_confirmed, timed,
+    Fault, Op, PATIENT, Reply, Store, StoreError, StoreResult, Ticket, Timeouts,
+    leave_until_confirmed,
 };
 
 /// The unanswered `Enter`s of one locker on one server, and as many `Leave`s.
@@ -30,6 +30,7 @@ pub(super) struct Gateway {
     pub(super) store: Arc<dyn Store>,
     pub(super) driver: Driver,
     pub(super) outages: Outages,
+    pub(super) timeouts: Timeouts,
     /// Fires when the locker is gone. Its tickets may still be leaving.
     pub(super) closed: CancellationToken,
     entering_key: Arc<LocalQueues<Arc<str>>>,
@@ -92,8 +93,14 @@ impl PendingTicket {
 }
 
 impl Gateway {
-    pub(super) fn new(store: Arc<dyn Store>, address: &str, driver: &Driver) -> Arc<Self> {
+    pub(super) fn new(
+        store: Arc<dyn Store>,
+        address: &str,
+        driver: &Driver,
+        timeouts: Timeouts,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            timeouts,
             store,
             driver: driver.clone(),
             outages: Outages::new(address, driver),
@@ -120,7 +127,7 @@ impl Gateway {
                 let key = key.reach_front().await;
                 (key, self.entering.join(server).reach_front().await)
             };
-            pending.room = self.driver.until(asked + ROUND_TRIP, room).await;
+            pending.room = self.driver.until(asked + self.timeouts.request, room).await;
         }
         let sent = self.driver.now();
         if let Some((key, _)) = &pending.room {
@@ -130,8 +137,8 @@ impl Gateway {
                 pending.room = None;
                 return (sent, Ok(Reply::BLOCKED));
             }
-            let op = Op::Enter { ticket, queue };
-            let entering = async move { timed(store.apply(op, PATIENT)).await };
+            let (op, timeouts) = (Op::Enter { ticket, queue }, self.timeouts);
+            let entering = async move { timeouts.timed(store.apply(op, PATIENT)).await };
             pending.entering = Some((entering.boxed(), queue, sent));
         }
         let Some(reply) = pending.reply().await else {
@@ -152,7 +159,7 @@ impl Gateway {
     ) {
         let leave = |pending| self.leave_one(pending, keep_min_hold);
         let mut leaves = pin!(join_all(tickets.into_iter().map(leave)));
-        let limit = self.driver.after(ROUND_TRIP);
+        let limit = self.driver.after(self.timeouts.request);
         if let Some(left) = self.driver.until(limit, &mut leaves).await {
             return report(left.into_iter().collect());
         }
@@ -176,7 +183,8 @@ impl Gateway {
         let server = self.store.server_of(&ticket.key);
         let send = |patience: Duration| {
             let sent = self.driver.now();
-            timed(self.store.apply(op.clone(), patience)).inspect(move |reply| {
+            let left = self.store.apply(op.clone(), patience);
+            self.timeouts.timed(left).inspect(move |reply| {
                 // A store that refuses writes may still confirm a `Leave`, so that ends no outage.
                 if reply.is_err() {
                     self.outages.note(server, sent, reply);
@@ -188,7 +196,7 @@ impl Gateway {
             leave_until_confirmed(send).await
         };
         // A request sent just now may take a round trip to arrive, and then starts a whole ttl.
-        let expired = self.driver.after(ticket.ttl + ROUND_TRIP);
+        let expired = self.driver.after(ticket.ttl + self.timeouts.request);
         let abandoned = async {
             self.driver.sleep_until(expired).await;
             self.closed.cancelled().await;

@@ -75,7 +75,7 @@ impl Engine {
             context,
         } = settings;
         let renewer = Arc::new(Renewer::new(driver.now()));
-        let gateway = Gateway::new(store.clone(), &address, &driver);
+        let gateway = Gateway::new(store.clone(), &address, &driver, context.timeouts);
         let renewal = driver.deadlines.spawn(renewer.clone().run(gateway.clone()));
         Arc::new(Self {
             store,
@@ -97,7 +97,7 @@ impl Engine {
         LockError::from_store(error, &self.address)
     }
 
-    fn ticket(&self, key: &Key, terms: &Terms) -> Arc<Ticket> {
+    pub(crate) fn ticket(&self, key: &Key, terms: &Terms) -> Arc<Ticket> {
         let serial = self.tickets_issued.fetch_add(1, Ordering::Relaxed);
         Arc::new(Ticket {
             id: format!("{}{serial:x}", self.context.client).into(),
@@ -130,7 +130,10 @@ impl Engine {
     }
 
     pub(crate) async fn shut_down(&self, grace: Duration) {
-        self.shutdown.run(grace, &self.driver, &self.renewer).await;
+        let (driver, timeout) = (&self.driver, self.context.timeouts.request);
+        self.shutdown
+            .run(grace, timeout, driver, &self.renewer)
+            .await;
     }
 
     /// Ends each of this locker's leases on a key, as if the store had forgotten them.

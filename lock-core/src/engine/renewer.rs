@@ -12,7 +12,6 @@ use super::gateway::Gateway;
 use super::grant::{Grant, Renewal};
 use crate::{LockError, LossKind};
 use lock_store::sync::Mutex;
-use lock_store::{ROUND_TRIP, StoreError};
 
 /// Timers stand still while the host is suspended, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -133,6 +132,7 @@ async fn renew(gateway: Arc<Gateway>, batch: Vec<Renewal>) {
         store,
         driver,
         outages,
+        timeouts,
         ..
     } = &*gateway;
     let tickets = batch.iter().map(|renewal| renewal.ticket.clone()).collect();
@@ -140,7 +140,7 @@ async fn renew(gateway: Arc<Gateway>, batch: Vec<Renewal>) {
         .iter()
         .map(|renewal| renewal.retry_in)
         .min()
-        .unwrap_or(ROUND_TRIP);
+        .unwrap_or_default();
     let mut unanswered: Vec<_> = batch.into_iter().map(Some).collect();
     let sent = driver.now();
     // A little less than the pause, so that the next attempt finds this one overdue.
@@ -159,8 +159,8 @@ async fn renew(gateway: Arc<Gateway>, batch: Vec<Renewal>) {
             }
         }
     };
-    driver.until(sent + ROUND_TRIP, take_replies).await;
+    driver.until(sent + timeouts.request, take_replies).await;
     for renewal in unanswered.into_iter().flatten() {
-        take(renewal, Err(StoreError::no_reply()));
+        take(renewal, Err(timeouts.no_reply()));
     }
 }

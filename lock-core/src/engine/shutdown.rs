@@ -7,7 +7,6 @@ use tokio_util::task::TaskTracker;
 
 use super::Driver;
 use super::renewer::Renewer;
-use lock_store::ROUND_TRIP;
 
 #[derive(Default)]
 pub(crate) struct Shutdown {
@@ -21,7 +20,7 @@ pub(crate) struct Shutdown {
 
 impl Shutdown {
     /// Fires when a request must fail. One from inside a held scope may use the grace.
-    pub(super) fn refuses(&self, nested: bool) -> &CancellationToken {
+    pub(crate) fn refuses(&self, nested: bool) -> &CancellationToken {
         if nested {
             &self.grace_over
         } else {
@@ -29,7 +28,13 @@ impl Shutdown {
         }
     }
 
-    pub(super) async fn run(&self, grace: Duration, driver: &Driver, renewer: &Renewer) {
+    pub(super) async fn run(
+        &self,
+        grace: Duration,
+        timeout: Duration,
+        driver: &Driver,
+        renewer: &Renewer,
+    ) {
         let Shutdown {
             begun,
             grace_over,
@@ -48,6 +53,6 @@ impl Shutdown {
         driver.until(driver.after(grace), idle).await;
         grace_over.cancel();
         renewer.close();
-        driver.until(driver.after(ROUND_TRIP), work.wait()).await;
+        driver.until(driver.after(timeout), work.wait()).await;
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::hash_map::RandomState;
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -17,7 +17,7 @@ use super::contention::Contention;
 use super::plan::{Plan, allowed_lag, lag_for};
 use super::table::{Row, Step, Table};
 use crate::sync::{LiveMap, Mutex};
-use crate::{Batches, Context, Fault, Op, ROUND_TRIP, Reply, StoreError, StoreResult, timed};
+use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult};
 
 pub(super) struct Keys<T> {
     pub(super) table: T,
@@ -32,6 +32,8 @@ pub(super) struct Keys<T> {
     /// The rows that hold a ticket of this locker.
     known: LiveMap<Arc<str>, Known>,
     contention: Mutex<Contention>,
+    /// Set by each operation, and cleared by the sweeper.
+    pub(super) was_used: AtomicBool,
 }
 
 struct Known {
@@ -52,7 +54,7 @@ impl<T: Table> Keys<T> {
     pub(super) fn new(table: T, context: Context, idle: Duration) -> Arc<Self> {
         Arc::new(Self {
             table,
-            lateness: (idle / 2).min(2 * ROUND_TRIP).as_micros() as i64,
+            lateness: (idle / 2).min(2 * context.timeouts.request).as_micros() as i64,
             versions: AtomicI64::new(
                 (RandomState::new().hash_one(&context.client) >> 2) as i64 + 1,
             ),
@@ -60,6 +62,7 @@ impl<T: Table> Keys<T> {
             busy: LiveMap::default(),
             known: LiveMap::default(),
             contention: Mutex::default(),
+            was_used: AtomicBool::new(true),
         })
     }
 
@@ -75,6 +78,7 @@ impl<T: Table> Keys<T> {
     }
 
     fn submit(self: &Arc<Self>, new: Pending) {
+        self.was_used.store(true, Ordering::Relaxed);
         let (key, mut busy) = (new.op.key().clone(), self.busy.lock());
         let batches = busy.entry(key.clone()).or_default();
         // An overdue runner goes on with what it has taken. The version check keeps the two apart.
@@ -139,7 +143,8 @@ impl<T: Table> Keys<T> {
                 record: write.record.clone(),
             });
             let (name, sent) = (name.clone(), Instant::now());
-            let seen = timed(self.table.exchange(Step { name, write }, alone, patience));
+            let seen = self.table.exchange(Step { name, write }, alone, patience);
+            let seen = self.context.timeouts.timed(seen);
             let seen = seen.await.map_err(|error| match error.fault {
                 Fault::NotApplied if has_sent_write => StoreError::unknown(error),
                 _ => error,

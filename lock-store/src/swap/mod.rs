@@ -9,6 +9,7 @@ mod plan;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use self::keys::Keys;
 pub use self::table::{Listed, Page, Row, Seen, Step, Table, Write};
 use crate::{
-    Context, Diagnosis, Fault, LockInfo, Op, ROUND_TRIP, Record, Reply, Store, StoreError,
-    StoreResult, StoreUrl, foreign_holder, report,
+    Context, Diagnosis, Fault, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult,
+    StoreUrl, foreign_holder, report,
 };
 
 /// How long a free row is kept, from the option `sweep_after`.
@@ -48,11 +49,22 @@ pub fn store(table: impl Table, context: Context, idle: Duration) -> Arc<dyn Sto
 }
 
 async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
-    let mut cursor = None;
+    let (mut cursor, mut quiet_periods) = (None, 0u32);
     loop {
         if cursor.is_none() {
             tokio::time::sleep(idle / 2).await;
             keys.forget_ended();
+            let was_used = keys.was_used.swap(false, Relaxed);
+            quiet_periods = if was_used {
+                0
+            } else {
+                quiet_periods.saturating_add(1)
+            };
+            // The rows that this locker left have been swept, so the server may go to sleep.
+            if quiet_periods > 2 {
+                keys.table.rest();
+                continue;
+            }
         }
         match sweep(&keys.table, cursor.take(), idle).await {
             Ok(next) => cursor = next,
@@ -85,7 +97,9 @@ pub async fn sweep(
 
 impl<T: Table> Store for Driver<T> {
     fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.keys.apply(op, patience.min(ROUND_TRIP)).boxed()
+        self.keys
+            .apply(op, patience.min(self.keys.context.timeouts.request))
+            .boxed()
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

@@ -38,6 +38,9 @@ pub trait Table: Send + Sync + 'static {
 
     fn diagnose(&self) -> impl Future<Output = StoreResult<Diagnosis>> + Send;
 
+    /// The locker has long been idle: closes what would keep a server awake.
+    fn rest(&self) {}
+
     /// Whether this locker hears of other lockers' releases. Asked when one of its tickets waits.
     fn pushes(&self) -> bool {
         false

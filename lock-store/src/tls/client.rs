@@ -2,64 +2,79 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::client::ResolvesClientCert;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, Error, InconsistentKeys, SignatureScheme};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::files::{TlsFiles, Verify};
-use crate::{StoreError, StoreResult};
+use super::verifier::Verifier;
+use crate::{Host, StoreError, StoreResult, refuse};
 
 #[derive(Clone)]
-pub struct Tls(pub Arc<ClientConfig>);
+pub struct Tls {
+    pub config: Arc<ClientConfig>,
+    identity: Arc<Identity>,
+}
+
+#[derive(Debug)]
+struct Identity {
+    key: Option<Arc<CertifiedKey>>,
+    was_asked_for: AtomicBool,
+}
+
+impl ResolvesClientCert for Identity {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.was_asked_for.store(true, Relaxed);
+        self.key.clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.key.is_some()
+    }
+}
 
 impl Tls {
     /// It may read the system's roots, so it blocks.
-    pub fn new(files: &TlsFiles, verify: Verify) -> StoreResult<Self> {
-        let [ca_option, cert_option, key_option] = files.names;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &files.ca {
-            _ if verify == Verify::Nothing => Vec::new(),
-            Some(pem) => certificates(pem, ca_option)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
+    ///
+    /// `seeds` are servers that announce others by address. Those may have a seed's name instead.
+    pub fn new(files: &TlsFiles, verify: Verify, seeds: &[Host]) -> StoreResult<Self> {
         #[allow(
             deprecated,
             reason = "ring is the provider that builds with only a C compiler"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = Verifier {
-            // Anyone can get a certificate from a public authority, so those prove only a name.
-            checks_name: verify == Verify::Name || files.ca.is_none(),
-            roots: (verify != Verify::Nothing).then_some(roots),
-            algorithms: provider.signature_verification_algorithms,
-        };
-        let builder = ClientConfig::builder_with_provider(provider)
+        let ca = files.ca.as_ref().filter(|_| verify != Verify::Nothing);
+        let roots = ca.map(|pem| certificates(pem, files.names[0]));
+        let verifier = Verifier::new(verify, roots.transpose()?, seeds, &provider);
+        let identity = Arc::new(Identity {
+            key: certified_key(files, &provider)?.map(Arc::new),
+            was_asked_for: AtomicBool::new(false),
+        });
+        let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(StoreError::refused)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let Some((chain, key)) = &files.identity else {
-            return Ok(Self(Arc::new(builder.with_no_client_auth())));
-        };
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| lacks(key_option, "unencrypted PEM key"))?;
-        let config = builder.with_client_auth_cert(certificates(chain, cert_option)?, key);
-        let mismatch =
-            |error| StoreError::refused(format!("`{cert_option}` and `{key_option}`: {error}"));
-        Ok(Self(Arc::new(config.map_err(mismatch)?)))
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_client_cert_resolver(identity.clone());
+        let config = Arc::new(config);
+        Ok(Self { config, identity })
     }
 
     pub fn for_http2(mut self) -> Self {
-        Arc::make_mut(&mut self.0).alpn_protocols = vec![b"h2".into()];
+        Arc::make_mut(&mut self.config).alpn_protocols = vec![b"h2".into()];
         self
+    }
+
+    pub(crate) fn was_asked_for_a_certificate(&self) -> bool {
+        self.identity.was_asked_for.load(Relaxed)
     }
 
     pub(crate) async fn secure(
@@ -68,7 +83,7 @@ impl Tls {
         stream: TcpStream,
     ) -> io::Result<TlsStream<TcpStream>> {
         let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-        TlsConnector::from(self.0.clone())
+        TlsConnector::from(self.config.clone())
             .connect(name, stream)
             .await
     }
@@ -84,58 +99,17 @@ fn lacks(option: &str, what: &str) -> StoreError {
     StoreError::refused(format!("the file that `{option}` names holds no {what}"))
 }
 
-#[derive(Debug)]
-struct Verifier {
-    /// `None` accepts any certificate.
-    roots: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        cert: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.roots {
-            let cert = ParsedCertificate::try_from(cert)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &cert,
-                roots,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
-            if self.checks_name {
-                verify_server_name(&cert, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
+fn certified_key(files: &TlsFiles, provider: &CryptoProvider) -> StoreResult<Option<CertifiedKey>> {
+    let (Some((chain, key)), [_, cert_option, key_option]) = (&files.identity, files.names) else {
+        return Ok(None);
+    };
+    let key = PrivateKeyDer::from_pem_slice(key).ok();
+    let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
+    let key = key.ok_or_else(|| lacks(key_option, "unencrypted PEM key"))?;
+    let certified = CertifiedKey::new(certificates(chain, cert_option)?, key);
+    // Any other error is about a certificate that rustls cannot read, and the server may.
+    if certified.keys_match() == Err(Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) {
+        return refuse(format!("`{key_option}` is not the key of `{cert_option}`"));
     }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, cert, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, cert, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+    Ok(Some(certified))
 }

@@ -1,6 +1,6 @@
 //! What a URL says about certificates.
 
-use crate::{StoreError, StoreResult};
+use crate::{StoreError, StoreResult, refuse};
 
 /// How much of the server's certificate is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,11 +37,14 @@ impl TlsFiles {
         let identity = match (cert?, key?) {
             (Some(cert), Some(key)) => Some((cert, key)),
             (None, None) => None,
-            _ => {
-                let [_, cert, key] = names;
-                return Err(StoreError::refused(format!(
-                    "a client certificate needs both `{cert}` and `{key}`"
-                )));
+            (cert, _) => {
+                let [ca, cert_name, key] = names;
+                let or = cert.map_or(String::new(), |_| {
+                    format!("; if that file is the server's authority, name it with `{ca}`")
+                });
+                return refuse(format!(
+                    "a client certificate needs both `{cert_name}` and `{key}`{or}"
+                ));
             }
         };
         Ok(Self {

@@ -4,9 +4,10 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream;
+use futures_util::{FutureExt, StreamExt, stream};
 use hyper_util::rt::TokioIo;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
@@ -14,9 +15,9 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::wire::{Authenticate, KeepAlive, Range, Revoke, Rpc};
+use super::wire::{Authenticate, KeepAlive, Range, Revoke, Rpc, Watch};
 use lock_store::sync::Mutex;
-use lock_store::{Host, StoreError, StoreResult, Tls, network};
+use lock_store::{Context, Host, Password, ROUND_TRIP, StoreError, StoreResult, Tls, network};
 
 /// What etcd calls an auth token.
 type Session = Option<AsciiMetadataValue>;
@@ -26,9 +27,9 @@ const OLD_SESSION_LIMIT: Duration = Duration::from_secs(1);
 
 /// What the connections of one locker share. A session is good on every member, and hashing a password
 /// for each new connection would load a cluster most when it is already slow.
-#[derive(Default)]
 pub(crate) struct Login {
-    pub(crate) request: Option<Authenticate>,
+    pub(crate) credentials: Option<(String, Password)>,
+    pub(crate) context: Context,
     pub(crate) session: Mutex<Session>,
 }
 
@@ -67,24 +68,15 @@ impl Connection {
             let old = connection.session();
             if old.is_some() {
                 let read = connection.logged_in(vec![probe.clone()]);
-                if let Ok(read) = tokio::time::timeout(OLD_SESSION_LIMIT, read).await {
+                if let Ok(read) = timeout(OLD_SESSION_LIMIT, read).await {
                     return read;
                 }
             }
             connection.log_in(old).await?;
             connection.logged_in(vec![probe]).await
         };
-        match greeting.await {
-            Ok(_) => Ok(connection),
-            Err(status) if status.source().is_none() => Err(classify(status)),
-            Err(status) => {
-                let error = classify(status);
-                Err(StoreError::new(
-                    error.fault,
-                    format!("the server hung up ({error})"),
-                ))
-            }
-        }
+        greeting.await.map_err(classify)?;
+        Ok(connection)
     }
 
     pub(crate) async fn call<R: Rpc>(&self, request: R) -> StoreResult<R::Reply> {
@@ -94,6 +86,9 @@ impl Connection {
 
     /// Sends the requests on one stream, and returns all its replies.
     pub(crate) async fn call_each<R: Rpc>(&self, requests: Vec<R>) -> StoreResult<Vec<R::Reply>> {
+        if requests.is_empty() {
+            return Ok(Vec::new());
+        }
         self.logged_in(requests).await.map_err(classify)
     }
 
@@ -105,11 +100,13 @@ impl Connection {
         }
     }
 
-    /// Sends a request whose replies do not end.
-    pub(crate) async fn subscribe<R: Rpc>(&self, request: R) -> StoreResult<Streaming<R::Reply>> {
-        self.send(vec![request], self.session())
-            .await
-            .map_err(classify)
+    /// Sends a request whose replies do not end before the guard is dropped.
+    pub(crate) async fn subscribe<R: Rpc>(
+        &self,
+        request: R,
+    ) -> StoreResult<(Streaming<R::Reply>, DropGuard)> {
+        let sent = self.send(vec![request], self.session());
+        sent.await.map_err(classify)
     }
 
     pub(crate) fn silent_for(&self) -> Duration {
@@ -121,7 +118,7 @@ impl Connection {
     }
 
     async fn logged_in<R: Rpc>(&self, requests: Vec<R>) -> Result<Vec<R::Reply>, Status> {
-        if self.login.request.is_none() {
+        if self.login.credentials.is_none() {
             return self.exchange(requests, None).await;
         }
         let session = self.session();
@@ -135,17 +132,23 @@ impl Connection {
     }
 
     async fn log_in(&self, expired: Session) -> Result<(), Status> {
-        let Some(login) = &self.login.request else {
+        let Some((user, password)) = &self.login.credentials else {
             return Ok(());
         };
         let _turn = self.logging_in.lock().await;
         if self.session() != expired {
             return Ok(());
         }
-        let reply = match self.exchange(vec![login.clone()], None).await {
+        // A session may expire long after its connection was opened.
+        let failed = |error| Status::from_error(Box::new(self.login.context.login_failure(error)));
+        let (user, password) = (user.clone(), password.get().await.map_err(failed)?);
+        let reply = match self
+            .exchange(vec![Authenticate { user, password }], None)
+            .await
+        {
             // Clients get their passwords before an operator turns authentication on.
             Err(status) if status.message().ends_with("authentication is not enabled") => None,
-            replies => replies?.pop(),
+            replies => replies.map_err(|status| failed(classify(status)))?.pop(),
         };
         let mut session: Session = reply.and_then(|reply| reply.token.parse().ok());
         if let Some(session) = &mut session {
@@ -160,10 +163,16 @@ impl Connection {
         requests: Vec<R>,
         session: Session,
     ) -> Result<Vec<R::Reply>, Status> {
-        let mut stream = self.send(requests, session).await?;
-        let mut replies = Vec::new();
-        while let Some(reply) = stream.message().await? {
+        let (count, mut replies) = (requests.len(), Vec::new());
+        let (mut stream, _open) = self.send(requests, session).await?;
+        while !(is_stream::<R>() && replies.len() == count)
+            && let Some(reply) = stream.message().await?
+        {
             replies.push(reply);
+        }
+        if is_stream::<R>() {
+            // To drop it now would reset the stream, and too many resets end the connection.
+            tokio::spawn(timeout(ROUND_TRIP, async move { stream.message().await }));
         }
         // A member whose disk has stalled still acknowledges keep-alives, and nothing else.
         if R::PATH != KeepAlive::PATH {
@@ -176,8 +185,13 @@ impl Connection {
         &self,
         requests: Vec<R>,
         session: Session,
-    ) -> Result<Streaming<R::Reply>, Status> {
-        let mut request = Request::new(stream::iter(requests));
+    ) -> Result<(Streaming<R::Reply>, DropGuard), Status> {
+        // etcd's own proxy cancels a stream as soon as the client has closed its side.
+        let done = CancellationToken::new();
+        let end = is_stream::<R>().then(|| done.clone().cancelled_owned());
+        let end = stream::iter(end).filter_map(|end| end.map(|()| None));
+        let open = done.drop_guard();
+        let mut request = Request::new(stream::iter(requests).chain(end));
         let metadata = request.metadata_mut();
         // A member that knows of no leader then fails the request at once.
         metadata.insert("hasleader", AsciiMetadataValue::from_static("true"));
@@ -190,8 +204,12 @@ impl Connection {
             .map_err(|error| Status::from_error(error.into()))?;
         let path = PathAndQuery::from_static(R::PATH);
         let response = grpc.streaming(request, path, ProstCodec::default()).await?;
-        Ok(response.into_inner())
+        Ok((response.into_inner(), open))
     }
+}
+
+fn is_stream<R: Rpc>() -> bool {
+    [KeepAlive::PATH, Watch::PATH].contains(&R::PATH)
 }
 
 /// The session has expired, users or roles have changed, or authentication was just turned on.
@@ -225,5 +243,9 @@ fn transport_error(mut error: &(dyn Error + 'static)) -> StoreError {
     while let Some(source) = error.source() {
         error = source;
     }
-    network::failure(error)
+    let ours = error.downcast_ref().cloned();
+    ours.unwrap_or_else(|| match network::failure(error) {
+        error if error.is_transient() => error.and(" (the connection is closed)"),
+        error => error,
+    })
 }

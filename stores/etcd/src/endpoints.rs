@@ -6,7 +6,7 @@ use std::time::Duration;
 use lock_store::{Context, Host, StoreError, StoreResult, StoreUrl, Tls, network};
 
 use super::connection::{Connection, Login};
-use super::wire::{Authenticate, Range};
+use super::wire::Range;
 
 /// How long a member is tried before the next one is tried too.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -16,7 +16,7 @@ pub(crate) struct Endpoints {
     tls: Option<Tls>,
     login: Arc<Login>,
     /// A key in the namespace. Reading it proves a quorum and the permission to read.
-    probe: Range,
+    pub(crate) probe: Range,
 }
 
 impl Endpoints {
@@ -26,7 +26,7 @@ impl Endpoints {
             "etcds" | "etcd+https" => true,
             _ => return Err(StoreError::refused("write etcd://, or etcds:// for TLS")),
         };
-        let tls = Tls::take(&mut url, secure, "etcds")?;
+        let tls = Tls::take(&mut url, secure, "etcds", &[])?;
         url.finish()?;
         let hosts = url.hosts(2379)?;
         if hosts.is_empty() || !url.path.trim_matches('/').is_empty() {
@@ -34,21 +34,13 @@ impl Endpoints {
                 "write etcd://host:port,host:port with no further scheme and no path; the namespace sets the prefix of the keys",
             ));
         }
-        let request = match (url.user, url.password) {
-            (Some(user), Some(password)) => Some(Authenticate { user, password }),
-            (None, None) => None,
-            _ => {
-                return Err(StoreError::refused(
-                    "etcd needs both a user and a password: write etcd://user:password@host",
-                ));
-            }
-        };
         Ok(Self {
             members: hosts,
             tls: tls.map(Tls::for_http2),
             login: Arc::new(Login {
-                request,
-                ..Login::default()
+                credentials: context.login(&url)?,
+                session: Default::default(),
+                context: context.clone(),
             }),
             probe: Range::key(super::queue::escape(&context.qualify("probe"))),
         })
@@ -68,7 +60,11 @@ impl Endpoints {
                 self.probe.clone(),
             )
         };
-        let opened = network::first_to_answer(self.count(), Some(HEAD_START), open).await;
-        opened.map_err(|error| network::explain_hang_up(error, self.tls.is_some(), "etcds"))
+        network::first_to_answer(self.count(), Some(HEAD_START), open).await
+    }
+
+    pub(crate) async fn explain(&self, error: StoreError) -> StoreError {
+        let schemes = ["etcd", "etcds"];
+        network::explain(error, &self.members[0], self.tls.as_ref(), schemes).await
     }
 }

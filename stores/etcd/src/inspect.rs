@@ -1,15 +1,17 @@
 //! Listings and diagnosis.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 
 use super::EtcdStore;
+use super::connection::Connection;
 use super::queue::{Queue, escape};
-use super::wire::{KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
-use lock_store::{CONNECT, Diagnosis, LockInfo, StoreResult, timed, unix_micros};
+use super::wire::{Health, KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
+use lock_store::{Diagnosis, Fault, LockInfo, PATIENT, StoreResult, unix_micros};
 
 const PAGE: i64 = 2000;
 
@@ -17,11 +19,10 @@ const PAGE: i64 = 2000;
 const LEASES_AT_ONCE: usize = 64;
 
 impl EtcdStore {
-    async fn ask<R: Rpc>(&self, request: R) -> StoreResult<R::Reply> {
-        timed(self.route.call(CONNECT, |connection| async move {
-            connection.call(request).await
-        }))
-        .await
+    pub(crate) async fn ask<R: Rpc>(&self, request: R) -> StoreResult<R::Reply> {
+        let call = |connection: Arc<Connection>| async move { connection.call(request).await };
+        let reply = self.route.call(PATIENT, call);
+        self.context.timeouts.timed(reply).await
     }
 
     pub(crate) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
@@ -66,7 +67,14 @@ impl EtcdStore {
     }
 
     pub(crate) async fn weaknesses(&self) -> StoreResult<Diagnosis> {
-        let health = self.ask(Status {}).await?;
+        let health = match self.ask(Status {}).await {
+            // Some versions tell it only to administrators.
+            Err(error) if error.fault == Fault::Refused => Health {
+                version: "(this user is not told its version and alarms)".into(),
+                alarms: Vec::new(),
+            },
+            health => health?,
+        };
         let members = self.ask(MemberList {}).await?.members.len();
         let mut found = Diagnosis::of(format!("etcd {}", health.version.escape_debug()), None);
         if members < 3 {
@@ -76,7 +84,7 @@ impl EtcdStore {
                 ),
                 "run three or five members",
             );
-        } else if self.endpoints == 1 {
+        } else if self.endpoints.count() == 1 {
             found.warn(
                 format!("the URL names one of {members} members, so locks stop when that one does"),
                 "name every member in the URL, unless this address is a load balancer",

@@ -27,7 +27,8 @@ use self::parts::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
 use lock_store::{
-    CONNECT, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, Ticket,
+    Connecting, Context, Diagnosis, LockInfo, Op, PATIENT, Reply, Store, StoreResult, StoreUrl,
+    Ticket,
 };
 
 /// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
@@ -36,22 +37,27 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(300);
 
 struct EtcdStore {
     route: Route,
-    endpoints: usize,
+    endpoints: Arc<Endpoints>,
     context: Context,
     tickets: Tickets,
 }
 
-/// Connects to the store that the URL names.
-pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let endpoints = Endpoints::parse(url, &context)?;
+    let endpoints = Arc::new(endpoints);
     let store = EtcdStore {
-        endpoints: endpoints.count(),
-        route: Route::new(endpoints),
+        route: Route::new(endpoints.clone(), &context),
+        endpoints,
         context,
         tickets: Tickets::default(),
     };
-    store.route.call(CONNECT, |_| async { Ok(()) }).await?;
-    Ok(Arc::new(store))
+    Ok(Box::pin(async move {
+        match store.route.call(PATIENT, |_| async { Ok(()) }).await {
+            Ok(()) => Ok(Arc::new(store) as _),
+            Err(error) => Err(store.endpoints.explain(error).await),
+        }
+    }))
 }
 
 impl EtcdStore {
@@ -97,6 +103,10 @@ impl Store for EtcdStore {
             batches.push(self.renew_batch(index * renewal::BATCH, batch.to_vec(), patience));
         }
         batches.flat_map(stream::iter).boxed()
+    }
+
+    fn ping(&self, _: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async { self.ask(self.endpoints.probe.clone()).await.map(drop) })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

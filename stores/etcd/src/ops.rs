@@ -14,7 +14,7 @@ use super::tickets::{Held, State};
 use super::watch::Watcher;
 use super::wire::{Compare, Grant, KeepAlive, Put, Range, Step, Txn};
 use lock_store::sync::Mutex;
-use lock_store::{Op, Reply, StoreResult, Ticket, timed};
+use lock_store::{Op, Reply, StoreResult, Ticket};
 
 impl Ops<'_> {
     pub(crate) async fn apply(self, op: Op) -> StoreResult<Reply> {
@@ -189,8 +189,8 @@ impl Ops<'_> {
     /// For a ticket that was never written. Its leases hold nothing, so nobody waits for their end.
     fn discard(&self, ticket: &Ticket, state: &Mutex<State>) {
         for (_, lease) in state.lock().leases.drain(..) {
-            let connection = self.connection.clone();
-            tokio::spawn(async move { timed(connection.revoke(lease)).await });
+            let (connection, timeouts) = (self.connection.clone(), self.context.timeouts);
+            tokio::spawn(async move { timeouts.timed(connection.revoke(lease)).await });
         }
         self.tickets.forget(ticket);
     }

@@ -46,9 +46,10 @@ pub(crate) async fn renew(ops: &Ops<'_>, tickets: &[Arc<Ticket>]) -> StoreResult
         return Err(StoreError::unknown("etcd left out part of its reply"));
     }
 
-    let mut leases = leases.iter();
     let renewed = held.into_iter().zip(confirmed.steps).map(|(held, step)| {
-        let (held, lease) = (held?, leases.next()?);
+        // A proxy answers in any order.
+        let held = held?;
+        let lease = leases.iter().find(|lease| lease.id == held.lease)?;
         let node = StoredKey::new(step.read?.kvs.pop()?);
         let is_ours = node.token() == held.token && node.kv.lease == lease.id;
         is_ours.then(|| (reply(&node, lease), Some(node)))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::connection::Connection;
 use super::endpoints::Endpoints;
 use lock_store::sync::Mutex;
-use lock_store::{ROUND_TRIP, SharedConnection, StoreResult};
+use lock_store::{Context, SharedConnection, StoreResult};
 
 /// The connection of an operation that ran out of time.
 type Overdue = Mutex<Option<Arc<Connection>>>;
@@ -17,14 +17,14 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(crate) fn new(endpoints: Endpoints) -> Self {
-        let (endpoints, overdue) = (Arc::new(endpoints), Arc::<Overdue>::default());
+    pub(crate) fn new(endpoints: Arc<Endpoints>, context: &Context) -> Self {
+        let (overdue, recent) = (Arc::<Overdue>::default(), context.timeouts.request / 2);
         let last = overdue.clone();
-        let link = SharedConnection::new(move || {
+        let link = SharedConnection::new(context, move || {
             // An operation takes several round trips, so it can time out on a connection that works.
             // Connecting anew would only make the next try slower still.
             let last = last.lock().take();
-            let answering = last.filter(|last| last.silent_for() < ROUND_TRIP / 2);
+            let answering = last.filter(|last| last.silent_for() < recent);
             let endpoints = endpoints.clone();
             async move {
                 match answering {

@@ -59,7 +59,7 @@ async fn watch(
 ) -> StoreResult<()> {
     // From now, not from `revision`: etcd replays history only at intervals, and may have compacted
     // it. If anything has happened in between, the waiter reads again.
-    let mut replies = connection.subscribe(Watch { create }).await?;
+    let (mut replies, _open) = connection.subscribe(Watch { create }).await?;
     while let Some(reply) = replies
         .message()
         .await

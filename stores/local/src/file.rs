@@ -3,12 +3,14 @@
 mod folder;
 
 use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lock_store::swap::{self, Page, Seen, Step, Table};
 use lock_store::{
-    Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, report, unix_micros,
+    Connecting, Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, refuse,
+    report, unix_micros,
 };
 
 use self::folder::Folder;
@@ -19,9 +21,23 @@ const IDLE: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 struct Files(Arc<Folder>);
 
-pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
-    url.finish()?;
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let path = url.file_path()?;
+    // Prisma and Diesel write a SQLite file so, and could not open a folder of that name.
+    let is_database = [".db", ".sqlite", ".sqlite3"]
+        .iter()
+        .any(|end| path.ends_with(end));
+    if is_database && !Path::new(&path).is_dir() {
+        return refuse(
+            "`file:` names a folder: for a SQLite database, write `sqlite:` in its place",
+        );
+    }
+    url.finish()?;
+    Ok(Box::pin(connect(path, context)))
+}
+
+async fn connect(path: String, context: Context) -> StoreResult<Arc<dyn Store>> {
     let files = Files(Arc::new(blocking(move || Folder::open(&path)).await?));
     let swept = files.clone();
     tokio::spawn(async move {

@@ -10,8 +10,8 @@ use futures_util::future::{BoxFuture, ready};
 
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl, Wakeups,
-    unix_micros,
+    Connecting, Context, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
+    Wakeups, unix_micros,
 };
 
 /// The records that a set of lockers share.
@@ -37,7 +37,8 @@ struct MemoryStore {
     context: Context,
 }
 
-pub fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     static SHARED: LazyLock<Arc<Memory>> = LazyLock::new(|| Memory::new(lock_store::clock::now));
     url.finish()?;
     if !url.file_path()?.trim_matches('/').is_empty() {
@@ -45,7 +46,7 @@ pub fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
             "write just `memory:`, and keep lockers apart with a namespace",
         ));
     }
-    Ok(SHARED.store(context))
+    Ok(Box::pin(async { Ok(SHARED.store(context)) }))
 }
 
 impl Memory {

@@ -43,7 +43,7 @@ struct Response {
 
 impl Connection {
     pub(crate) async fn open(host: &Host) -> StoreResult<Self> {
-        let stream = network::open(host, None).await.map_err(network::failure)?;
+        let stream = network::open(host, None).await?;
         let (reader, writer) = tokio::io::split(stream);
         let (requests, unsent) = mpsc::unbounded_channel();
         let (sent, unanswered) = mpsc::unbounded_channel();

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use lock_store::swap::{self, Page, Row, Seen, Step, Table};
 use lock_store::{
-    Context, Diagnosis, Host, Record, SharedConnection, Store, StoreError, StoreResult, StoreUrl,
-    timed, unix_micros,
+    Connecting, Context, Diagnosis, Host, Password, Record, SharedConnection, StoreError,
+    StoreResult, StoreUrl, unix_micros,
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sha2::{Digest, Sha256};
@@ -28,8 +28,8 @@ struct Memcached {
     sweep_after: Duration,
 }
 
-/// Connects to the store that the URL names.
-pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let sweep_after = swap::take_sweep_after(&mut url)?;
     url.finish()?;
     let is_plain = !url.scheme.contains('+') && url.path.trim_matches('/').is_empty();
@@ -41,31 +41,23 @@ pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn
             ));
         }
     };
-    let login = match (url.user, url.password) {
-        (Some(user), Some(password)) => Some(format!("{user} {password}")),
-        (None, None) => None,
-        _ => {
-            return Err(StoreError::refused(
-                "give both a user and a password: memcached://user:password@host",
-            ));
-        }
-    };
-    let connection = SharedConnection::new(move || open(host.clone(), login.clone()));
-    connection.call(|_| async { Ok(()) }).await?;
-    Ok(swap::store(
-        Memcached {
+    let login = context.login(&url)?;
+    let connection = SharedConnection::new(&context, move || open(host.clone(), login.clone()));
+    Ok(Box::pin(async move {
+        connection.call(|_| async { Ok(()) }).await?;
+        let table = Memcached {
             connection,
             sweep_after,
-        },
-        context,
-        sweep_after,
-    ))
+        };
+        Ok(swap::store(table, context, sweep_after))
+    }))
 }
 
-async fn open(host: Host, login: Option<String>) -> StoreResult<Connection> {
+async fn open(host: Host, login: Option<(String, Password)>) -> StoreResult<Connection> {
     let connection = Connection::open(&host).await?;
-    if let Some(credentials) = login {
-        connection.log_in(&credentials).await?;
+    if let Some((user, password)) = login {
+        let password = password.get().await?;
+        connection.log_in(&format!("{user} {password}")).await?;
     }
     let settings = connection.stats("settings").await?;
     if settings.get("cas_enabled").is_some_and(|on| on == "no") {
@@ -123,7 +115,7 @@ impl Table for Memcached {
     }
 
     async fn diagnose(&self) -> StoreResult<Diagnosis> {
-        timed(self.connection.call(diagnose)).await
+        self.connection.call(diagnose).await
     }
 }
 

@@ -1,17 +1,18 @@
 //! MySQL and MariaDB.
 
+mod error;
 mod server;
 mod statements;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Error};
 
-use self::server::{NO_TABLE, Server, classify, code};
+use self::error::{NO_TABLE, classify, code};
+use self::server::Server;
 use self::statements::{NOW, SESSION};
-use lock_store::{Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl};
+use lock_store::{Connecting, Context, Diagnosis, Fault, StoreError, StoreResult, StoreUrl};
 use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step};
 use lock_store_sql::settings::Settings;
 
@@ -22,13 +23,14 @@ const ROW_CHANGED: u16 = 1020;
 /// What a user with rights on single tables is told of any other, existing or not.
 const TABLE_DENIED: u16 = 1142;
 
-/// Connects to the store that the URL names.
-pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let settings = Settings::take(&mut url)?;
-    let server = Server::take(&mut url)?;
+    let server = Server::take(&mut url, &context)?;
     url.finish()?;
     let table = settings.quoted_table('`');
-    lock_store_sql::open(MySql { server, table }, &settings, context).await
+    let mysql = MySql { server, table };
+    Ok(Box::pin(lock_store_sql::open(mysql, settings, context)))
 }
 
 struct MySql {
@@ -91,7 +93,8 @@ impl Dialect for MySql {
 
     async fn connect(&self) -> StoreResult<Conn> {
         let mut connection = self.server.connect().await?;
-        let greeting = format!("SELECT @@read_only + 0; {SESSION}");
+        // A reader of Aurora sets only the second.
+        let greeting = format!("SELECT @@read_only OR @@innodb_read_only; {SESSION}");
         if one_row(&mut connection, &greeting).await? {
             return Err(StoreError::not_applied(
                 "the server is read-only: locks need the primary",
@@ -196,6 +199,9 @@ impl Dialect for MySql {
             "MySQL "
         };
         let mut found = Diagnosis::of(format!("{product}{version}"), clock_skew);
+        if version.contains("TiDB") {
+            found.warn("TiDB is not supported: it accepts SKIP LOCKED and takes no lock, and exclusion is untested", "use MySQL, MariaDB or another store for locks");
+        }
         if lazy_log {
             found.warn(
                 "commits are not flushed, so a crash can forget a holder",

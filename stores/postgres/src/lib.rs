@@ -2,30 +2,33 @@
 
 mod error;
 mod listener;
+mod options;
 mod server;
 mod statements;
+mod table;
 
 use std::sync::Arc;
 
 use tokio_postgres::Statement;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 
 use self::error::{classify, lost_a_race};
 use self::listener::Listener;
 use self::server::{Server, Session};
 use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
-use lock_store::{Context, Diagnosis, Store, StoreError, StoreResult, StoreUrl};
+use self::table::Table;
+use lock_store::{Connecting, Context, Diagnosis, StoreError, StoreResult, StoreUrl};
 use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, Write};
 use lock_store_sql::settings::{Settings, is_identifier};
 
-/// Connects to the store that the URL names.
-pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let mut settings = Settings::take(&mut url)?;
     // As PostgreSQL reads a name without quotes.
     for part in &mut settings.table {
         part.make_ascii_lowercase();
     }
+    let names_schema = settings.table.len() == 2;
     if let (Some(schema), 1) = (url.take("schema"), settings.table.len()) {
         if !is_identifier(&schema) {
             return Err(StoreError::refused(
@@ -34,21 +37,24 @@ pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn
         }
         settings.table.insert(0, schema);
     }
-    let server = Arc::new(Server::take(&mut url)?);
+    let server = Arc::new(Server::take(&mut url, &context)?);
     url.finish()?;
     let table = settings.quoted_table('"');
+    let limit = context.timeouts.connect().as_millis();
     let postgres = Postgres {
         listener: Listener::new(server.clone(), context.clone()),
         server,
         sql: Statements::new(&table),
-        table,
+        table: Table::new(&settings.table, table, names_schema),
+        session: format!("{SESSION}; SET statement_timeout = {limit}"),
     };
-    lock_store_sql::open(postgres, &settings, context).await
+    Ok(Box::pin(lock_store_sql::open(postgres, settings, context)))
 }
 
 struct Postgres {
     server: Arc<Server>,
-    table: String,
+    table: Table,
+    session: String,
     sql: Statements,
     listener: Listener,
 }
@@ -59,47 +65,17 @@ struct Connection {
     exchange: Option<Statement>,
 }
 
-impl Postgres {
-    /// Looks first, because even `IF NOT EXISTS` needs the right to create tables.
-    async fn ensure_table(&self, session: &Session) -> StoreResult<()> {
-        let exists = async || {
-            let sql = "SELECT to_regclass($1) IS NOT NULL";
-            let table: [(&(dyn ToSql + Sync), _); 1] = [(&self.table, Type::TEXT)];
-            let row = session.client.query_typed_one(sql, &table).await;
-            row.and_then(|row| row.try_get::<_, bool>(0))
-                .map_err(classify)
-        };
-        if exists().await? {
-            return Ok(());
-        }
-        match session.client.batch_execute(&self.sql.create).await {
-            Ok(()) => Ok(()),
-            // Clients that create it at the same moment fail in several ways.
-            Err(_) if exists().await? => Ok(()),
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                Err(StoreError::refused(format!(
-                    "the table {} is missing and cannot be created ({}): create it from the DDL in \
-                     docs/stores/postgres.md, or name another with `table=`",
-                    self.table,
-                    classify(error)
-                )))
-            }
-            Err(error) => Err(classify(error)),
-        }
-    }
-}
-
 impl Dialect for Postgres {
     type Connection = Connection;
 
     async fn connect(&self) -> StoreResult<Connection> {
         let session = self.server.connect(|_| ()).await?;
-        self.ensure_table(&session).await?;
+        self.table.ensure(&session.client).await?;
         let mut exchange = None;
         if session.is_direct {
             let client = &session.client;
             let prepare = client.prepare_typed(&self.sql.exchange, &EXCHANGE_TYPES);
-            let prepared = tokio::try_join!(client.batch_execute(SESSION), prepare);
+            let prepared = tokio::try_join!(client.batch_execute(&self.session), prepare);
             exchange = Some(prepared.map_err(classify)?.1);
         }
         Ok(Connection { session, exchange })
@@ -192,8 +168,10 @@ impl Dialect for Postgres {
     }
 
     async fn diagnose(&self, connection: &mut Connection) -> StoreResult<Diagnosis> {
+        // Neon turns fsync off, because other servers keep its log.
         let sql = format!(
-            "SELECT {NOW}, current_setting('server_version'), current_setting('fsync') = 'off', \
+            "SELECT {NOW}, current_setting('server_version'), current_setting('fsync') = 'off' \
+             AND current_setting('neon.timeline_id', true) IS NULL, \
              relpersistence <> 'p', EXISTS (SELECT FROM pg_stat_replication) AND \
              (current_setting('synchronous_standby_names') = '' \
              OR current_setting('synchronous_commit') = 'local'), \
@@ -202,7 +180,7 @@ impl Dialect for Postgres {
         );
         let session = &connection.session;
         let ask = async {
-            let table: [(&(dyn ToSql + Sync), _); 1] = [(&self.table, Type::TEXT)];
+            let table: [(&(dyn ToSql + Sync), _); 1] = [(&self.table.quoted, Type::TEXT)];
             let row = session.client.query_typed_one(&sql, &table).await?;
             let server = format!("PostgreSQL {}", row.try_get::<_, &str>(1)?);
             let mut found =
@@ -236,11 +214,17 @@ impl Dialect for Postgres {
             }
             Ok(found)
         };
-        ask.await.map_err(classify)
+        let mut found = ask.await.map_err(classify)?;
+        self.table.diagnose(&session.client, &mut found).await?;
+        Ok(found)
     }
 
     fn disconnect(&self, failed: Connection) {
         self.server.abandon(failed.session);
+        self.listener.stop();
+    }
+
+    fn rest(&self) {
         self.listener.stop();
     }
 

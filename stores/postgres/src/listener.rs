@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
+use lock_store::Context;
 use lock_store::sync::Mutex;
-use lock_store::{Context, ROUND_TRIP, connect_in_time};
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Listener {
     server: Arc<Server>,
     context: Context,
+    wanted: Arc<Notify>,
     /// The task, and whether it is listening.
     task: Mutex<Option<(AbortOnDropHandle<()>, Arc<AtomicBool>)>>,
 }
@@ -25,15 +27,18 @@ impl Listener {
         Self {
             server,
             context,
+            wanted: Arc::default(),
             task: Mutex::default(),
         }
     }
 
     pub(crate) fn is_listening(&self) -> bool {
+        self.wanted.notify_waiters();
         let mut task = self.task.lock();
         let (_, listening) = task.get_or_insert_with(|| {
             let listening = Arc::<AtomicBool>::default();
-            let listen = listen(self.server.clone(), self.context.clone(), listening.clone());
+            let (server, context) = (self.server.clone(), self.context.clone());
+            let listen = listen(server, context, listening.clone(), self.wanted.clone());
             (AbortOnDropHandle::new(tokio::spawn(listen)), listening)
         });
         listening.load(Ordering::SeqCst)
@@ -48,7 +53,12 @@ impl Listener {
     }
 }
 
-async fn listen(server: Arc<Server>, context: Context, listening: Arc<AtomicBool>) {
+async fn listen(
+    server: Arc<Server>,
+    context: Context,
+    listening: Arc<AtomicBool>,
+    wanted: Arc<Notify>,
+) {
     let announce = |state| {
         listening.store(state, Ordering::SeqCst);
         context.wakeups.wake_all();
@@ -57,17 +67,21 @@ async fn listen(server: Arc<Server>, context: Context, listening: Arc<AtomicBool
     loop {
         let wakeups = context.wakeups.clone();
         let connect = server.connect(move |id| wakeups.wake(id));
-        if let Ok(mut session) = connect_in_time(connect).await {
+        if let Ok(mut session) = context.connect(connect).await {
             if !session.is_direct {
                 // LISTEN would succeed, and then deliver to the pooler's other clients.
                 return;
             }
-            if let Ok(Ok(())) = timeout(ROUND_TRIP, session.client.batch_execute(&sql)).await {
+            if let Ok(Ok(())) =
+                timeout(context.timeouts.request, session.client.batch_execute(&sql)).await
+            {
                 announce(true);
                 let _ = (&mut session.driver).await;
                 announce(false);
             }
         }
         sleep(RECONNECT_PAUSE).await;
+        // To reconnect with nobody waiting would wake a server that has gone to sleep.
+        wanted.notified().await;
     }
 }

@@ -8,8 +8,7 @@ pub(crate) const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000):
 
 /// For a session that is ours alone. One plan serves a table of any size, so it must use the index.
 pub(crate) const SESSION: &str = "SET default_transaction_isolation = 'read committed'; \
-    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off; \
-    SET statement_timeout = '5s'";
+    SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
 
 pub(crate) const EXCHANGE_TYPES: [Type; 10] = [
     Type::TEXT_ARRAY,
@@ -25,7 +24,6 @@ pub(crate) const EXCHANGE_TYPES: [Type; 10] = [
 ];
 
 pub(crate) struct Statements {
-    pub(crate) create: String,
     pub(crate) exchange: String,
     pub(crate) page: String,
     pub(crate) delete: String,
@@ -70,7 +68,6 @@ impl Statements {
             FROM (SELECT *, version IN (SELECT version FROM written) AS done FROM seen) s ORDER BY n"
         );
         Self {
-            create: include_str!("table.sql").replace("distributed_locks", table),
             exchange: exchange.split_whitespace().collect::<Vec<_>>().join(" "),
             page: format!(
                 "SELECT now, name, record, free_at FROM (SELECT {NOW} AS now) clock LEFT JOIN \

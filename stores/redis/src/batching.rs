@@ -12,7 +12,7 @@ use super::connection::{Address, Connection, read};
 use super::script::{self, Request};
 use super::{Setup, errors};
 use lock_store::sync::Mutex;
-use lock_store::{Batches, CONNECT, ROUND_TRIP, SharedConnection, StoreError, StoreResult};
+use lock_store::{Batches, PATIENT, SharedConnection, StoreError, StoreResult, no_connection};
 
 /// The most operations in one script call, which keeps the server busy for about a millisecond.
 const CALL_SIZE: usize = 256;
@@ -57,7 +57,7 @@ pub(crate) struct Sending {
 }
 
 impl Sending {
-    pub(crate) const PLAIN: Self = Self::within(CONNECT);
+    pub(crate) const PLAIN: Self = Self::within(PATIENT);
 
     pub(crate) const fn within(patience: Duration) -> Self {
         Self {
@@ -75,7 +75,7 @@ struct Pending {
 
 pub(crate) struct BatchingConnection {
     link: SharedConnection<Connection>,
-    setup: Arc<Setup>,
+    pub(crate) setup: Arc<Setup>,
     /// How many replicas must confirm each lease that is granted or renewed here.
     replicas: u32,
     batches: Mutex<Batches<Pending>>,
@@ -85,7 +85,7 @@ pub(crate) struct BatchingConnection {
 impl BatchingConnection {
     pub(crate) fn new(address: Address, setup: Arc<Setup>, replicas: u32) -> Arc<Self> {
         let shared = setup.clone();
-        let link = SharedConnection::new(move || {
+        let link = SharedConnection::new(&setup.context, move || {
             let (address, setup) = (address.clone(), shared.clone());
             async move { Connection::open_for_locks(&address, &setup).await }
         });
@@ -98,7 +98,7 @@ impl BatchingConnection {
         })
     }
 
-    /// Sends a request, whether or not the answer is awaited. It comes within about [`ROUND_TRIP`].
+    /// Sends a request, whether or not the answer is awaited. It comes within about the timeout.
     pub(crate) fn send(
         self: &Arc<Self>,
         request: Request,
@@ -162,16 +162,19 @@ impl BatchingConnection {
         let mut connected = false;
         let exchange = self
             .link
-            .call_within(patience.unwrap_or(CONNECT), |connection| {
+            .call_within(patience.unwrap_or(PATIENT), |connection| {
                 connected = true;
                 self.exchange(connection, &mut batch)
             });
-        let answers = timeout(ROUND_TRIP, exchange).await.unwrap_or_else(|_| {
-            Err(match connected {
-                true => StoreError::no_reply(),
-                false => StoreError::not_applied(format!("no connection within {ROUND_TRIP:?}")),
-            })
-        });
+        let timeouts = self.setup.context.timeouts;
+        let answers = timeout(timeouts.request, exchange)
+            .await
+            .unwrap_or_else(|_| {
+                Err(match connected {
+                    true => timeouts.no_reply(),
+                    false => no_connection(timeouts.request),
+                })
+            });
         if answers.is_ok() {
             *self.silent_since.lock() = None;
         }
@@ -195,19 +198,19 @@ impl BatchingConnection {
                 let _ = pending.answer.send(Err(refusal.clone()));
             }
         }
-        // In a cluster a call may touch only one slot, but the calls still travel together.
-        let size = if self.setup.cluster { 1 } else { CALL_SIZE };
+        // Where there are shards a call may touch only one lock, but the calls still travel together.
+        let size = if connection.folds { CALL_SIZE } else { 1 };
         let calls: Vec<_> = batch.chunks(size).collect();
-        let mut replies = self.run(&connection, &calls, false).await?;
-        let forgotten: Vec<_> = (0..calls.len())
-            .filter(|&index| matches!(&replies[index].0, Value::ServerError(error) if error.code() == "NOSCRIPT"))
-            .collect();
-        let again: Vec<_> = forgotten.iter().map(|&index| calls[index]).collect();
-        for (index, reply) in forgotten
-            .into_iter()
-            .zip(self.run(&connection, &again, true).await?)
-        {
-            replies[index] = reply;
+        let mut replies = self.run(&connection, &calls, 0).await?;
+        // One call with the source loads the script, unless the calls go to several servers.
+        for with_source in [1, usize::MAX] {
+            let is_unknown = |&index: &usize| matches!(&replies[index].0, Value::ServerError(error) if error.code() == "NOSCRIPT");
+            let forgotten: Vec<_> = (0..calls.len()).filter(is_unknown).collect();
+            let again: Vec<_> = forgotten.iter().map(|&index| calls[index]).collect();
+            let answers = self.run(&connection, &again, with_source).await?;
+            for (index, reply) in forgotten.into_iter().zip(answers) {
+                replies[index] = reply;
+            }
         }
 
         let mut answers = Vec::with_capacity(batch.len());
@@ -230,28 +233,29 @@ impl BatchingConnection {
         Ok(answers)
     }
 
-    /// Each call's reply, and whether enough replicas have its writes.
+    /// Each call's reply, and whether enough replicas have its writes. The first calls, `with_source`
+    /// of them, carry the script.
     async fn run(
         &self,
         connection: &Connection,
         calls: &[&[Pending]],
-        load_script: bool,
+        with_source: usize,
     ) -> StoreResult<Vec<(Value, StoreResult<()>)>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
         let asking = |call: &[Pending]| call.iter().any(|pending| pending.sending.asking);
         let mut commands = redis::pipe();
-        if load_script {
-            commands.cmd("EVAL").arg(script::SOURCE).arg(0).arg("");
-        }
         let mut places = Vec::with_capacity(calls.len());
-        for call in calls {
+        for (index, call) in calls.iter().enumerate() {
             if asking(call) {
                 commands.cmd("ASKING");
             }
             let mut command = Cmd::with_capacity(8 + 5 * call.len(), 128 + 96 * call.len());
-            command.arg("EVALSHA").arg(&*script::DIGEST);
+            match index < with_source {
+                true => command.arg("EVAL").arg(script::SOURCE),
+                false => command.arg("EVALSHA").arg(&*script::DIGEST),
+            };
             let requests = call.iter().map(|pending| &pending.request);
             script::write_call(&mut command, &self.setup.names, requests);
             places.push(commands.len());
@@ -298,16 +302,15 @@ impl BatchingConnection {
     }
 
     fn failure(&self, text: &str) -> Failure {
-        let mut words = text.split(' ');
-        match (words.next(), words.nth(1)) {
-            (Some(code @ ("MOVED" | "ASK")), Some(address)) => {
+        match (errors::code(text), text.split(' ').nth(2)) {
+            (code @ ("MOVED" | "ASK"), Some(address)) => {
                 return Failure::Redirect {
                     address: address.into(),
                     asking: code == "ASK",
                 };
             }
             // The server was demoted, and its name may lead to the new master by now.
-            (Some("READONLY"), _) => self.link.reset(),
+            ("READONLY", _) => self.link.reset(),
             _ => {}
         }
         Failure::Error(errors::from_server(text))

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::options::Login;
+use super::proxy::{self, Shards};
 use super::{Setup, errors, script};
 
 #[derive(Clone)]
@@ -23,12 +24,14 @@ pub(crate) enum Address {
 impl Address {
     /// A stream of our own, because the client crate's TLS would install a provider for the process.
     pub(crate) async fn open(&self, login: &Login) -> StoreResult<(Stream, RedisConnectionInfo)> {
-        let stream = match self {
-            Self::Tcp(host, tls) => network::open(host, tls.as_ref()).await,
+        let stream: Stream = match self {
+            Self::Tcp(host, tls) => network::open(host, tls.as_ref()).await?,
             #[cfg(unix)]
-            Self::Socket(path) => tokio::net::UnixStream::connect(path)
-                .await
-                .map(|stream| Box::new(stream) as _),
+            Self::Socket(path) => Box::new(
+                tokio::net::UnixStream::connect(path)
+                    .await
+                    .map_err(network::failure)?,
+            ),
             #[cfg(not(unix))]
             Self::Socket(_) => return Err(StoreError::refused("this system has no unix sockets")),
         };
@@ -39,9 +42,9 @@ impl Address {
             settings = settings.set_username(user);
         }
         if let Some(password) = &login.password {
-            settings = settings.set_password(password);
+            settings = settings.set_password(password.get().await?);
         }
-        Ok((stream.map_err(network::failure)?, settings))
+        Ok((stream, settings))
     }
 }
 
@@ -60,6 +63,10 @@ pub(crate) struct Connection {
     opened: Instant,
     /// What was left of `restart_grace` then. A restart ends the connection, so once is enough.
     grace: Duration,
+    /// Whether a script call may serve several locks.
+    pub(crate) folds: bool,
+    /// Whether it leads to a proxy, where a command without a key means nothing.
+    needs_keys: bool,
 }
 
 impl Connection {
@@ -73,25 +80,56 @@ impl Connection {
             _traffic: AbortOnDropHandle::new(tokio::spawn(traffic)),
             opened: Instant::now(),
             grace: Duration::ZERO,
+            folds: false,
+            needs_keys: false,
         })
     }
 
     /// Opens a connection to a server that is to hold locks, and checks that it can.
     pub(crate) async fn open_for_locks(address: &Address, setup: &Setup) -> StoreResult<Self> {
-        let mut connection = Self::open(address, &setup.options.login).await?;
+        let greet = async |hello| {
+            Self::open(address, &setup.options.login)
+                .await?
+                .greet(setup, hello)
+                .await
+        };
+        if let Ok(connection) = greet(true).await? {
+            return Ok(connection);
+        }
+        // twemproxy hangs up on a command that it does not know, but so may any server once.
+        let without_hello = greet(false).await??;
+        Ok(greet(true).await?.unwrap_or(without_hello))
+    }
+
+    /// The inner error is the connection's, and the outer one the server's.
+    async fn greet(mut self, setup: &Setup, hello: bool) -> StoreResult<StoreResult<Self>> {
         let restart_grace = setup.options.restart_grace;
         let mut greeting = redis::pipe();
-        greeting.cmd("HELLO").arg(2);
-        // A call with no operations loads the script, and shows whether the user may run it.
-        greeting.cmd("EVAL").arg(script::SOURCE).arg(0).arg("");
+        if hello {
+            greeting.cmd("HELLO").arg(2);
+        }
         if !restart_grace.is_zero() {
             greeting.cmd("INFO").arg("server");
         }
-        let mut replies = connection.exchange(&greeting).await?.into_iter();
+        if !setup.cluster {
+            // A call with no operations loads the script, and shows whether the user may run it.
+            greeting
+                .cmd("EVAL")
+                .arg((script::SOURCE, 1, setup.names.own("mark"), ""));
+            proxy::ask(&mut greeting, &setup.names);
+        } else if !hello {
+            greeting.cmd("PING");
+        }
+        let mut replies = match self.exchange(&greeting).await {
+            Ok(replies) => replies.into_iter(),
+            Err(error) if error.is_transient() => return Ok(Err(error)),
+            Err(error) => return Err(error),
+        };
         let mut next = || replies.next().ok_or_else(script::unexpected);
-        // Proxies may not know HELLO.
-        check_role(&read(next()?).unwrap_or_default(), setup.cluster)?;
-        read::<Value>(next()?)?;
+        if hello {
+            // Proxies may not know it.
+            check_role(&read(next()?).unwrap_or_default(), setup.cluster)?;
+        }
         if !restart_grace.is_zero() {
             let uptime = read(next()?).map(|info: redis::InfoDict| info.get("uptime_in_seconds"));
             let uptime: u64 = match uptime {
@@ -102,10 +140,16 @@ impl Connection {
             };
             // The uptime is a difference of whole seconds, and so up to one too large.
             let uptime = Duration::from_secs(uptime.saturating_sub(1));
-            connection.grace = restart_grace.saturating_sub(uptime);
-            connection.opened = Instant::now();
+            self.grace = restart_grace.saturating_sub(uptime);
+            self.opened = Instant::now();
         }
-        Ok(connection)
+        if !setup.cluster {
+            read::<Value>(next()?)?;
+            let shards = proxy::count(replies)?;
+            self.folds = shards == Shards::One;
+            self.needs_keys = !hello || shards == Shards::Several;
+        }
+        Ok(Ok(self))
     }
 
     /// How much longer the server must grant nothing.
@@ -121,6 +165,11 @@ impl Connection {
     }
 
     pub(crate) async fn ask(&self, command: &Cmd) -> StoreResult<Value> {
+        if self.needs_keys {
+            return Err(StoreError::unsupported(
+                "this address is a proxy that routes by key, so its servers cannot be listed or asked",
+            ));
+        }
         let reply = self.inner.clone().send_packed_command(command).await;
         reply.map_err(errors::from_client)
     }

@@ -27,9 +27,16 @@ pub(crate) fn text(error: &ServerError) -> String {
     format!("{} {}", error.code(), error.details().unwrap_or_default())
 }
 
+/// Redis 6.2 and Dragonfly put the code of a script's failed command inside the text.
+pub(crate) fn code(text: &str) -> &str {
+    let mut inner = text.split(' ').filter_map(|word| word.strip_prefix('-'));
+    let inner = inner.find(|code| PASSING.contains(code));
+    inner.or(text.split(' ').next()).unwrap_or_default()
+}
+
 /// An error reply, given as its whole text.
 pub(crate) fn from_server(text: &str) -> StoreError {
-    let code = text.split(' ').next().unwrap_or_default();
+    let code = code(text);
     // The rest of this one repeats our arguments, which may be a password or the whole script.
     let text = text.split(", with args").next().unwrap_or_default();
     let text = text.replace(char::is_control, " ");
@@ -37,12 +44,15 @@ pub(crate) fn from_server(text: &str) -> StoreError {
         StoreError::refused("the server wants a password: write redis://:password@host")
     } else if DENIED.iter().any(|words| text.contains(words)) {
         StoreError::refused(format!(
-            "the user lacks a permission ({text}): allow +@scripting +@read +@write +time \
-             on the namespace's keys"
+            "the user lacks a permission ({text}): allow it on the namespace's keys, with the \
+             ACL in docs/stores/redis.md"
         ))
-    } else if ["WRONGPASS", "DENIED", "CROSSSLOT"].contains(&code)
-        || text.contains("unknown command")
-    {
+    } else if code == "CROSSSLOT" {
+        StoreError::refused(
+            "the server has several shards behind this address (CROSSSLOT): put the namespace in \
+             braces on every client, as in LOCK_NAMESPACE={lock}, which keeps all locks on one",
+        )
+    } else if ["WRONGPASS", "DENIED"].contains(&code) || text.contains("unknown command") {
         StoreError::refused(text)
     } else if PASSING.contains(&code) {
         StoreError::not_applied(text)

@@ -83,7 +83,16 @@ pub(crate) async fn diagnose(
     let mut warn = |problem: &str, fix: &str| {
         diagnosis.warn(format!("the server at {address} {problem}"), fix);
     };
-    let (seconds, micros): (u64, u64) = node.ask(&cmd("TIME")).await?;
+    let (seconds, micros): (u64, u64) = match node.ask(&cmd("TIME")).await {
+        Err(error) if error.fault == Fault::Unsupported => {
+            warn(
+                "is a proxy, so whether its servers evict, persist or fail over is unknown, and a key that it moves to another shard forgets its holder",
+                "connect to one of the servers itself",
+            );
+            return Ok((diagnosis, None));
+        }
+        time => time?,
+    };
     let clock_skew = Diagnosis::skew_of(seconds.saturating_mul(1_000_000).saturating_add(micros));
     let subscribed = subscriber::subscribe(node, setup).await;
     if subscribed.is_err_and(|error| error.fault == Fault::Refused) {

@@ -9,6 +9,7 @@ mod errors;
 mod inspect;
 mod names;
 mod options;
+mod proxy;
 mod redlock;
 mod releases;
 mod script;
@@ -32,14 +33,22 @@ use self::script::Request;
 use self::server::{Server, Topology};
 use self::setup::Setup;
 use self::subscriber::Subscriber;
-use lock_store::{Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl};
+use lock_store::{
+    Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, network,
+};
 
-/// Connects to the store that the URL names.
-pub async fn connect(url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
-    let (layout, options) = options::parse(url)?;
-    let tls = options.tls.is_some();
-    let connected = start(layout, options, context).await;
-    connected.map_err(|error| lock_store::network::explain_hang_up(error, tls, "rediss"))
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
+    let (layout, options) = options::parse(url, &context)?;
+    Ok(Box::pin(async move {
+        let (host, tls) = (layout.first_host().cloned(), options.tls.clone());
+        match (start(layout, options, context).await, host) {
+            (Err(error), Some(host)) => {
+                Err(network::explain(error, &host, tls.as_ref(), ["redis", "rediss"]).await)
+            }
+            (started, _) => started,
+        }
+    }))
 }
 
 async fn start(layout: Layout, options: Options, context: Context) -> StoreResult<Arc<dyn Store>> {

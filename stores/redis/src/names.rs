@@ -61,9 +61,14 @@ impl Names {
         slot(&self.parts(key).concat())
     }
 
+    /// A name in the namespace that is no lock.
+    pub(crate) fn own(&self, name: &str) -> String {
+        [&self.prefix, RESERVED, name].concat()
+    }
+
     /// The tombstones and the mark that serve a lock.
     pub(crate) fn side_keys(&self, key: &str) -> [String; 2] {
-        let names = ["left", "mark"].map(|name| [&self.prefix, RESERVED, name].concat());
+        let names = ["left", "mark"].map(|name| self.own(name));
         match self.cluster.then(|| self.slot(key)) {
             Some(slot) => names.map(|name| into_slot(name, slot)),
             None => names,

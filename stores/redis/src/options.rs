@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use lock_store::{Host, StoreError, StoreResult, StoreUrl, Tls};
+use lock_store::{Context, Host, Password, StoreError, StoreResult, StoreUrl, Tls};
 
 /// Options that tune an application's own client, and mean nothing to a lock.
-const IGNORED: &str = "client_name decode_responses dial_timeout family health_check_interval \
-    max_connections pool_size protocol read_timeout retry_on_timeout \
-    socket_connect_timeout socket_timeout timeout write_timeout";
+const IGNORED: &str = "abortConnect client_name commandTimeout conn_max_idle_time conn_max_lifetime \
+    connectionName connectTimeout decode_responses dial_timeout driver enableOfflineQueue \
+    enableReadyCheck encoding encoding_errors family health_check_interval idle_timeout keepAlive \
+    lazyConnect lib_name lib_version max_active_conns max_conn_age max_connections max_idle_conns \
+    max_redirects max_retries max_retry_backoff maxRetriesPerRequest min_idle_conns \
+    min_retry_backoff noDelay pool pool_fifo pool_size pool_timeout protocol read_only \
+    read_timeout reconnect_attempts retry_on_error retry_on_timeout route_by_latency \
+    route_randomly socket_connect_timeout socket_keepalive socket_read_size socket_timeout \
+    syncTimeout timeout write_timeout";
 
 pub(crate) enum Layout {
     Single(Host),
@@ -21,10 +27,22 @@ pub(crate) enum Layout {
     Redlock(Vec<Host>),
 }
 
+impl Layout {
+    pub(crate) fn first_host(&self) -> Option<&Host> {
+        match self {
+            Self::Single(host) => Some(host),
+            Self::Socket(_) => None,
+            Self::Sentinel { sentinels: all, .. } | Self::Cluster(all) | Self::Redlock(all) => {
+                all.first()
+            }
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Login {
     pub(crate) user: Option<String>,
-    pub(crate) password: Option<String>,
+    pub(crate) password: Option<Password>,
     pub(crate) database: u32,
 }
 
@@ -36,7 +54,7 @@ pub(crate) struct Options {
     pub(crate) restart_grace: Duration,
 }
 
-pub(crate) fn parse(mut url: StoreUrl) -> StoreResult<(Layout, Options)> {
+pub(crate) fn parse(mut url: StoreUrl, context: &Context) -> StoreResult<(Layout, Options)> {
     let scheme = url.scheme.clone();
     let (product, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
     let path = url.path.trim_matches('/').to_owned();
@@ -45,14 +63,14 @@ pub(crate) fn parse(mut url: StoreUrl) -> StoreResult<(Layout, Options)> {
         ("unix", "") | ("redis" | "valkey", "unix") => (Layout::Socket(url.file_path()?), ""),
         ("redlock" | "redlocks" | "unix", _) => return Err(unknown_scheme()),
         (_, "") => (Layout::Single(only_host(&url)?), &*path),
-        (_, "cluster") => (Layout::Cluster(hosts(&url, 6379)?), &*path),
+        (_, "cluster") => (Layout::Cluster(seeds(&mut url)?), &*path),
         (_, "sentinel") => {
             let (master, database) = path.split_once('/').unwrap_or((&path, ""));
             (sentinel(&mut url, master)?, database)
         }
         _ => return Err(unknown_scheme()),
     };
-    let database = url.take("db").unwrap_or(database.into());
+    let database = url.take_any(&["db", "database"]).unwrap_or(database.into());
     let database = match database.trim() {
         "" => 0,
         number => number.parse().map_err(|_| {
@@ -72,16 +90,18 @@ pub(crate) fn parse(mut url: StoreUrl) -> StoreResult<(Layout, Options)> {
         tls: tls(
             &mut url,
             ["rediss", "valkeys", "redlocks"].contains(&product),
+            &layout,
         )?,
         login: Login {
-            user: (url.take("user").or(url.take("username"))).or(url.user.take()),
-            password: (url.take("password").or(url.take("pass"))).or(url.password.take()),
+            user: url.take_any(&["user", "username"]).or(url.user.take()),
+            password: context.password(url.take_any(&["password", "pass"]).or(url.password.take())),
             database,
         },
     };
     if options.tls.is_some() && matches!(layout, Layout::Socket(_)) {
         return Err(StoreError::refused("a unix socket has no TLS"));
     }
+    url.forbid("keyPrefix namespace", "set LOCK_NAMESPACE in its place")?;
     url.ignore(IGNORED);
     url.finish()?;
     Ok((layout, options))
@@ -102,6 +122,15 @@ fn hosts(url: &StoreUrl, default_port: u16) -> StoreResult<Vec<Host>> {
         ));
     }
     Ok(hosts)
+}
+
+/// go-redis gives further nodes as options.
+fn seeds(url: &mut StoreUrl) -> StoreResult<Vec<Host>> {
+    let mut seeds = hosts(url, 6379)?;
+    for (_, address) in url.take_all(|name| name == "addr") {
+        seeds.extend(StoreUrl::parse(&format!("redis://{address}"))?.hosts(6379)?);
+    }
+    Ok(seeds)
 }
 
 fn only_host(url: &StoreUrl) -> StoreResult<Host> {
@@ -139,31 +168,25 @@ fn sentinel(url: &mut StoreUrl, master: &str) -> StoreResult<Layout> {
         sentinels: hosts(url, 26379)?,
         master: master.into(),
         login: Login {
-            user: url.take("sentinel_user").or(url.take("sentinel_username")),
-            password: url.take("sentinel_password"),
+            user: url.take_any(&["sentinel_user", "sentinel_username"]),
+            password: url.take("sentinel_password").map(Password::Fixed),
             database: 0,
         },
     })
 }
 
-fn tls(url: &mut StoreUrl, by_scheme: bool) -> StoreResult<Option<Tls>> {
-    let mut wanted = by_scheme;
-    for name in ["tls", "ssl"] {
-        match url.take(name).map(|value| value.to_lowercase()).as_deref() {
-            Some("true" | "1") => wanted = true,
-            Some("false" | "0") | None => {}
-            Some(_) => {
-                let message = format!("the option `{name}` must be true or false");
-                return Err(StoreError::refused(message));
-            }
-        }
-    }
-    let checks = url.take("ssl_cert_reqs").unwrap_or_default().to_lowercase();
-    if wanted && (checks.ends_with("none") || url.take("#insecure").is_some()) {
-        return Err(StoreError::refused(
-            "the server's certificate is always checked: remove `ssl_cert_reqs=none` or \
-             `#insecure`, and name its authority with `cacert=FILE`",
-        ));
-    }
-    Tls::take(url, wanted, "rediss")
+fn tls(url: &mut StoreUrl, by_scheme: bool, layout: &Layout) -> StoreResult<Option<Tls>> {
+    let wanted = [
+        Some(by_scheme),
+        url.take_flag("tls")?,
+        url.take_flag("ssl")?,
+    ];
+    let seeds = match layout {
+        Layout::Cluster(seeds)
+        | Layout::Sentinel {
+            sentinels: seeds, ..
+        } => &seeds[..],
+        _ => &[],
+    };
+    Tls::take(url, wanted.contains(&Some(true)), "rediss", seeds)
 }

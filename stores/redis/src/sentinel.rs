@@ -19,7 +19,7 @@ use super::script::{Request, unexpected};
 use super::server::Server;
 use super::{Setup, Topology};
 use lock_store::sync::Mutex;
-use lock_store::{CONNECT, Host, SharedConnection, StoreError, StoreResult, report};
+use lock_store::{Host, SharedConnection, StoreError, StoreResult, report};
 
 /// The pause between rounds of questions, and how long a round waits for more after its first answer.
 const ROUND: Duration = Duration::from_millis(250);
@@ -32,6 +32,7 @@ pub(crate) struct Sentinel {
 struct Sentinels {
     links: Vec<SharedConnection<Connection>>,
     name: String,
+    limit: Duration,
 }
 
 /// What a sentinel believes. Each failover has a larger epoch.
@@ -51,13 +52,14 @@ pub(crate) async fn connect(
             Address::Tcp(host.clone(), setup.options.tls.clone()),
             login.clone(),
         );
-        SharedConnection::new(move || {
+        SharedConnection::new(&setup.context, move || {
             let (address, login) = access.clone();
             async move { Connection::open(&address, &login).await }
         })
     };
     let links = hosts.iter().map(link).collect();
-    let sentinels = Sentinels { links, name };
+    let limit = setup.context.timeouts.connect();
+    let sentinels = Sentinels { links, name, limit };
     let (view, _) = sentinels.newest_view().await?;
     let node = Server::at(&view.master, setup);
     node.connect().await?;
@@ -101,7 +103,7 @@ impl Sentinels {
         let mut answers: FuturesUnordered<_> =
             self.links.iter().map(|link| self.ask(link)).collect();
         let (mut views, mut failure) = (Vec::new(), None::<StoreError>);
-        let mut deadline = Instant::now() + CONNECT;
+        let mut deadline = Instant::now() + self.limit;
         while let Ok(Some(answer)) = timeout_at(deadline, answers.next()).await {
             match answer {
                 Ok(view) => {
@@ -119,7 +121,9 @@ impl Sentinels {
                 Some(error) => {
                     StoreError::new(error.fault, format!("asking the sentinels: {error}"))
                 }
-                None => StoreError::not_applied(format!("no sentinel answered within {CONNECT:?}")),
+                None => {
+                    StoreError::not_applied(format!("no sentinel answered within {:?}", self.limit))
+                }
             })
     }
 

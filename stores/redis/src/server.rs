@@ -13,7 +13,7 @@ use super::connection::{Address, read};
 use super::releases::Releases;
 use super::script::{self, Request};
 use lock_store::{
-    CONNECT, Fault, Host, Op, Reply, StoreError, StoreResult, leave_until_confirmed, timed,
+    Fault, Host, Op, Reply, StoreError, StoreResult, Timeouts, leave_until_confirmed,
 };
 
 #[derive(Clone)]
@@ -47,6 +47,10 @@ impl Server {
         self.address.to_string()
     }
 
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        self.main.setup.context.timeouts
+    }
+
     pub(crate) fn silent_since(&self) -> Option<Instant> {
         self.main.silent_since()
     }
@@ -56,7 +60,7 @@ impl Server {
     }
 
     pub(crate) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
-        read(timed(self.main.ask(command)).await?)
+        read(self.timeouts().timed(self.main.ask(command)).await?)
     }
 
     /// Says that this server is no longer a master, and who has each key now. Its last releases are
@@ -69,7 +73,10 @@ impl Server {
                     server.submit(Request::Apply(leave.clone()), Sending::within(patience));
                 answer.map(|answer| answer.map(|_| Reply::Gone).map_err(StoreError::from))
             };
-            Some(tokio::time::timeout(CONNECT, leave_until_confirmed(send)))
+            Some(tokio::time::timeout(
+                self.timeouts().connect(),
+                leave_until_confirmed(send),
+            ))
         };
         let releases = self.releases.iter().flat_map(|releases| releases.take());
         tokio::spawn(join_all(releases.filter_map(repeat)));

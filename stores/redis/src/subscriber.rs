@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::server::Server;
 use super::{Setup, Topology, errors};
-use lock_store::{StoreResult, report, timed};
+use lock_store::{StoreResult, report};
 
 /// While there are waiters, a subscription is checked this often.
 const CHECK: Duration = Duration::from_secs(2);
@@ -52,7 +52,7 @@ impl Subscriber {
 }
 
 pub(crate) async fn subscribe(node: &Server, setup: &Setup) -> StoreResult<PubSub> {
-    lock_store::connect_in_time(async {
+    let subscribing = async {
         let (stream, settings) = node.address.open(&setup.options.login).await?;
         let mut connection = PubSub::new(&settings, stream)
             .await
@@ -63,8 +63,8 @@ pub(crate) async fn subscribe(node: &Server, setup: &Setup) -> StoreResult<PubSu
             .await
             .map_err(errors::from_client)?;
         Ok(connection)
-    })
-    .await
+    };
+    setup.context.connect(subscribing).await
 }
 
 async fn run<T: Topology>(state: Arc<State>, topology: Arc<T>, setup: Arc<Setup>) {
@@ -101,7 +101,11 @@ async fn run<T: Topology>(state: Arc<State>, topology: Arc<T>, setup: Arc<Setup>
                 let current = topology.publisher(attempt);
                 let ping = async { sink.ping::<Value>().await.map_err(errors::from_client) };
                 if current.is_none_or(|current| current.address() != node.address())
-                    || timed(ping).await.is_err_and(|error| error.is_transient())
+                    || node
+                        .timeouts()
+                        .timed(ping)
+                        .await
+                        .is_err_and(|error| error.is_transient())
                 {
                     return;
                 }

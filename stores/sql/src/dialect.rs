@@ -55,6 +55,9 @@ pub trait Dialect: Send + Sync + 'static {
     /// The one that failed may still be running a statement.
     fn disconnect(&self, _failed: Self::Connection) {}
 
+    /// The locker has long been idle: closes any connection that the dialect keeps.
+    fn rest(&self) {}
+
     /// Whether this locker hears of other lockers' releases. Asked when one of its tickets waits.
     fn pushes(&self) -> bool {
         false

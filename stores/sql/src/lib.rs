@@ -10,6 +10,7 @@
 
 pub mod dialect;
 mod pool;
+pub mod security;
 pub mod settings;
 
 use std::sync::Arc;
@@ -26,10 +27,10 @@ struct SqlTable<D: Dialect>(Arc<Pool<D>>);
 
 pub async fn open(
     dialect: impl Dialect,
-    settings: &Settings,
+    settings: Settings,
     context: Context,
 ) -> StoreResult<Arc<dyn Store>> {
-    let table = SqlTable(Pool::new(dialect, settings.pool));
+    let table = SqlTable(Pool::new(dialect, settings.pool, context.clone()));
     // It connects, and reads the clock too.
     swap::sweep(&table, None, settings.sweep_after).await?;
     Ok(swap::store(table, context, settings.sweep_after))
@@ -84,6 +85,11 @@ impl<D: Dialect> Table for SqlTable<D> {
     async fn diagnose(&self) -> StoreResult<Diagnosis> {
         let diagnose = async |on: &mut _| self.0.dialect.diagnose(on).await;
         self.0.chore(diagnose).await
+    }
+
+    fn rest(&self) {
+        self.0.close_idle();
+        self.0.dialect.rest();
     }
 
     fn pushes(&self) -> bool {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::dialect::{Dialect, Seen, Step};
 use lock_store::sync::Mutex;
-use lock_store::{Batches, StoreError, StoreResult, connect_in_time, timed};
+use lock_store::{Batches, Context, StoreError, StoreResult};
 
 /// The most rows in one statement.
 const BATCH: usize = 256;
@@ -17,6 +17,7 @@ const BATCH: usize = 256;
 pub(crate) struct Pool<D: Dialect> {
     pub(crate) dialect: D,
     size: usize,
+    context: Context,
     /// Each connection that is not in use, and when it last answered.
     idle: Mutex<Vec<(D::Connection, Instant)>>,
     /// The second queue takes the writes that may insert. Only those can wait for another
@@ -39,10 +40,11 @@ struct Queued {
 }
 
 impl<D: Dialect> Pool<D> {
-    pub(crate) fn new(dialect: D, size: usize) -> Arc<Self> {
+    pub(crate) fn new(dialect: D, size: usize, context: Context) -> Arc<Self> {
         Arc::new(Self {
             dialect,
             size,
+            context,
             idle: Mutex::new(Vec::new()),
             queues: Default::default(),
             chores: Default::default(),
@@ -117,7 +119,8 @@ impl<D: Dialect> Pool<D> {
     async fn send(&self, steps: Vec<Step>) -> StoreResult<Option<Vec<Seen>>> {
         let mut connection = self.take().await?;
         let sent = Instant::now();
-        let seen = timed(self.dialect.exchange(&mut connection, steps)).await;
+        let seen = self.dialect.exchange(&mut connection, steps);
+        let seen = self.context.timeouts.timed(seen).await;
         if let Ok(Some(seen)) = &seen
             && let Some(seen) = seen.first()
         {
@@ -135,8 +138,12 @@ impl<D: Dialect> Pool<D> {
     ) -> StoreResult<T> {
         let _turn = self.chores.lock().await;
         let mut connection = self.take().await?;
-        let result = timed(work(&mut connection)).await;
+        let result = self.context.timeouts.timed(work(&mut connection)).await;
         self.put_back(connection, result)
+    }
+
+    pub(crate) fn close_idle(&self) {
+        self.idle.lock().clear();
     }
 
     pub(crate) fn set_clock(&self, now: i64) {
@@ -148,13 +155,13 @@ impl<D: Dialect> Pool<D> {
         if let Some((connection, _)) = idle {
             return Ok(connection);
         }
-        connect_in_time(self.dialect.connect()).await
+        self.context.connect(self.dialect.connect()).await
     }
 
     /// A failure closes the idle connections too: they lead to the same dead or demoted server.
     fn put_back<T>(&self, connection: D::Connection, result: StoreResult<T>) -> StoreResult<T> {
         if result.is_err() {
-            self.idle.lock().clear();
+            self.close_idle();
             self.dialect.disconnect(connection);
             return result;
         }

@@ -11,16 +11,17 @@ use tokio::runtime::Handle;
 
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, unix_micros,
+    Connecting, Context, Diagnosis, Fault, StoreError, StoreResult, StoreUrl, unix_micros,
 };
 use lock_store_sql::dialect::{Dialect, Listed, OURS, PAGE, Page, Row, Seen, Step};
 use lock_store_sql::settings::Settings;
 
-/// Connects to the store that the URL names.
-pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let settings = Settings::take(&mut url)?;
     let (path, mode) = (url.file_path()?, url.take("mode"));
-    url.ignore("cache");
+    url.ignore("busy_timeout cache check_same_thread connection_limit foreign_keys");
+    url.ignore("journal_mode socket_timeout synchronous timeout txlock");
     url.finish()?;
     if path.trim_matches('/').is_empty()
         || path.ends_with(":memory:")
@@ -38,13 +39,15 @@ pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | create;
     // SQLite would read a relative path that starts with `file:` as a URL of its own.
     let path = std::path::absolute(path).map_err(StoreError::refused)?;
-    let connection = blocking(move || open(&path, flags)).await?;
-    let sqlite = Sqlite {
-        connection: Some(Arc::new(Mutex::new(connection))),
-        table: settings.quoted_table('"').into(),
-        runtime: Handle::current(),
-    };
-    lock_store_sql::open(sqlite, &settings, context).await
+    Ok(Box::pin(async move {
+        let connection = blocking(move || open(&path, flags)).await?;
+        let sqlite = Sqlite {
+            connection: Some(Arc::new(Mutex::new(connection))),
+            table: settings.quoted_table('"').into(),
+            runtime: Handle::current(),
+        };
+        lock_store_sql::open(sqlite, settings, context).await
+    }))
 }
 
 /// SQLite has one writer at a time, so the whole pool shares one connection.

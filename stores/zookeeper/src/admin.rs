@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::layout::{self, Data, Place};
 use super::owned_nodes::{PAGE, remove};
 use super::wire::{self, ANY_VERSION, Answer, Code, Stat};
-use lock_store::{Diagnosis, LockInfo, Reply, StoreResult, timed, unix_micros};
+use lock_store::{Diagnosis, LockInfo, Reply, StoreResult, unix_micros};
 
 /// `None` if there is no such node.
 fn found<T>(answer: Answer<T>, path: &str) -> StoreResult<Option<T>> {
@@ -23,7 +23,7 @@ async fn children(connection: &Connection, path: &str) -> StoreResult<Vec<String
     Ok(found(connection.send(wire::children(path)).await?, path)?.unwrap_or_default())
 }
 
-async fn catch_up(connection: &Connection) -> StoreResult<()> {
+pub(crate) async fn catch_up(connection: &Connection) -> StoreResult<()> {
     connection
         .send(wire::sync())
         .await?
@@ -40,14 +40,17 @@ impl Shared {
         connection: &Connection,
         prefix: &str,
     ) -> StoreResult<Vec<LockInfo>> {
-        timed(catch_up(connection)).await?;
-        let names = timed(children(connection, self.layout.root())).await?;
+        let timeouts = self.ensemble.timeouts();
+        timeouts.timed(catch_up(connection)).await?;
+        let names = timeouts
+            .timed(children(connection, self.layout.root()))
+            .await?;
         let keys = names.iter().filter_map(|name| self.layout.key(name));
         let keys: Vec<_> = keys.filter(|key| key.starts_with(prefix)).collect();
         let mut holders = Vec::new();
         for page in keys.chunks(PAGE) {
             let page = try_join_all(page.iter().map(|key| self.holders(connection, key)));
-            holders.extend(timed(page).await?.into_iter().flatten());
+            holders.extend(timeouts.timed(page).await?.into_iter().flatten());
         }
         Ok(holders)
     }

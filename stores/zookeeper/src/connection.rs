@@ -19,6 +19,7 @@ const LONGEST_REPLY: u32 = 64 << 20;
 pub(crate) struct Connection {
     /// The session timeout that this server granted.
     pub(crate) timeout: Duration,
+    patience: Duration,
     state: Mutex<State>,
     unsent: Notify,
 }
@@ -46,7 +47,7 @@ struct Pending {
 
 impl Connection {
     /// `hello` is when the handshake was sent.
-    pub(crate) fn new(timeout: Duration, hello: Instant) -> Self {
+    pub(crate) fn new(timeout: Duration, patience: Duration, hello: Instant) -> Self {
         let now = clock::now();
         let state = State {
             out: Vec::new(),
@@ -60,6 +61,7 @@ impl Connection {
         };
         Self {
             timeout,
+            patience,
             state: Mutex::new(state),
             unsent: Notify::new(),
         }
@@ -218,10 +220,7 @@ impl Connection {
     }
 
     async fn keep_alive(&self) -> StoreResult<Infallible> {
-        let (heartbeat, patience) = (
-            timing::heartbeat(self.timeout),
-            timing::patience(self.timeout),
-        );
+        let (heartbeat, patience) = (timing::heartbeat(self.timeout), self.patience);
         loop {
             let (ping_at, owed_since) = {
                 let state = self.state.lock();

@@ -1,6 +1,5 @@
 //! Reaching a server, and opening or resuming a session on it.
 
-use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -8,15 +7,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::timing;
-use super::wire::{self, ANY_VERSION, Code, Hello, Reader, well_formed};
-use lock_store::{CONNECT, Host, ROUND_TRIP, StoreError, StoreResult, StoreUrl, Tls, clock};
-
+use super::wire::{self, ANY_VERSION, Code, Hello, Reader, Request, well_formed};
+use super::{sasl, timing};
 use lock_store::network::{self, Stream};
 use lock_store::sync::Mutex;
+use lock_store::{
+    Context, Host, Password, ROUND_TRIP, StoreError, StoreResult, StoreUrl, Timeouts, Tls, clock,
+    refuse,
+};
 
 /// A handshake's replies are a few dozen bytes.
 const LONGEST_GREETING: u32 = 1024;
+
+const HUNG_UP: &str = "the server hung up";
 
 /// The servers, and what it takes to talk to them.
 pub(crate) struct Ensemble {
@@ -24,12 +27,14 @@ pub(crate) struct Ensemble {
     /// The host that last worked.
     last: AtomicUsize,
     tls: Option<Tls>,
-    /// `user:password`.
-    credentials: Option<String>,
+    credentials: Option<(String, Password)>,
+    /// Whether they are for SASL, and not for the scheme `digest`.
+    uses_sasl: bool,
+    context: Context,
 }
 
 impl Ensemble {
-    pub(crate) fn new(url: &mut StoreUrl) -> StoreResult<Self> {
+    pub(crate) fn new(url: &mut StoreUrl, context: &Context) -> StoreResult<Self> {
         let secure = match url.scheme.split_once('+') {
             Some((_, "tls")) => true,
             None => false,
@@ -39,7 +44,13 @@ impl Ensemble {
                 ));
             }
         };
-        let tls = Tls::take(url, secure, "zookeeper+tls")?;
+        let tls = Tls::take(url, secure, "zookeeper+tls", &[])?;
+        let credentials = context.login(url)?;
+        let uses_sasl = match url.take("auth").map(|kind| kind.to_lowercase()).as_deref() {
+            None | Some("digest") => false,
+            Some("sasl") if credentials.is_some() => true,
+            _ => return refuse("`auth` must be digest or sasl, and needs user:password@"),
+        };
         url.finish()?;
         let hosts = url.hosts(2181)?;
         if hosts.is_empty() {
@@ -52,15 +63,6 @@ impl Ensemble {
                 "write the chroot once, after the last server: zookeeper://a:2181,b:2181/chroot",
             ));
         }
-        let credentials = match (&url.user, &url.password) {
-            (Some(user), Some(password)) => Some(format!("{user}:{password}")),
-            (None, None) => None,
-            _ => {
-                return Err(StoreError::refused(
-                    "digest authentication needs user:password@",
-                ));
-            }
-        };
         // Clients spread over the servers.
         let last = AtomicUsize::new(getrandom::u32().unwrap_or(0) as usize % hosts.len());
         Ok(Self {
@@ -68,11 +70,31 @@ impl Ensemble {
             last,
             tls,
             credentials,
+            uses_sasl,
+            context: context.clone(),
         })
     }
 
     pub(crate) fn has_credentials(&self) -> bool {
         self.credentials.is_some()
+    }
+
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        self.context.timeouts
+    }
+
+    /// Looks for the cause of a first failure to connect.
+    pub(crate) async fn explain(&self, error: StoreError) -> StoreError {
+        if !error.to_string().contains(HUNG_UP) {
+            return error;
+        }
+        let statuses = self.statuses().await;
+        let mut statuses = statuses.iter().flat_map(|(_, status)| status);
+        if statuses.any(|status| status.contains("not currently serving")) {
+            return error.and(": it is not part of a quorum");
+        }
+        let schemes = ["zookeeper", "zookeeper+tls"];
+        network::explain(error, &self.hosts[0], self.tls.as_ref(), schemes).await
     }
 
     /// Tries each server once, and updates `hello` to resume the session that it gets. `None` says
@@ -92,7 +114,7 @@ impl Ensemble {
         };
         // One at a time, because a second connection of a session evicts the first.
         let opened = network::first_to_answer(self.hosts.len(), None, open).await;
-        opened.map_err(StoreError::before_sending)
+        opened.map_err(|error| self.context.login_failure(error))
     }
 
     async fn open(
@@ -102,20 +124,17 @@ impl Ensemble {
         root: &str,
     ) -> StoreResult<Option<(Connection, Stream)>> {
         let granted = |hello: &Hello| Duration::from_millis(hello.timeout_ms.max(0) as u64);
-        let ours = hello.lock().clone();
+        let (ours, timeouts) = (hello.lock().clone(), self.timeouts());
         let limit = match ours.session {
-            0 => (CONNECT / self.hosts.len() as u32).max(ROUND_TRIP),
+            0 => (timeouts.connect() / self.hosts.len() as u32).max(timeouts.request),
             // Leases are running out.
-            _ => timing::patience(granted(&ours)),
+            _ => timing::patience(granted(&ours), timeouts),
         };
         let sent = clock::now();
         let greeting = async {
             let mut stream = network::open(host, self.tls.as_ref()).await?;
             send(&mut stream, &ours.encode()).await?;
-            Ok((
-                wire::read_frame(&mut stream, LONGEST_GREETING).await?,
-                stream,
-            ))
+            Ok((read(&mut stream).await?, stream))
         };
         let (frame, mut stream) = within(limit, greeting).await?;
         let reply = well_formed(Hello::decode(&frame))?;
@@ -123,27 +142,24 @@ impl Ensemble {
             return Ok(None);
         }
         *hello.lock() = reply.clone();
-        self.introduce(&mut stream, root, limit.max(ROUND_TRIP))
+        self.introduce(&mut stream, root, limit.max(timeouts.request))
             .await?;
-        Ok(Some((Connection::new(granted(&reply), sent), stream)))
+        let patience = timing::patience(granted(&reply), timeouts);
+        Ok(Some((
+            Connection::new(granted(&reply), patience, sent),
+            stream,
+        )))
     }
 
     /// Authenticates, and makes one write. That shows that the server has a quorum, and puts all later
     /// reads behind whatever the session's earlier connections have left unconfirmed.
     async fn introduce(&self, stream: &mut Stream, root: &str, limit: Duration) -> StoreResult<()> {
-        let mut requests = Vec::new();
-        if let Some(credentials) = &self.credentials {
-            wire::digest_auth(credentials).write(wire::AUTH_XID, &mut requests);
+        if let Some((user, password)) = &self.credentials {
+            let password = password.get().await?;
+            within(limit, self.log_in(stream, user, &password)).await?;
         }
-        wire::check([(root, ANY_VERSION)]).write(1, &mut requests);
-        within(limit, send(stream, &requests)).await?;
-        if self.has_credentials() {
-            let frame = within(limit, wire::read_frame(stream, LONGEST_GREETING)).await?;
-            well_formed(Reader(&frame).header())?
-                .1
-                .map_err(|code| code.at(root))?;
-        }
-        let frame = within(limit, wire::read_frame(stream, LONGEST_GREETING)).await?;
+        let check = wire::check([(root, ANY_VERSION)]);
+        let frame = within(limit, exchange(stream, &check, 3)).await?;
         let mut reader = Reader(&frame);
         well_formed(reader.header())?
             .1
@@ -151,6 +167,25 @@ impl Ensemble {
         match well_formed(reader.multi_verdict())? {
             Ok(()) | Err(Code::NO_NODE) => Ok(()),
             Err(code) => Err(code.at(root)),
+        }
+    }
+
+    async fn log_in(&self, stream: &mut Stream, user: &str, password: &str) -> StoreResult<()> {
+        if !self.uses_sasl {
+            let request = wire::digest_auth(&format!("{user}:{password}"));
+            return ask(stream, request, wire::AUTH_XID).await;
+        }
+        let challenge = ask(stream, wire::sasl(""), 1).await?;
+        let ours = format!(
+            "{:x}",
+            getrandom::u64().map_err(|error| StoreError::not_applied(error.to_string()))?
+        );
+        let Some([answer, proof]) = sasl::answer(&challenge, user, password, &ours) else {
+            return refuse("the server does not offer SASL DIGEST-MD5: remove `auth=sasl`");
+        };
+        match ask(stream, wire::sasl(&answer), 2).await? == proof.as_bytes() {
+            true => Ok(()),
+            false => refuse("the server refused the user name or the password"),
         }
     }
 
@@ -173,23 +208,40 @@ impl Ensemble {
     }
 }
 
-async fn send(stream: &mut Stream, bytes: &[u8]) -> io::Result<()> {
-    stream.write_all(bytes).await?;
-    stream.flush().await
+async fn send(stream: &mut Stream, bytes: &[u8]) -> StoreResult<()> {
+    stream.write_all(bytes).await.map_err(failure)?;
+    stream.flush().await.map_err(failure)
 }
 
-async fn within<T>(limit: Duration, step: impl Future<Output = io::Result<T>>) -> StoreResult<T> {
+async fn read(stream: &mut Stream) -> StoreResult<Vec<u8>> {
+    let frame = wire::read_frame(stream, LONGEST_GREETING).await;
+    frame.map_err(failure)
+}
+
+async fn exchange<T>(stream: &mut Stream, request: &Request<T>, xid: i32) -> StoreResult<Vec<u8>> {
+    let mut bytes = Vec::new();
+    request.write(xid, &mut bytes);
+    send(stream, &bytes).await?;
+    read(stream).await
+}
+
+async fn ask<T>(stream: &mut Stream, request: Request<T>, xid: i32) -> StoreResult<T> {
+    let frame = exchange(stream, &request, xid).await?;
+    let mut reader = Reader(&frame);
+    let (_, verdict) = well_formed(reader.header())?;
+    verdict.map_err(|code| code.at("/"))?;
+    well_formed((request.decode)(&mut reader))
+}
+
+fn failure(error: std::io::Error) -> StoreError {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    match error.kind() {
+        UnexpectedEof | ConnectionReset | BrokenPipe => StoreError::not_applied(HUNG_UP),
+        _ => network::failure(error),
+    }
+}
+
+async fn within<T>(limit: Duration, step: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
     let late = |_| StoreError::not_applied(format!("no reply within {limit:?}"));
-    timeout(limit, step)
-        .await
-        .map_err(late)?
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
-                StoreError::not_applied(
-                    "the server hung up: it has no quorum, has too many connections from this host \
-             (maxClientCnxns), or differs from the URL on TLS or client certificates",
-                )
-            }
-            _ => network::failure(error),
-        })
+    timeout(limit, step).await.map_err(late)?
 }

@@ -9,6 +9,7 @@ mod create;
 mod dial;
 mod layout;
 mod owned_nodes;
+mod sasl;
 mod session;
 mod shared;
 mod tickets;
@@ -33,8 +34,8 @@ use self::shared::Shared;
 use self::timing::session_timeout;
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Diagnosis, LockInfo, Mode, Op, Reply, Store, StoreError, StoreResult, StoreUrl,
-    Ticket, timed,
+    Connecting, Context, Diagnosis, LockInfo, Mode, Op, Reply, Store, StoreError, StoreResult,
+    StoreUrl, Ticket,
 };
 
 /// The session of the default ttl, which also serves operators.
@@ -43,10 +44,10 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// With the longest keys, one renewal of this many stays under the server's limit of 1 MB.
 const RENEWAL_BATCH: usize = 128;
 
-/// Connects to the store that the URL names.
-pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn Store>> {
+/// Checks the URL. The future connects to the store that it names.
+pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let shared = Shared {
-        ensemble: Ensemble::new(&mut url)?,
+        ensemble: Ensemble::new(&mut url, &context)?,
         layout: Layout::new(&url.path, &context.namespace)?,
         wakeups: context.wakeups,
         dropped: CancellationToken::new(),
@@ -57,8 +58,12 @@ pub async fn connect(mut url: StoreUrl, context: Context) -> StoreResult<Arc<dyn
         sessions: Mutex::default(),
         sessions_started: AtomicU64::new(0),
     };
-    store.connection().await?;
-    Ok(Arc::new(store))
+    Ok(Box::pin(async move {
+        match store.connection().await {
+            Ok(_) => Ok(Arc::new(store) as _),
+            Err(error) => Err(store.shared.ensemble.explain(error).await),
+        }
+    }))
 }
 
 struct ZooKeeper {
@@ -201,11 +206,14 @@ impl Store for ZooKeeper {
         batches.flatten().boxed()
     }
 
+    fn ping(&self, _: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async { admin::catch_up(&*self.connection().await?).await })
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         async move {
-            self.shared
-                .list(&*timed(self.connection()).await?, prefix)
-                .await
+            let connection = self.shared.ensemble.timeouts().timed(self.connection());
+            self.shared.list(&*connection.await?, prefix).await
         }
         .boxed()
     }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use lock_store::{ROUND_TRIP, Timeouts};
+
 /// The timeout to ask for. There are few of them, because each needs a connection of its own.
 pub(crate) fn session_timeout(ttl: Duration) -> Duration {
     let seconds = ttl.as_nanos().div_ceil(1_000_000_000) as u64;
@@ -16,8 +18,13 @@ pub(crate) fn heartbeat(timeout: Duration) -> Duration {
 }
 
 /// How long a server may owe a reply before the session moves to a new connection.
-pub(crate) fn patience(timeout: Duration) -> Duration {
-    (timeout / 10).clamp(Duration::from_secs(1), lock_store::ROUND_TRIP)
+pub(crate) fn patience(timeout: Duration, timeouts: Timeouts) -> Duration {
+    let usual = (timeout / 10).clamp(Duration::from_secs(1), ROUND_TRIP);
+    match timeouts.request > ROUND_TRIP {
+        // The link is known to be slow.
+        true => timeouts.request.min(timeout / 3).max(usual),
+        false => usual,
+    }
 }
 
 /// Works out the earliest time at which the leader could expire a session.

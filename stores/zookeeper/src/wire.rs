@@ -27,13 +27,17 @@ impl Code {
     /// The error for a verdict on `path` that the caller has no use for.
     pub(crate) fn at(self, path: &str) -> StoreError {
         let refusal = match self.0 {
-            -6 => "the server is too old: use ZooKeeper 3.5 or later",
+            -6 => {
+                "the server lacks a request that locks need, such as container nodes: use ZooKeeper 3.5 or later"
+            }
             -8 => "the server does not accept this path",
             -102 => "no permission (NoAuth): check the user, the password and the ACLs",
             -108 => "its parent is an ephemeral node",
             -114 => "the server does not accept the ACL: turn on its digest authentication",
             -115 => "the server refused the credentials (AuthFailed)",
-            -124 => "the server requires a kind of authentication that the URL does not give",
+            -124 => {
+                "the server requires a login that it has not accepted: for SASL, write user:password@ and `auth=sasl`"
+            }
             -125 => "its quota is used up",
             -112 => return StoreError::unknown("the session has expired"),
             code => return StoreError::unknown(format!("{path:?}: ZooKeeper error {code}")),
@@ -183,6 +187,13 @@ pub(crate) fn check<'a>(nodes: impl IntoIterator<Item = (&'a str, i32)>) -> Requ
 pub(crate) fn digest_auth(credentials: &str) -> Request<()> {
     let body = Writer::default().int(0).bytes("digest").bytes(credentials);
     Request::new(100, body, |_| Some(()))
+}
+
+/// One step of a SASL login, and the server's next.
+pub(crate) fn sasl(token: &str) -> Request<Vec<u8>> {
+    Request::new(102, Writer::default().bytes(token), |reply| {
+        Some(reply.bytes()?.to_vec())
+    })
 }
 
 pub(crate) fn close_session() -> Request<()> {

@@ -185,7 +185,13 @@ impl Redlock {
             };
             let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
             // No caller waits for this, and the slowest server may be the one that saves the lease.
-            let replies = gather_within(ROUND_TRIP, &self.voters, answers, decided).await?;
+            let replies = gather_within(
+                self.setup.context.timeouts.request,
+                &self.voters,
+                answers,
+                decided,
+            )
+            .await?;
             if replies.contains(&Reply::Revoked) {
                 Ok(Reply::Revoked)
             } else if self.is_held(&replies) && tokens(&replies).any(|theirs| theirs == token) {
@@ -244,6 +250,12 @@ impl Store for Redlock {
             }
         }
         .boxed()
+    }
+
+    fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        let op = Op::Renew(unused);
+        let answers = self.broadcast(&Request::Apply(op.clone()), &op, Sending::PLAIN);
+        gather(&self.voters, answers, |_| true).map_ok(drop).boxed()
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::Redlock;
 use super::quorum::{gather, majority};
 use crate::inspect;
-use lock_store::{Diagnosis, LockInfo, ROUND_TRIP, StoreError, StoreResult};
+use lock_store::{Diagnosis, LockInfo, StoreError, StoreResult};
 
 impl Redlock {
     pub(super) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
@@ -34,7 +34,10 @@ impl Redlock {
     pub(super) async fn diagnosis(&self) -> Diagnosis {
         let each = self.voters.iter().map(|voter| {
             // The engine allows one round trip for the whole, and a silent server is a finding.
-            let diagnosis = timeout(ROUND_TRIP * 3 / 4, inspect::diagnose(voter, &self.setup));
+            let diagnosis = timeout(
+                voter.timeouts().request * 3 / 4,
+                inspect::diagnose(voter, &self.setup),
+            );
             diagnosis.map(|ended| ended.unwrap_or_else(|_| Err(StoreError::unknown("no reply"))))
         });
         let (mut all, mut run_ids) = (Diagnosis::default(), HashSet::new());

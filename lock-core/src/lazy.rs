@@ -1,0 +1,96 @@
+//! A store that connects on first use.
+
+use std::future::ready;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+
+use crate::engine::Driver;
+use crate::schemes;
+use lock_store::{
+    Context, Diagnosis, LockInfo, Mode, Op, Reply, SharedConnection, Store, StoreError,
+    StoreResult, StoreUrl, Ticket, no_connection,
+};
+
+pub(crate) struct Lazy {
+    store: OnceLock<Arc<dyn Store>>,
+    attempt: SharedConnection<Arc<dyn Store>>,
+    /// Less than a request's timeout, so that the engine learns that nothing was sent.
+    limit: Duration,
+}
+
+impl Lazy {
+    pub(crate) fn new(url: StoreUrl, context: &Context, driver: &'static Driver) -> Self {
+        let shared = context.clone();
+        let attempt = SharedConnection::new(context, move || {
+            let (url, context) = (url.clone(), shared.clone());
+            let connecting = driver.run_aside(async { schemes::prepare(url, context)?.await });
+            let panicked = || Err(StoreError::refused("connecting has panicked"));
+            connecting.map(move |connected| connected.unwrap_or_else(panicked))
+        });
+        let (store, limit) = (OnceLock::new(), context.timeouts.request * 9 / 10);
+        Self {
+            store,
+            attempt,
+            limit,
+        }
+    }
+
+    async fn connected(&self) -> StoreResult<&dyn Store> {
+        if let Some(store) = self.store.get() {
+            return Ok(&**store);
+        }
+        let attempt = self.attempt.call(|store| ready(Ok(Arc::clone(&*store))));
+        let store = tokio::time::timeout(self.limit, attempt).await;
+        let store = store.map_err(|_| no_connection(self.limit))??;
+        Ok(&**self.store.get_or_init(|| store))
+    }
+}
+
+impl Store for Lazy {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        Box::pin(async move {
+            let store = self.connected().await?;
+            if let Op::Enter { ticket, .. } = &op {
+                store.supports(ticket.mode, false)?;
+            }
+            store.apply(op, patience).await
+        })
+    }
+
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        // Nothing is granted before there is a store.
+        match self.store.get() {
+            Some(store) => store.renew(tickets, patience),
+            None => stream::empty().boxed(),
+        }
+    }
+
+    fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async { self.connected().await?.ping(unused).await })
+    }
+
+    fn server_of(&self, key: &str) -> u64 {
+        self.store.get().map_or(0, |store| store.server_of(key))
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        Box::pin(async { self.connected().await?.list(prefix).await })
+    }
+
+    fn supports(&self, mode: Mode, min_hold: bool) -> StoreResult<()> {
+        let store = self.store.get();
+        store.map_or(Ok(()), |store| store.supports(mode, min_hold))
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        Box::pin(async { self.connected().await?.diagnose().await })
+    }
+}
