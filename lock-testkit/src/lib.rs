@@ -18,7 +18,7 @@ mod worker;
 pub use certs::Certs;
 pub use port::Port;
 pub use process::Process;
-pub use program::{installed, program, program_in, skip};
+pub use program::{installed, library, other_version, program, program_in, skip};
 pub use proxy::{Direction, Proxy};
 pub use server::{Server, Site, answers};
 pub use store::{Deployment, Exceptions, Route, Store};

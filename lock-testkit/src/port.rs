@@ -7,7 +7,10 @@ use std::ops::Range;
 use tokio::net::TcpSocket;
 
 /// Below the range from which the kernel picks ports for outgoing connections.
-const PORTS: Range<u16> = 12_000..32_000;
+const PORTS: Range<u16> = 12_000..22_000;
+
+/// A node of a Redis cluster also listens this far above its port, so that one is reserved with it.
+const BUS: u16 = 10_000;
 
 /// A TCP port on 127.0.0.1, reserved until this is dropped. Displays as its number.
 #[derive(Debug)]
@@ -30,9 +33,11 @@ impl Port {
         let addr = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let claim = UdpSocket::bind(addr)?;
         // Never listening, so a copy that a concurrent fork holds for a moment blocks nobody.
-        let probe = TcpSocket::new_v4()?;
-        probe.set_reuseaddr(true)?;
-        probe.bind(addr)?;
+        for number in [number, number.wrapping_add(BUS)] {
+            let probe = TcpSocket::new_v4()?;
+            probe.set_reuseaddr(true)?;
+            probe.bind((Ipv4Addr::LOCALHOST, number).into())?;
+        }
         Ok(Port {
             addr,
             _claim: claim,

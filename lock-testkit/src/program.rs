@@ -36,12 +36,36 @@ pub fn program_in(names: &[&str], folders: &[PathBuf], package: &str) -> Option<
     installed(names, folders).or_else(|| skip(&names.join(" or "), package))
 }
 
+/// Finds a program among the other versions that `scripts/test` installs, or [`skip`]s the test.
+pub fn other_version(version: &str, name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(format!("/var/tmp/lock-test-servers/{version}/bin/{name}"));
+    let missing = || {
+        lack(&format!(
+            "{version} is missing; install micromamba, and run scripts/test"
+        ))
+    };
+    path.is_file().then_some(path).or_else(missing)
+}
+
+/// Finds a shared library of a Debian `package`, or [`skip`]s the test.
+pub fn library(name: &str, package: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(format!("/usr/lib/{}-linux-gnu/{name}", env::consts::ARCH));
+    path.is_file()
+        .then_some(path)
+        .or_else(|| skip(name, package))
+}
+
 /// Reports that the running test lacks `what`, and returns `None`.
 ///
 /// # Panics
 /// When `CI` is set, where every test must run.
 pub fn skip<T>(what: &str, package: &str) -> Option<T> {
-    let reason = format!("{what} is missing; install the Debian package {package}");
+    lack(&format!(
+        "{what} is missing; install the Debian package {package}"
+    ))
+}
+
+fn lack<T>(reason: &str) -> Option<T> {
     assert!(
         env::var_os("CI").is_none_or(|value| value.is_empty()),
         "{reason}"

@@ -79,6 +79,9 @@ impl Flow<'_> {
                     recording.push(bytes.clone());
                 }
                 self.shared.requests.fetch_add(1, SeqCst);
+                if let Some(rewrite) = &rules.rewrite_requests {
+                    bytes = rewrite(bytes);
+                }
             } else if let (1.., Some(rewrite)) = (read, &rules.rewrite) {
                 bytes = rewrite(bytes);
             }

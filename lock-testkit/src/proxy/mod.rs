@@ -50,6 +50,7 @@ impl Proxy {
                 closed_below: 0,
                 held_below: 0,
                 rewrite: None,
+                rewrite_requests: None,
                 stopped: false,
             }),
             connections: AtomicU64::new(0),
@@ -127,6 +128,11 @@ impl Proxy {
     /// Delivers what was held back, even if its client has hung up or was disconnected since.
     pub fn deliver_held(&self) {
         self.change(|rules| rules.held_below = 0);
+    }
+
+    /// Passes each piece of the clients' traffic through `rewrite`.
+    pub fn rewrite_requests(&self, rewrite: impl Fn(Vec<u8>) -> Vec<u8> + Send + Sync + 'static) {
+        self.change(|rules| rules.rewrite_requests = Some(Arc::new(rewrite)));
     }
 
     /// Passes each piece of the server's traffic through `rewrite`.

@@ -26,6 +26,7 @@ pub(super) struct Rules {
     pub(super) closed_below: u64,
     pub(super) held_below: u64,
     pub(super) rewrite: Option<Rewrite>,
+    pub(super) rewrite_requests: Option<Rewrite>,
     pub(super) stopped: bool,
 }
 

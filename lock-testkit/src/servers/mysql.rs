@@ -1,6 +1,7 @@
 //! One MariaDB or MySQL server.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use crate::{Deployment, Exceptions, Server, Site, Store, answers, program_in};
 
@@ -25,6 +26,15 @@ pub fn url(addr: SocketAddr) -> String {
 /// Starts a server with durable commits and the extra `args`.
 pub fn start(args: &[&str]) -> Option<Server> {
     let program = program_in(&["mariadbd", "mysqld"], &[], "mariadb-server")?;
+    start_program(program, args, Vec::new())
+}
+
+/// As [`start`], for a certain build, with these variables.
+pub fn start_program(
+    program: PathBuf,
+    args: &[&str],
+    variables: Vec<(&'static str, PathBuf)>,
+) -> Option<Server> {
     let (installer, own_args) = match program.ends_with("mariadbd") {
         true => (
             Some(program_in(&["mariadb-install-db"], &[], "mariadb-server")?),
@@ -56,7 +66,7 @@ pub fn start(args: &[&str]) -> Option<Server> {
         command.args(["--socket=mysql.sock", "--max-connections=500"]);
         command.arg(format!("--port={}", site.addr().port()));
         command.arg(format!("--init-file={}", setup.display()));
-        command.args(&args);
+        command.args(&args).envs(variables.clone());
         command
     };
     // The greeting names the default way to check passwords.

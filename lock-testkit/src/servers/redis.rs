@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod sentinel;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use redis::{FromRedisValue, InfoDict, RedisResult};
@@ -66,6 +67,11 @@ pub fn start(args: &[&str]) -> Option<Server> {
 /// A first argument that is not an option is the configuration file, as Sentinel needs.
 pub fn start_at(site: Site, args: &[&str]) -> Option<Server> {
     let program = program_in(&["redis-server", "valkey-server"], &[], "redis-server")?;
+    Some(start_program(program, site, args))
+}
+
+/// As [`start_at`], for a certain build.
+pub fn start_program(program: PathBuf, site: Site, args: &[&str]) -> Server {
     let mut args: Vec<String> = args.iter().map(|&arg| arg.into()).collect();
     let file = args.first().is_some_and(|arg| !arg.starts_with("--"));
     let file = file.then(|| args.remove(0));
@@ -85,7 +91,7 @@ pub fn start_at(site: Site, args: &[&str]) -> Option<Server> {
         let replies = |expected| answers(site.addr(), "PING\r\nQUIT\r\n", expected);
         replies("+PONG") || replies("-NOAUTH")
     };
-    Some(Server::start(site, command, ready))
+    Server::start(site, command, ready)
 }
 
 /// A server of a group, and the address at which clients and peers reach it.

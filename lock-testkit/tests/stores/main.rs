@@ -11,6 +11,8 @@ mod suite;
 #[macro_use]
 mod sql;
 
+mod hosted;
+
 #[path = "file/mod.rs"]
 mod file_only;
 #[path = "memory/mod.rs"]

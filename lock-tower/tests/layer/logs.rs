@@ -37,6 +37,18 @@ async fn a_bad_lock_url_is_500_and_only_the_log_has_the_cause() {
 }
 
 #[tokio::test]
+async fn under_axum_0_7_the_log_names_the_version() {
+    let test = async {
+        let route = axum_07::routing::any(async || "done").route_layer(order_lock());
+        let app = axum_07::Router::new().route("/orders/:id", route);
+        assert_eq!(app.oneshot(request(URI)).await.unwrap().status(), 500);
+    };
+    if let Some(log) = log_of("memory:", test).await {
+        assert!(log.contains("axum 0.8 and no other version"), "{log}");
+    }
+}
+
+#[tokio::test]
 async fn a_handler_that_moved_to_its_own_task_keeps_its_span() {
     let test = async {
         let (events, mut seen) = tokio::sync::mpsc::unbounded_channel();

@@ -106,12 +106,21 @@ fn spawn(
 /// Sends a request such as `POST /v3/kv/put` to etcd's JSON gateway. Returns the whole response,
 /// or what has arrived of it when the server falls silent.
 pub fn http(addr: SocketAddr, request: &str, body: &str) -> String {
+    http_as(addr, request, "", body)
+}
+
+/// As [`http`], in a session.
+pub fn http_as(addr: SocketAddr, request: &str, session: &str, body: &str) -> String {
+    let login = match session {
+        "" => String::new(),
+        _ => format!("Authorization: {session}\r\n"),
+    };
     let mut response = String::new();
     let _ = TcpStream::connect(addr).and_then(|mut stream| {
         stream.set_read_timeout(Some(Duration::from_secs(10)))?;
         let length = body.len();
         let request = format!(
-            "{request} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}"
+            "{request} HTTP/1.0\r\nHost: localhost\r\n{login}Content-Length: {length}\r\n\r\n{body}"
         );
         stream.write_all(request.as_bytes())?;
         stream.read_to_string(&mut response)

@@ -1,6 +1,7 @@
 //! A cluster of three masters, each with a replica.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use super::{Member, ask, hosts, info, rewrite_ports, start_member, tell, try_ask};
 use crate::{Certs, Deployment, Exceptions, Server, Site, Store, block_until};
@@ -13,20 +14,18 @@ pub const CLUSTER: Store = Store {
     slowness: 2,
 };
 
-const RANGES: [&str; 3] = ["0 5460", "5461 10922", "10923 16383"];
+const RANGES: [Range<u16>; 3] = [0..5461, 5461..10923, 10923..16384];
 
 /// Starts the cluster. It is slow to fail over by itself until [`hasten`]. With `certs`, the URL has
 /// `rediss+cluster://`, lacks the certificates, and cannot go through proxies.
 pub fn start(certs: Option<&Certs>) -> Option<Deployment> {
-    let mut members: Vec<(Member, u16)> = Vec::new();
+    let mut members: Vec<Member> = Vec::new();
     for index in 0..6 {
-        let mut site = Site::new();
-        let bus = site.extra_port().port();
+        let site = Site::new();
         // Beside the data folder, so that a node that loses its data is still a member.
         let file = site.write("nodes.conf", "");
         let args = [
             ["--cluster-enabled", "yes"],
-            ["--cluster-port", &bus.to_string()],
             ["--cluster-config-file", file.to_str()?],
             // A replica that has received nothing is left out of CLUSTER SLOTS.
             ["--repl-ping-replica-period", "1"],
@@ -35,16 +34,17 @@ pub fn start(certs: Option<&Certs>) -> Option<Deployment> {
         let server = &member.server;
         tell(server, &format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
         if let Some(range) = RANGES.get(index) {
-            tell(server, &format!("CLUSTER ADDSLOTSRANGE {range}"));
+            let slots: String = range.clone().map(|slot| format!(" {slot}")).collect();
+            tell(server, &format!("CLUSTER ADDSLOTS{slots}"));
         }
-        for (other, bus) in &members {
+        for other in &members {
             let port = other.public.port();
-            tell(server, &format!("CLUSTER MEET 127.0.0.1 {port} {bus}"));
+            tell(server, &format!("CLUSTER MEET 127.0.0.1 {port}"));
         }
-        members.push((member, bus));
+        members.push(member);
     }
-    let tls: Option<Vec<_>> = certs.map(|_| members.iter().map(|(one, _)| one.public).collect());
-    let servers: Vec<_> = members.into_iter().map(|(one, _)| one.server).collect();
+    let tls: Option<Vec<_>> = certs.map(|_| members.iter().map(|one| one.public).collect());
+    let servers: Vec<_> = members.into_iter().map(|one| one.server).collect();
     for (master, replica) in servers.iter().zip(&servers[3..]) {
         let follow = ["CLUSTER", "REPLICATE", &id(master)];
         block_until("the replica knows its master", || {

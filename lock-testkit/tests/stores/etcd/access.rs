@@ -208,3 +208,30 @@ async fn tls_presents_a_client_certificate() {
         assert!(error.contains("`cert`"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_holder_and_a_leader_live_through_a_rotation() {
+    let _turn = TURN.acquire().await;
+    let Some(server) = etcd::start(&["--bcrypt-cost=4"]) else {
+        return;
+    };
+    require_login(&server);
+    let rotate = async |password: &str| {
+        let root = call(
+            &server,
+            "auth/authenticate",
+            json!({"name": "root", "password": PASSWORD}),
+        );
+        let change = json!({"name": "root", "password": password}).to_string();
+        let session = root["token"].as_str().unwrap();
+        let reply = etcd::http_as(
+            server.addr(),
+            "POST /v3/auth/user/changepw",
+            session,
+            &change,
+        );
+        assert!(reply.starts_with("HTTP/1.0 200"), "{reply}");
+    };
+    let url = |addr| format!("etcd://root@{addr}");
+    crate::hosted::passwords::assert_lives_through_a_rotation(&server, url, ms(6000), rotate).await;
+}

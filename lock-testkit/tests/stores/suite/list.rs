@@ -76,6 +76,10 @@ macro_rules! conformance {
                 Network: a_stall_longer_than_the_ttl_leaves_no_key_to_a_call_that_returned,
                 Network: a_release_gets_past_a_connection_that_the_network_has_forgotten,
             }
+            starting {
+                Network: a_lazy_locker_starts_while_its_store_is_down_and_ping_tells,
+                Network: a_longer_timeout_lets_a_slow_store_answer,
+            }
             waiting {
                 Fairness: waiters_are_granted_in_order_of_arrival,
                 Fairness: try_acquire_does_not_jump_the_queue,

@@ -25,6 +25,7 @@ pub(crate) mod outages;
 pub(crate) mod reentrancy;
 pub(crate) mod renewal;
 pub(crate) mod shutdown;
+pub(crate) mod starting;
 pub(crate) mod waiting;
 
 use std::future::pending;
