@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::contention::{self, Turn};
 use super::table::{Row, Write};
-use crate::{Op, Record, Reply};
+use crate::{Entry, Op, Record, Reply};
 
 /// The end of the year 9999, the last time that every dialect can show.
 const LAST_TIME: u64 = 253_402_300_799_000_000;
@@ -65,7 +65,14 @@ impl Plan {
             changed |= outcome.changed;
             wake.extend(outcome.wake);
         }
-        let (wake, others) = wake.into_iter().partition(|id| id.starts_with(client));
+        let others = wake
+            .into_iter()
+            .filter(|id| !id.starts_with(client))
+            .collect();
+        // Whichever of a locker's tickets polls, it finds out for all of them.
+        let is_due = |entry: &&Entry| entry.grant.is_none() && entry.id.starts_with(client);
+        let due = record.front().iter().filter(is_due);
+        let wake = due.map(|entry| entry.id.clone()).collect();
         let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
         let turn = match changed && only_waits {
             true => contention::turn(&record, now),
