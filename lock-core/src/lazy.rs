@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 
 use crate::engine::Driver;
 use crate::schemes;
+use lock_store::sync::Mutex;
 use lock_store::{
     Context, Diagnosis, LockInfo, Mode, Op, Reply, SharedConnection, Store, StoreError,
     StoreResult, StoreUrl, Ticket, no_connection,
@@ -18,23 +19,30 @@ use lock_store::{
 pub(crate) struct Lazy {
     store: OnceLock<Arc<dyn Store>>,
     attempt: SharedConnection<Arc<dyn Store>>,
+    last_failure: Arc<Mutex<Option<StoreError>>>,
     /// Less than a request's timeout, so that the engine learns that nothing was sent.
     limit: Duration,
 }
 
 impl Lazy {
     pub(crate) fn new(url: StoreUrl, context: &Context, driver: &'static Driver) -> Self {
-        let shared = context.clone();
-        let attempt = SharedConnection::new(context, move || {
-            let (url, context) = (url.clone(), shared.clone());
+        let (shared, last_failure) = (context.clone(), Arc::<Mutex<_>>::default());
+        let failure = last_failure.clone();
+        // An attempt has its own limit, which includes looking for the cause of a failure.
+        let mut unhurried = context.clone();
+        unhurried.timeouts.request = context.timeouts.connect();
+        let attempt = SharedConnection::new(&unhurried, move || {
+            let (url, context, failure) = (url.clone(), shared.clone(), failure.clone());
             let connecting = driver.run_aside(async { schemes::prepare(url, context)?.await });
             let panicked = || Err(StoreError::refused("connecting has panicked"));
-            connecting.map(move |connected| connected.unwrap_or_else(panicked))
+            let connecting = connecting.map(move |connected| connected.unwrap_or_else(panicked));
+            connecting.inspect_err(move |error| *failure.lock() = Some(error.clone()))
         });
         let (store, limit) = (OnceLock::new(), context.timeouts.request * 9 / 10);
         Self {
             store,
             attempt,
+            last_failure,
             limit,
         }
     }
@@ -45,7 +53,10 @@ impl Lazy {
         }
         let attempt = self.attempt.call(|store| ready(Ok(Arc::clone(&*store))));
         let store = tokio::time::timeout(self.limit, attempt).await;
-        let store = store.map_err(|_| no_connection(self.limit))??;
+        let store = store.map_err(|_| match &*self.last_failure.lock() {
+            Some(last) => no_connection(self.limit).and(format!("; the last try: {last}")),
+            None => no_connection(self.limit),
+        })??;
         Ok(&**self.store.get_or_init(|| store))
     }
 }

@@ -84,13 +84,18 @@ pub async fn first_to_answer<T, F: Future<Output = StoreResult<T>>>(
         match ended {
             Ok(Some((_, Ok(opened)))) => return Ok(opened),
             Ok(Some((index, Err(error)))) => {
-                failed.insert(index);
+                let is_news = failed.insert(index) && failed.len() > 1;
                 if error.is_transient() && head_start.is_some() {
                     attempts.push(attempt(index, head_start));
                 }
                 // A refusal says more than a host that is down.
-                if cause.is_transient() {
+                if cause.is_transient() && (failed.len() == 1 || !error.is_transient()) {
                     cause = error;
+                } else if is_news
+                    && cause.is_transient()
+                    && !cause.to_string().contains(&error.to_string())
+                {
+                    cause = cause.and(format!("; {error}"));
                 }
             }
             _ if untried.is_empty() => break,

@@ -1,12 +1,15 @@
 //! A password, which may be another for each new connection.
 
 use std::fmt;
+use std::iter::{from_fn, once};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::runtime::Builder;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{StoreError, StoreResult};
 
@@ -27,15 +30,21 @@ impl Password {
     pub fn changing(fetch: Fetch, limit: Duration) -> std::io::Result<Self> {
         let (asks, mut asked) = mpsc::unbounded_channel::<Asker>();
         let serve = async move {
-            while let Some(mut asker) = asked.recv().await {
+            while let Some(first) = asked.recv().await {
                 let fetch = fetch.clone();
-                tokio::spawn(async move {
-                    tokio::select! {
-                        biased;
-                        () = asker.closed() => {}
-                        password = async { fetch().await } => drop(asker.send(password)),
-                    }
-                });
+                let task = AbortOnDropHandle::new(tokio::spawn(async move { fetch().await }));
+                let fetched = timeout(limit, task).await.map_err(|_| late(limit));
+                let panicked = |_| {
+                    Err(StoreError::not_applied(
+                        "fetching the password has panicked",
+                    ))
+                };
+                let password = fetched.and_then(|ended| ended.unwrap_or_else(panicked));
+                // A renewal replaces a connection that is slow to open. If each had to wait for a
+                // fetch of its own, none would ever be used.
+                for asker in once(first).chain(from_fn(|| asked.try_recv().ok())) {
+                    let _ = asker.send(password.clone());
+                }
             }
         };
         let runtime = || Builder::new_current_thread().enable_all().build();
@@ -51,11 +60,13 @@ impl Password {
         };
         let (asker, reply) = oneshot::channel();
         let _ = asks.send(asker);
-        let failed = |why| StoreError::not_applied(format!("fetching the password {why}"));
-        let reply = tokio::time::timeout(limit, reply).await;
-        let reply = reply.map_err(|_| failed(format!("took over {limit:?}")))?;
-        reply.map_err(|_| failed("has panicked".into()))?
+        let reply = timeout(limit, reply).await.map_err(|_| late(limit))?;
+        reply.map_err(|_| StoreError::not_applied("no thread fetches the password"))?
     }
+}
+
+fn late(limit: Duration) -> StoreError {
+    StoreError::not_applied(format!("fetching the password took over {limit:?}"))
 }
 
 impl fmt::Debug for Password {

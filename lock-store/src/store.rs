@@ -13,7 +13,7 @@ use crate::{Diagnosis, LockInfo, Mode, Op, PATIENT, Reply, StoreResult, Ticket};
 pub trait Store: Send + Sync + 'static {
     /// Applies one operation atomically.
     ///
-    /// Every operation must be safe to repeat, and to deliver late. The engine drops the future only
+    /// Every operation but `Revoke` must be safe to repeat, and to deliver late. The engine drops the future only
     /// after its timeout, so a drop means that the connection is suspect. The first poll may come
     /// from the caller's thread, inside the context of the driver's runtime.
     ///

@@ -14,7 +14,7 @@ use super::hold::Hold;
 use super::retry_delay::RetryDelay;
 use crate::observe::{Holding, Waiting};
 use crate::terms::Terms;
-use crate::{Key, LockError};
+use crate::{Key, LockError, Mode};
 use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError};
 use tracing::Instrument;
 
@@ -286,7 +286,8 @@ impl<'a> Acquisition<'a> {
             // busy from unavailable.
             let is_recent = |grant| driver.now() < grant + RECENT;
             let last_grant = || self.engine.queues.last_grant(&key.text);
-            if place.is_none() && last_grant().is_some_and(is_recent) {
+            let is_exclusive = self.wanted.terms.mode == Mode::Exclusive;
+            if place.is_none() && is_exclusive && last_grant().is_some_and(is_recent) {
                 return Err(Stop::Failed(self.wanted.terms.busy(key)));
             }
         }

@@ -86,6 +86,12 @@ impl Tls {
         TlsConnector::from(self.config.clone())
             .connect(name, stream)
             .await
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => {
+                    io::Error::other("the server hung up during the TLS handshake")
+                }
+                _ => error,
+            })
     }
 }
 

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 
 use self::connection::Connection;
 use self::endpoints::Endpoints;
@@ -27,8 +27,8 @@ use self::parts::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
 use lock_store::{
-    Connecting, Context, Diagnosis, LockInfo, Op, PATIENT, Reply, Store, StoreResult, StoreUrl,
-    Ticket,
+    Connecting, Context, Diagnosis, LockInfo, Op, PATIENT, Reply, Store, StoreError, StoreResult,
+    StoreUrl, Ticket,
 };
 
 /// No lease is shorter than a second, whatever its ticket asked for, so a renewal can wait this long
@@ -87,9 +87,13 @@ impl EtcdStore {
 
 impl Store for EtcdStore {
     fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
-        self.route
-            .call(patience, |connection| self.on(connection).apply(op))
-            .boxed()
+        // An operation has several steps, and an earlier one may have applied.
+        let unsure = |error: StoreError| match error.is_transient() {
+            true => StoreError::unknown(error),
+            false => error,
+        };
+        let apply = move |connection| self.on(connection).apply(op).map_err(unsure);
+        self.route.call(patience, apply).boxed()
     }
 
     fn renew(

@@ -55,7 +55,7 @@ impl Server {
         }
         let socket = url.take_any(&["socket", "unix_socket", "socketPath"]);
         let TlsOptions { security, files } =
-            TlsOptions::take(url, "ssl-mode", WORDS.files, Security::Encrypt)?;
+            TlsOptions::take(url, "ssl-mode", WORDS.files, Some(Security::Encrypt))?;
         let security = match (security, files[0].is_some()) {
             _ if socket.is_some() => Security::Plain,
             (None | Some(Security::Encrypt), true) => Security::Chain,
@@ -106,6 +106,13 @@ impl Server {
         let may_be_plain = self.security <= Security::Prefer;
         let mut with_tls = None;
         if let Some(tls) = self.tls.clone() {
+            // The driver takes no provider, and panics if the program has two and has chosen neither.
+            #[cfg(feature = "tls")]
+            #[allow(
+                deprecated,
+                reason = "ring is the provider that builds with only a C compiler"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
             let secure = plain.clone().ssl_opts(tls);
             match Conn::new(secure.enable_cleartext_plugin(self.clear_text)).await {
                 Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if may_be_plain => {}
@@ -143,12 +150,6 @@ fn tls(files: [Option<String>; 3], security: Security) -> StoreResult<Option<Ssl
     let identity = files
         .identity
         .map(|(cert, key)| mysql_async::ClientIdentity::new(cert.into(), key.into()));
-    // The driver takes no provider, and panics if the program has two and has chosen neither.
-    #[allow(
-        deprecated,
-        reason = "ring is the provider that builds with only a C compiler"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     Ok(Some(options.with_client_identity(identity)))
 }
 

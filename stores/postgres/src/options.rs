@@ -97,7 +97,10 @@ impl Options {
         if url.take_alias("gssencmode").as_deref() == Some("require") {
             return refuse("GSSAPI encryption is not supported: use `sslmode=verify-full`");
         }
-        if url.take_alias("ssl_min_protocol_version").as_deref() == Some("TLSv1.3") {
+        if url
+            .take_alias("ssl_min_protocol_version")
+            .is_some_and(|least| least.contains("1.3"))
+        {
             return refuse("TLS 1.2 cannot be ruled out here: set that minimum on the server");
         }
         url.forbid(
@@ -111,7 +114,7 @@ impl Options {
         )?;
         url.ignore(IGNORED);
 
-        let mut asked = TlsOptions::take(url, "sslmode", WORDS.files, Security::Prefer)?;
+        let mut asked = TlsOptions::take(url, "sslmode", WORDS.files, None)?;
         // As in libpq, where `sslmode` says nothing about Unix sockets.
         if hosts
             .iter()

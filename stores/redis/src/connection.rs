@@ -106,7 +106,7 @@ impl Connection {
         let restart_grace = setup.options.restart_grace;
         let mut greeting = redis::pipe();
         if hello {
-            greeting.cmd("HELLO").arg(2);
+            greeting.cmd("HELLO").arg(2).cmd("CLIENT").arg("ID");
         }
         if !restart_grace.is_zero() {
             greeting.cmd("INFO").arg("server");
@@ -126,9 +126,11 @@ impl Connection {
             Err(error) => return Err(error),
         };
         let mut next = || replies.next().ok_or_else(script::unexpected);
+        let mut is_direct = false;
         if hello {
             // Proxies may not know it.
             check_role(&read(next()?).unwrap_or_default(), setup.cluster)?;
+            is_direct = proxy::is_direct(&next()?);
         }
         if !restart_grace.is_zero() {
             let uptime = read(next()?).map(|info: redis::InfoDict| info.get("uptime_in_seconds"));
@@ -146,7 +148,7 @@ impl Connection {
         if !setup.cluster {
             read::<Value>(next()?)?;
             let shards = proxy::count(replies)?;
-            self.folds = shards == Shards::One;
+            self.folds = is_direct && shards == Shards::One;
             self.needs_keys = !hello || shards == Shards::Several;
         }
         Ok(Ok(self))

@@ -1,7 +1,7 @@
 //! Tells whether one address hides several servers.
 //!
 //! Envoy and twemproxy route a script by its first key, so a call that folds two locks could put one
-//! on the wrong shard. They may pass `HELLO` on to a shard, so only an experiment can tell: one key is
+//! on the wrong shard. A proxy may pass other commands on to a shard, so there is an experiment too: one key is
 //! written, and then read in calls that start with other keys.
 
 use redis::{Pipeline, Value};
@@ -21,6 +21,14 @@ pub(crate) enum Shards {
     Several,
     /// The server takes no write at the moment, or none of this key from this user.
     Unknown,
+}
+
+/// Whether the reply to `CLIENT ID` is a server's own. Behind a proxy, one shard may become several.
+pub(crate) fn is_direct(reply: &Value) -> bool {
+    match reply {
+        Value::ServerError(error) => error.code() == "NOPERM",
+        reply => matches!(reply, Value::Int(_)),
+    }
 }
 
 /// Adds the experiment's commands.

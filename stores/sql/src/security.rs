@@ -61,14 +61,14 @@ impl TlsOptions {
         url: &mut StoreUrl,
         mode: &'static str,
         names: [&'static str; 3],
-        least: Security,
+        least: Option<Security>,
     ) -> StoreResult<Self> {
         // The levels that are spelt out; and if TLS is only switched on, how much of it is meant.
         let (mut asked, mut is_on, mut meant) = (Vec::new(), false, Name);
         if let Some(word) = url.take(mode) {
             asked.push(Security::parse(&word, mode)?);
         }
-        for name in ["ssl", "tls", "require_ssl"] {
+        for name in ["ssl", "tls", "useSSL", "require_ssl"] {
             let Some(value) = url.take_alias(name) else {
                 continue;
             };
@@ -83,10 +83,6 @@ impl TlsOptions {
                 })?),
             }
         }
-        asked.extend(
-            url.take_flag("useSSL")?
-                .map(|on| if on { Prefer } else { Plain }),
-        );
         for (name, without) in CHECKS {
             match url.take_flag(name)? {
                 Some(true) => asked.push(Name),
@@ -99,7 +95,9 @@ impl TlsOptions {
             || factory.ends_with(".NonValidatingFactory")
         {
             meant = Encrypt;
-        } else if !factory.is_empty() && !factory.ends_with(".DefaultJavaSSLFactory") {
+        } else if factory.ends_with(".DefaultJavaSSLFactory") {
+            asked.push(if is_on { Name } else { Chain });
+        } else if !factory.is_empty() {
             return refuse(format!("`sslfactory` is Java's alone: use `{mode}`"));
         }
         let mut files = [
@@ -108,8 +106,8 @@ impl TlsOptions {
             url.take(names[2]),
         ];
         if let Some(accept) = url.take_alias("sslaccept") {
-            asked.push(match accept.trim() {
-                "strict" => Name,
+            asked.extend(match accept.trim() {
+                "strict" => Some(Name),
                 "accept_invalid_certs" => least,
                 _ => return refuse("`sslaccept` must be strict or accept_invalid_certs"),
             });

@@ -49,6 +49,8 @@ impl Session {
             for (path, made) in parents {
                 match made.await? {
                     Ok(_) | Err(Code::NODE_EXISTS | Code::NO_NODE) => {}
+                    // The server may hang up after this one.
+                    Err(code @ Code::UNIMPLEMENTED) => return Err(code.at(path)),
                     // It matters only if the node does not exist, which this does not tell.
                     Err(code) => missing = code.at(path),
                 }

@@ -85,13 +85,12 @@ impl Ensemble {
 
     /// Looks for the cause of a first failure to connect.
     pub(crate) async fn explain(&self, error: StoreError) -> StoreError {
-        if !error.to_string().contains(HUNG_UP) {
-            return error;
-        }
-        let statuses = self.statuses().await;
-        let mut statuses = statuses.iter().flat_map(|(_, status)| status);
-        if statuses.any(|status| status.contains("not currently serving")) {
-            return error.and(": it is not part of a quorum");
+        if error.to_string().contains(HUNG_UP) {
+            let statuses = self.statuses().await;
+            let mut statuses = statuses.iter().flat_map(|(_, status)| status);
+            if statuses.any(|status| status.contains("not currently serving")) {
+                return error.and(": it is not part of a quorum");
+            }
         }
         let schemes = ["zookeeper", "zookeeper+tls"];
         network::explain(error, &self.hosts[0], self.tls.as_ref(), schemes).await
@@ -106,9 +105,23 @@ impl Ensemble {
     ) -> StoreResult<Option<(Connection, Stream)>> {
         // A session is resumed because its server failed, so that one is tried last.
         let first = self.last.load(Ordering::Relaxed) + usize::from(hello.lock().session != 0);
+        // Before a server has the session, which is silent until the login is over.
+        let login = match &self.credentials {
+            Some((user, password)) => {
+                let password = password.get().await;
+                Some((
+                    user,
+                    password.map_err(|error| self.context.login_failure(error))?,
+                ))
+            }
+            None => None,
+        };
+        let login = login
+            .as_ref()
+            .map(|(user, password)| (&***user, &**password));
         let open = |turn| async move {
             let index = (first + turn) % self.hosts.len();
-            let opened = self.open(&self.hosts[index], hello, root).await?;
+            let opened = self.open(&self.hosts[index], hello, login, root).await?;
             self.last.store(index, Ordering::Relaxed);
             Ok(opened)
         };
@@ -121,6 +134,7 @@ impl Ensemble {
         &self,
         host: &Host,
         hello: &Mutex<Hello>,
+        login: Option<(&str, &str)>,
         root: &str,
     ) -> StoreResult<Option<(Connection, Stream)>> {
         let granted = |hello: &Hello| Duration::from_millis(hello.timeout_ms.max(0) as u64);
@@ -142,32 +156,16 @@ impl Ensemble {
             return Ok(None);
         }
         *hello.lock() = reply.clone();
-        self.introduce(&mut stream, root, limit.max(timeouts.request))
-            .await?;
+        let limit = limit.max(timeouts.request);
+        if let Some((user, password)) = login {
+            within(limit, self.log_in(&mut stream, user, password)).await?;
+        }
+        within(limit, introduce(&mut stream, root)).await?;
         let patience = timing::patience(granted(&reply), timeouts);
         Ok(Some((
             Connection::new(granted(&reply), patience, sent),
             stream,
         )))
-    }
-
-    /// Authenticates, and makes one write. That shows that the server has a quorum, and puts all later
-    /// reads behind whatever the session's earlier connections have left unconfirmed.
-    async fn introduce(&self, stream: &mut Stream, root: &str, limit: Duration) -> StoreResult<()> {
-        if let Some((user, password)) = &self.credentials {
-            let password = password.get().await?;
-            within(limit, self.log_in(stream, user, &password)).await?;
-        }
-        let check = wire::check([(root, ANY_VERSION)]);
-        let frame = within(limit, exchange(stream, &check, 3)).await?;
-        let mut reader = Reader(&frame);
-        well_formed(reader.header())?
-            .1
-            .map_err(|code| code.at(root))?;
-        match well_formed(reader.multi_verdict())? {
-            Ok(()) | Err(Code::NO_NODE) => Ok(()),
-            Err(code) => Err(code.at(root)),
-        }
     }
 
     async fn log_in(&self, stream: &mut Stream, user: &str, password: &str) -> StoreResult<()> {
@@ -183,9 +181,10 @@ impl Ensemble {
         let Some([answer, proof]) = sasl::answer(&challenge, user, password, &ours) else {
             return refuse("the server does not offer SASL DIGEST-MD5: remove `auth=sasl`");
         };
-        match ask(stream, wire::sasl(&answer), 2).await? == proof.as_bytes() {
-            true => Ok(()),
-            false => refuse("the server refused the user name or the password"),
+        match ask(stream, wire::sasl(&answer), 2).await {
+            Ok(reply) if reply == proof.as_bytes() => Ok(()),
+            Err(error) if error.is_transient() => Err(error),
+            _ => refuse("the server refused the user name or the password"),
         }
     }
 
@@ -205,6 +204,20 @@ impl Ensemble {
             asked.push(async move { (host, reply.await.ok()) });
         }
         futures_util::future::join_all(asked).await
+    }
+}
+
+/// Makes one write. That shows that the server has a quorum, and puts all later reads behind whatever
+/// the session's earlier connections have left unconfirmed.
+async fn introduce(stream: &mut Stream, root: &str) -> StoreResult<()> {
+    let frame = exchange(stream, &wire::check([(root, ANY_VERSION)]), 3).await?;
+    let mut reader = Reader(&frame);
+    well_formed(reader.header())?
+        .1
+        .map_err(|code| code.at(root))?;
+    match well_formed(reader.multi_verdict())? {
+        Ok(()) | Err(Code::NO_NODE) => Ok(()),
+        Err(code) => Err(code.at(root)),
     }
 }
 

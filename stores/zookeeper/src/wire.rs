@@ -20,6 +20,7 @@ pub(crate) struct Code(i32);
 pub(crate) type Answer<T> = Result<T, Code>;
 
 impl Code {
+    pub(crate) const UNIMPLEMENTED: Self = Self(-6);
     pub(crate) const NO_NODE: Self = Self(-101);
     pub(crate) const BAD_VERSION: Self = Self(-103);
     pub(crate) const NODE_EXISTS: Self = Self(-110);
@@ -36,7 +37,7 @@ impl Code {
             -114 => "the server does not accept the ACL: turn on its digest authentication",
             -115 => "the server refused the credentials (AuthFailed)",
             -124 => {
-                "the server requires a login that it has not accepted: for SASL, write user:password@ and `auth=sasl`"
+                "the server requires a kind of authentication that the URL does not give: for SASL, write user:password@ and `auth=sasl`"
             }
             -125 => "its quota is used up",
             -112 => return StoreError::unknown("the session has expired"),

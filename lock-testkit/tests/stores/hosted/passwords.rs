@@ -156,3 +156,19 @@ async fn a_source_that_fails_panics_or_blocks_is_named_and_holds_up_no_redis_lea
         Err(LockError::Config { .. })
     ));
 }
+
+#[tokio::test]
+async fn a_slow_source_costs_no_redis_lease_at_a_reconnect() {
+    let server = started!(servers::redis::start(&["--requirepass", PASSWORD]));
+    let proxy = Proxy::start(server.addr());
+    let builder = Locker::builder().url(format!("redis://{}", proxy.addr()));
+    let slow = async || {
+        sleep(ms(2500)).await;
+        Ok::<_, LockError>(PASSWORD.into())
+    };
+    let locker = builder.password(slow).connect().await.unwrap();
+    let guard = locker.lock("k").ttl(5 * SHORT).acquire().await.unwrap();
+    proxy.disconnect();
+    sleep(5 * SHORT).await;
+    guard.check().unwrap();
+}

@@ -1,6 +1,7 @@
 //! Redis behind the rules of services and proxies, and in older versions.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use lock_testkit::servers::redis::{ask, start, start_program, tell, try_ask};
 use lock_testkit::{answers, other_version, program};
@@ -61,6 +62,27 @@ async fn a_proxy_that_routes_by_the_first_key_and_passes_for_one_server_splits_n
         Ok(keys(command).map_or(0, |keys| shard(&keys[0])))
     });
     assert_each_lock_has_one_shard(&format!("redis://{relay}"), &shards).await;
+}
+
+#[tokio::test]
+async fn a_proxy_that_gains_a_shard_under_an_open_connection_splits_no_lock() {
+    static HAS_GROWN: AtomicBool = AtomicBool::new(false);
+    let shards = started!(two_shards());
+    let relay = relay::start(
+        shards.iter().map(Server::addr).collect(),
+        |command| match keys(command) {
+            Some(keys) if HAS_GROWN.load(Relaxed) => Ok(shard(&keys[0])),
+            None if command[0] == "CLIENT" => Err("ERR unsupported command 'client'"),
+            _ => Ok(0),
+        },
+    );
+    let early = connect(&format!("redis://{relay}")).await;
+    HAS_GROWN.store(true, Relaxed);
+    let _guards = hold_all(&early, 64, PATIENCE).await;
+    let late = connect(&format!("redis://{relay}")).await;
+    for index in 0..64 {
+        assert_busy(&late, &format!("k{index}")).await;
+    }
 }
 
 #[tokio::test]
@@ -172,6 +194,19 @@ async fn a_hint_about_tls_is_given_only_where_the_server_bears_it_out() {
     assert!(plain.contains("only TLS: write rediss://"), "{plain}");
     let secure = unavailable(&format!("rediss://{}", server.addr())).await;
     assert!(secure.contains("not speak TLS: write redis://"), "{secure}");
+
+    let lazy = Locker::builder()
+        .url(format!("rediss://{}", server.addr()))
+        .lazy()
+        .unwrap();
+    let tells = async || {
+        lazy.ping()
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("not speak TLS")
+    };
+    eventually("a lazy locker tells the same", tells).await;
 
     let closing = Proxy::start(server.addr());
     closing.cut();
