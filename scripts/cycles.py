@@ -21,7 +21,9 @@ USE = re.compile(r"\buse ([^;<]+);")
 def expand(tree: str) -> Iterator[Name]:
     """The paths of a `use` tree."""
     if group := re.search(r"([\w:]*)\{([^{}]*)\}", tree):
-        parts = (group[1] + part.strip() for part in group[2].split(",") if part.strip())
+        parts = (
+            group[1] + part.strip() for part in group[2].split(",") if part.strip()
+        )
         yield from expand(tree[: group.start()] + ",".join(parts) + tree[group.end() :])
     else:
         for path in tree.split(","):
@@ -72,7 +74,9 @@ def main(roots: list[str]) -> int:
         try:
             TopologicalSorter(dependencies(Path(root))).prepare()
         except CycleError as error:
-            circle = ("::".join(("crate", *module)) for module in reversed(error.args[1]))
+            circle = (
+                "::".join(("crate", *module)) for module in reversed(error.args[1])
+            )
             print(f"{root}: {' uses '.join(circle)}")
             status = 1
     return status
