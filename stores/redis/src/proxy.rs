@@ -6,7 +6,7 @@
 
 use redis::{Pipeline, Value};
 
-use super::connection::read;
+use super::errors;
 use super::names::Names;
 use lock_store::StoreResult;
 
@@ -48,7 +48,9 @@ pub(crate) fn count(replies: impl Iterator<Item = Value>) -> StoreResult<Shards>
     let mut shards = Shards::One;
     for reply in replies {
         match reply {
-            Value::ServerError(ref error) if error.code() == "CROSSSLOT" => read(reply)?,
+            Value::ServerError(error) if error.code() == "CROSSSLOT" => {
+                return Err(errors::from_server(&errors::text(&error)));
+            }
             Value::ServerError(_) => return Ok(Shards::Unknown),
             Value::Int(0) => shards = Shards::Several,
             _ => {}
