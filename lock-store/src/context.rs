@@ -7,6 +7,8 @@ use crate::{
     Fault, Password, StoreError, StoreResult, StoreUrl, Timeouts, Wakeups, no_connection, refuse,
 };
 
+const FROM_OUTSIDE: &str = " (the password is that of LOCK_PASSWORD_FILE or `password`)";
+
 /// What a store is given when it connects.
 #[derive(Clone, Debug)]
 pub struct Context {
@@ -67,6 +69,18 @@ impl Context {
     /// The server and the source of a password never change at the same moment. So once that source
     /// has worked, a refusal is an outage to wait out.
     pub fn login_failure(&self, mut error: StoreError) -> StoreError {
+        let text = error.to_string();
+        let is_login = [
+            "user name or",
+            "authentication",
+            "Access denied",
+            "user or the",
+        ]
+        .iter()
+        .any(|sign| text.contains(sign));
+        if self.changing_password.is_some() && is_login && !text.contains(FROM_OUTSIDE) {
+            error = error.and(FROM_OUTSIDE);
+        }
         if self.changing_password.is_some() && self.has_connected.load(Relaxed) {
             error.fault = Fault::NotApplied;
         }

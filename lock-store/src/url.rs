@@ -54,7 +54,7 @@ impl StoreUrl {
         let is_local = ["memory", "file", "sqlite", "sqlite3"].contains(&&*scheme);
         if scheme.is_empty() || !is_scheme(&scheme) || !(is_local || rest.starts_with('/')) {
             return Err(StoreError::refused(
-                "the URL must start with a scheme, as in redis://host:6379, postgres://user:password@host:5432/database, file: or memory:",
+                "the URL must start with a scheme, as in redis://host:6379, rediss://:password@host:6380 for TLS, postgres://user:password@host:5432/database, file: or memory:",
             ));
         }
 

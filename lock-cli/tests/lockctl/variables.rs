@@ -27,6 +27,7 @@ fn the_password_file_is_read_for_each_connection() {
     for (text, status, cause) in [
         ("\n".into(), 69, "is empty"),
         ("app\nfirst\n".into(), 78, "several lines"),
+        ("stale".into(), 78, "is that of LOCK_PASSWORD_FILE"),
         ("x".repeat(70_000), 78, "over 64 KiB"),
         ("\u{feff}first\r\n".into(), 0, ""),
     ] {

@@ -22,10 +22,12 @@ impl TlsWords {
         let has = |signs: &[&str]| signs.iter().any(|sign| error.contains(sign));
         let is_alert = has(&["fatal alert"]);
         let fix = if has(&["UnknownIssuer", "BadSignature"]) {
-            format!(": name the authority that issued the server's certificate with `{ca}`")
+            format!(
+                ": no trusted root has issued the server's certificate, so name one that has with `{ca}`"
+            )
         } else if has(&["not valid for name"]) {
             format!(
-                ": connect by one of the certificate's subject alternative names, or {any_name}"
+                ": connect by a name that `openssl x509 -text` shows in the certificate, or {any_name}"
             )
         } else if has(&["CaUsedAsEndEntity"]) {
             ": issue the server's certificate again with basicConstraints=CA:FALSE".into()

@@ -105,7 +105,7 @@ impl Table {
                 return refuse(format!(
                     "this database has its locks in {twins}, and a second table {name} would not \
                      exclude their holders: name that table with `table=` and grant this user rights \
-                     on it, or write `table={name}` to keep these locks apart on purpose"
+                     on it and USAGE on its schema, or write `table={name}` to keep these locks apart on purpose"
                 ));
             }
             (.., Err(error)) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {

@@ -192,10 +192,10 @@ fn check_role(hello: &HashMap<String, Value>, cluster: bool) -> StoreResult<()> 
             "the server is a sentinel: write redis+sentinel://host:port/master",
         )),
         (Some("cluster"), _) if !cluster => Err(StoreError::refused(
-            "the server is part of a cluster: write redis+cluster://",
+            "the server is part of a cluster: write redis+cluster://, or rediss+cluster:// for TLS",
         )),
         (Some("standalone"), _) if cluster => Err(StoreError::refused(
-            "the server is not part of a cluster: write redis://",
+            "the server is not part of a cluster: remove `+cluster` from the scheme",
         )),
         // It may be promoted soon, or its name may come to mean the new master.
         (_, Some("replica")) if !cluster => Err(StoreError::not_applied(
