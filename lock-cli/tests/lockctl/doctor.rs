@@ -57,6 +57,7 @@ fn a_sound_store_is_tested_and_gets_no_warning() {
         labels,
         [
             "store",
+            "namespace",
             "test lock",
             "round trip",
             "server",

@@ -58,7 +58,7 @@ impl Table {
         // One request, and so one transaction. Row security would also fail the backups of those who do
         // not own the table, so it is only for hosts that have such roles.
         let create = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({CREATING}); \
+            "SET LOCAL TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({CREATING}); \
              DO $$ BEGIN IF {ours} IS NULL AND {twins} IS NULL THEN {} \
              IF EXISTS (SELECT FROM pg_roles WHERE rolname IN {WEB_ROLES} \
              AND has_table_privilege(oid, '{quoted}', 'SELECT, INSERT, UPDATE, DELETE')) THEN \
