@@ -39,7 +39,7 @@ async fn a_bad_lock_url_is_500_and_only_the_log_has_the_cause() {
 #[tokio::test]
 async fn under_axum_0_7_the_log_names_the_version() {
     let test = async {
-        let route = axum_07::routing::any(async || "done").route_layer(order_lock());
+        let route = axum_07::routing::post(async || "done").route_layer(order_lock());
         let app = axum_07::Router::new().route("/orders/:id", route);
         assert_eq!(app.oneshot(request(URI)).await.unwrap().status(), 500);
     };
