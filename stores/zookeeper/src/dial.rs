@@ -168,6 +168,25 @@ impl Ensemble {
         )))
     }
 
+    /// Ends a session, unless it is over. The request goes with the greeting, so that a server whose
+    /// replies do not reach us closes the session, and does not just keep it alive.
+    pub(crate) async fn close(&self, hello: &Hello) -> StoreResult<()> {
+        let close = async |host| {
+            let (mut stream, mut bytes) = (
+                network::open(host, self.tls.as_ref()).await?,
+                hello.encode(),
+            );
+            wire::close_session().write(1, &mut bytes);
+            send(&mut stream, &bytes).await?;
+            if well_formed(Hello::decode(&read(&mut stream).await?))?.timeout_ms > 0 {
+                read(&mut stream).await?;
+            }
+            Ok(())
+        };
+        let on = |index| within(self.timeouts().request, close(&self.hosts[index]));
+        network::first_to_answer(self.hosts.len(), None, on).await
+    }
+
     async fn log_in(&self, stream: &mut Stream, user: &str, password: &str) -> StoreResult<()> {
         if !self.uses_sasl {
             let request = wire::digest_auth(&format!("{user}:{password}"));

@@ -50,7 +50,7 @@ enum Status {
     Up(Arc<Connection>),
     /// Each server has just been tried.
     Down(StoreError),
-    /// Nothing is sent for it any more, so its nodes are gone or will expire.
+    /// Nothing keeps it alive any more, so its nodes are gone or about to go.
     Over(StoreError),
 }
 
@@ -64,11 +64,18 @@ impl Session {
         });
         let running = session.clone();
         tokio::spawn(async move {
-            let why = running.run(timeout).await;
+            let hello = Mutex::new(Hello {
+                timeout_ms: timeout.as_millis() as i32,
+                session: 0,
+                password: vec![0; 16],
+            });
+            let why = running.run(&hello).await;
             running.status.send_replace(Status::Over(why.clone()));
             report!(debug, %why, "a ZooKeeper session is over");
             running.tickets.lock().clear();
             running.shared.wakeups.wake_all();
+            let hello = hello.lock().clone();
+            running.close(&hello).await;
         });
         session
     }
@@ -93,23 +100,18 @@ impl Session {
     }
 
     /// Returns why the session is over.
-    async fn run(&self, asked: Duration) -> StoreError {
+    async fn run(&self, hello: &Mutex<Hello>) -> StoreError {
         let Shared {
             ensemble,
             layout,
             dropped,
             ..
         } = &*self.shared;
-        let hello = Mutex::new(Hello {
-            timeout_ms: asked.as_millis() as i32,
-            session: 0,
-            password: vec![0; 16],
-        });
         // After a whole timeout of silence every lease has ended. To go on would keep the nodes alive
         // on a server that hears us but whose replies do not arrive.
         let mut give_up = clock::now();
         loop {
-            let dialled = dropped.run_until_cancelled(ensemble.dial(&hello, layout.root()));
+            let dialled = dropped.run_until_cancelled(ensemble.dial(hello, layout.root()));
             match dialled.await {
                 None => return StoreError::not_applied("the locker is gone"),
                 Some(Ok(None)) => return StoreError::not_applied("the session has expired"),
@@ -130,6 +132,17 @@ impl Session {
                 }
             }
         }
+    }
+
+    /// A server that was frozen or restarted gives a session that we gave up a whole timeout more, and so
+    /// its nodes too. This goes on until a server confirms that it is over, or the locker is gone.
+    async fn close(&self, hello: &Hello) {
+        let closing = async {
+            while hello.session != 0 && self.shared.ensemble.close(hello).await.is_err() {
+                sleep(HOUSEKEEPING).await;
+            }
+        };
+        self.shared.dropped.run_until_cancelled(closing).await;
     }
 
     /// Returns when the connection has failed, or with the reason for which the session was closed.

@@ -157,6 +157,27 @@ async fn a_restart_keeps_a_lease_and_a_restart_without_data_ends_it() {
 }
 
 #[tokio::test]
+async fn a_session_that_was_given_up_is_closed_when_its_server_is_back() {
+    let _turn = TURNS.acquire().await;
+    // The second kind of server is the one that TLS needs.
+    let factories = ["NIO", "Netty"].map(async |factory| {
+        let factory =
+            format!("serverCnxnFactory=org.apache.zookeeper.server.{factory}ServerCnxnFactory");
+        let server = zookeeper::start(&["minSessionTimeout=15000", &factory])?;
+        let locker = connect(&url(&server)).await.unwrap();
+        let guard = hold(&locker, "k", BRIEF).await;
+        server.kill();
+        assert_told(&guard).await;
+        sleep(ms(4000)).await;
+        // It gives each session that it had a whole timeout from now.
+        server.restart();
+        let rival = connect(&url(&server)).await.unwrap();
+        Some(take(&rival, "k").await)
+    });
+    futures_util::future::join_all(factories).await;
+}
+
+#[tokio::test]
 async fn the_loss_deadline_follows_a_timeout_that_the_server_has_cut_short() {
     let _turn = TURNS.acquire().await;
     let Some(server) = zookeeper::start(&["maxSessionTimeout=4000"]) else {
