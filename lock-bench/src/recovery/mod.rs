@@ -171,6 +171,7 @@ impl Run {
         if due.elapsed() > second {
             eprintln!("a freeze of {} ends {:.1?} late", self.row.0, due.elapsed());
         }
+        let frozen = client.run(Job::Idle, Duration::ZERO);
         servers(&store).for_each(Server::resume);
         sleep(second * (RECOVERY - 1));
         let later = client.run(Job::Idle, second);
@@ -180,7 +181,8 @@ impl Run {
         let stored = (self.row.2)(&store).map(|bytes| (bytes / 1024.0).max(LEAST_KIB));
         self.figures = Figures {
             later_rate: rate(&later),
-            memory_mib: later.memory_kib / 1024.0,
+            // After the thaw alone, chance decides how much the allocator has given back.
+            memory_mib: frozen.memory_kib.max(later.memory_kib) / 1024.0,
             stored_kib: stored.unwrap_or(f64::NAN),
             held: remains::held(self.row.1, &store).map_or(f64::NAN, |keys| keys as f64),
             ..self.figures
