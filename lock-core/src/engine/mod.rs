@@ -8,6 +8,8 @@ mod hold;
 mod lease;
 mod local_queue;
 mod outage;
+#[cfg(test)]
+mod overload_tests;
 mod renewer;
 mod retry_delay;
 mod shutdown;

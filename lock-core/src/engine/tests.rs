@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use tokio::time::sleep;
 
 use super::*;
 use crate::{Lease, Locker, testing};
-use lock_store::{LockInfo, Op, Reply};
 use lock_store_local::memory::Memory;
 
-fn settings(context: Context) -> Settings {
+pub(super) fn settings(context: Context) -> Settings {
     Settings {
         address: "memory:".into(),
         owner: "test".into(),
@@ -62,49 +60,4 @@ async fn a_lease_ends_on_time_and_is_told_while_the_driver_is_stuck() {
         () = sleep(Duration::from_secs(20)) => panic!("nobody woke the holder"),
         () = guard.lost() => assert!(guard.check().is_err()),
     }
-}
-
-/// A store that takes 2 ms for each operation, one after another.
-struct Slow(Arc<dyn Store>, tokio::sync::Mutex<()>);
-
-impl Store for Slow {
-    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
-        Box::pin(async move {
-            let _turn = self.1.lock().await;
-            sleep(Duration::from_millis(2)).await;
-            self.0.apply(op, patience).await
-        })
-    }
-
-    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
-        self.0.list(prefix)
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_key_with_more_calls_than_it_can_serve_keeps_its_rate_of_grants() {
-    let (driver, context) = (Driver::of_test(), Context::new("lock", 0));
-    let store = Slow(
-        Memory::new(driver.now).store(context.clone()),
-        <_>::default(),
-    );
-    let locker = Locker(Engine::new(Arc::new(store), settings(context), driver));
-    let (grants, mut each_second) = (Arc::new(AtomicU64::new(0)), Vec::new());
-    for _ in 0..20 {
-        for _ in 0..500 {
-            let (request, grants) = (locker.lock("k"), grants.clone());
-            tokio::spawn(
-                request
-                    .run(async move |_| Ok::<_, LockError>(grants.fetch_add(1, Ordering::Relaxed))),
-            );
-            sleep(Duration::from_millis(2)).await;
-        }
-        each_second.push(grants.swap(0, Ordering::Relaxed));
-    }
-    // No wait has run out in the first five seconds.
-    let (early, late): (u64, u64) = (
-        each_second[..5].iter().sum(),
-        each_second[15..].iter().sum(),
-    );
-    assert!(late * 10 >= early * 8, "{each_second:?}");
 }

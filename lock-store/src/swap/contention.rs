@@ -46,22 +46,57 @@ const FREE_LOSSES: u32 = 3;
 /// The longest pause is two to this power, in round trips.
 const MOST_DOUBLINGS: u32 = 8;
 
-/// The keys on which this locker's waiters have been losing: how often, and until when they only read.
+/// A key counts as overloaded for this long, once that many signs have come at most this far apart.
+const OVERLOAD: Duration = Duration::from_secs(3);
+const OVERLOAD_SIGNS: u32 = 3;
+
+/// What this locker's waiters must leave unwritten.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Restraint {
+    /// They neither take nor refresh a place.
+    pub(super) gives_way: bool,
+    /// They take no new place. A call that waits in vain costs the row two writes. Where those are all
+    /// that it can bear, nobody is granted in time, and the queue would never drain.
+    pub(super) is_overloaded: bool,
+}
+
 #[derive(Default)]
-pub(super) struct Contention(HashMap<Arc<str>, (u32, Instant)>);
+pub(super) struct Contention {
+    /// The keys on which this locker's waiters have been losing: how often, and until when they only read.
+    losing: HashMap<Arc<str>, (u32, Instant)>,
+    /// The signs of overload on each key: how many, and until when they count.
+    signs: HashMap<Arc<str>, (u32, Instant)>,
+}
 
 impl Contention {
-    pub(super) fn must_give_way(&self, key: &str) -> bool {
-        self.0
-            .get(key)
-            .is_some_and(|&(_, until)| Instant::now() < until)
+    pub(super) fn restraint(&self, key: &str) -> Restraint {
+        let has = |counts: &HashMap<Arc<str>, (u32, Instant)>, least| {
+            let count = counts.get(key);
+            count.is_some_and(|&(count, until)| count >= least && Instant::now() < until)
+        };
+        Restraint {
+            gives_way: has(&self.losing, 1),
+            is_overloaded: has(&self.signs, OVERLOAD_SIGNS),
+        }
+    }
+
+    /// A waiter has given up, and lost a race for the write that takes it out of the queue.
+    pub(super) fn sign_of_overload(&mut self, key: &Arc<str>) {
+        let now = Instant::now();
+        let (signs, until) = self.signs.entry(key.clone()).or_insert((0, now));
+        *signs = if now < *until {
+            signs.saturating_add(1)
+        } else {
+            1
+        };
+        *until = now + OVERLOAD;
     }
 
     /// The pause is counted in round trips, because a row takes about one write in each. It is at most
     /// a third of `waiting_ttl`, so that it does not itself cost a waiter its place.
     pub(super) fn lost(&mut self, key: &Arc<str>, round_trip: Duration, waiting_ttl: Duration) {
         let now = Instant::now();
-        let (losses, until) = self.0.entry(key.clone()).or_insert((0, now));
+        let (losses, until) = self.losing.entry(key.clone()).or_insert((0, now));
         *losses = losses.saturating_add(1);
         if *losses > FREE_LOSSES {
             let most: u32 = 1 << (*losses).min(MOST_DOUBLINGS);
@@ -71,12 +106,14 @@ impl Contention {
     }
 
     pub(super) fn won(&mut self, key: &str) {
-        self.0.remove(key);
+        self.losing.remove(key);
     }
 
     pub(super) fn forget_ended(&mut self) {
-        self.0.retain(|_, (_, until)| Instant::now() < *until);
-        self.0.shrink_to_fit();
+        for counts in [&mut self.losing, &mut self.signs] {
+            counts.retain(|_, (_, until)| Instant::now() < *until);
+            counts.shrink_to_fit();
+        }
     }
 }
 
@@ -91,9 +128,9 @@ mod tests {
         let mut pauses = 0;
         for _ in 0..100 {
             contention.lost(&key, second, 3 * second);
-            pauses += u32::from(contention.must_give_way(&key));
+            pauses += u32::from(contention.restraint(&key).gives_way);
             tokio::time::advance(second).await;
-            assert!(!contention.must_give_way(&key));
+            assert!(!contention.restraint(&key).gives_way);
         }
         assert!(pauses > 0);
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::contention::Contention;
+use super::contention::{Contention, Restraint};
 use super::plan::{Plan, allowed_lag, lag_for};
 use super::table::{Row, Step, Table};
 use crate::sync::{LiveMap, Mutex};
@@ -117,8 +117,11 @@ impl<T: Table> Keys<T> {
     async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
         let name = self.context.qualify(key);
         let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
+        let is_overloaded = self.contention.lock().restraint(key).is_overloaded;
         let (mut row, guesses) = match self.known.lock().get(key) {
             Some(known) if known.is_far_back && only_enters => (None, false),
+            // A wrong guess may lock the row against its holder.
+            None if is_overloaded && only_enters => (None, false),
             known => (known.map(|known| known.row.clone()), true),
         };
         // The time of a read made since the operations were asked for.
@@ -157,6 +160,9 @@ impl<T: Table> Keys<T> {
                 }
                 (Some(seen), plan) => {
                     if read_at.is_some() {
+                        if plan.as_ref().is_some_and(|plan| plan.gives_up) {
+                            self.contention.lock().sign_of_overload(key);
+                        }
                         if plan.is_some_and(|plan| plan.only_waits)
                             && let Some(ttl) = least_waiting_ttl(batch)
                         {
@@ -192,7 +198,7 @@ impl<T: Table> Keys<T> {
                     row,
                     now,
                     &self.context.client,
-                    true,
+                    Restraint::default(),
                 )
             });
             match plan.filter(|plan| plan.only_waits) {
@@ -212,8 +218,8 @@ impl<T: Table> Keys<T> {
         was_read: bool,
     ) -> Plan {
         let ops = || batch.iter().map(|pending| &pending.op);
-        let gives_way = self.contention.lock().must_give_way(key);
-        let mut plan = Plan::new(ops(), row, at, &self.context.client, gives_way);
+        let restraint = self.contention.lock().restraint(key);
+        let mut plan = Plan::new(ops(), row, at, &self.context.client, restraint);
         if let Some(write) = &mut plan.write {
             write.version = self.versions.fetch_add(1, Ordering::Relaxed);
             // A time that was read is later than the request, so it shortens no lease however old.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::contention::{self, Turn};
+use super::contention::{self, Restraint, Turn};
 use super::table::{Row, Write};
-use crate::{Entry, Op, Record, Reply};
+use crate::{Entry, Op, Record, Reply, Ticket};
 
 /// The end of the year 9999, the last time that every dialect can show.
 const LAST_TIME: u64 = 253_402_300_799_000_000;
@@ -24,19 +24,21 @@ pub(super) struct Plan {
     pub(super) has_places: bool,
     /// Whether every reply is `Blocked`.
     pub(super) only_waits: bool,
+    /// Whether a waiter gives up its place.
+    pub(super) gives_up: bool,
 }
 
 impl Plan {
     /// The caller fills in the write's `version` and `missing`, and lowers its `not_after`.
     ///
-    /// With `gives_way`, a write that only takes or refreshes places in the queue is left out. The
-    /// replies are true without it, and the waiters will ask again.
+    /// Under a `restraint`, places in the queue may be left untaken or unrefreshed. The replies
+    /// are true without them, and the waiters will ask again.
     pub(super) fn new<'a>(
         ops: impl Iterator<Item = &'a Op>,
         row: Option<&Row>,
         at: i64,
         client: &str,
-        gives_way: bool,
+        restraint: Restraint,
     ) -> Self {
         let now = at.max(1) as u64;
         let record = match row {
@@ -56,11 +58,25 @@ impl Plan {
                 ours_until: None,
                 has_places: false,
                 only_waits: false,
+                gives_up: false,
             };
         };
         let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
+        let (mut gives_up, mut stays_out) = (false, false);
         for op in ops {
-            let outcome = record.apply(&allowing_for_lag(op), now);
+            let mut op = allowing_for_lag(op);
+            let entry = |ticket: &Ticket| record.tickets.iter().find(|it| *it.id == *ticket.id);
+            match &mut op {
+                Op::Enter { ticket, queue } if restraint.is_overloaded => {
+                    *queue &= entry(ticket).is_some();
+                    stays_out |= !*queue;
+                }
+                Op::Leave { ticket, .. } => {
+                    gives_up |= entry(ticket).is_some_and(|entry| entry.grant.is_none());
+                }
+                _ => {}
+            }
+            let outcome = record.apply(&op, now);
             replies.push(outcome.reply);
             changed |= outcome.changed;
             wake.extend(outcome.wake);
@@ -86,7 +102,9 @@ impl Plan {
             }
         }
         let not_after = match turn {
-            Turn::Until(end) if !(only_waits && gives_way) => Some(end.min(LAST_TIME) as i64),
+            Turn::Until(end) if !(only_waits && restraint.gives_way) => {
+                Some(end.min(LAST_TIME) as i64)
+            }
             _ => None,
         };
         let is_left_out = changed && not_after.is_none();
@@ -113,8 +131,9 @@ impl Plan {
             write,
             wake,
             ours_until,
-            has_places: ours_until.is_some() && !is_left_out,
+            has_places: ours_until.is_some() && !is_left_out && !stays_out,
             only_waits,
+            gives_up,
         }
     }
 }
@@ -151,7 +170,6 @@ mod tests {
 
     use super::*;
     use crate::Mode;
-    use crate::Ticket;
 
     #[test]
     fn a_grant_that_was_dated_early_still_gets_its_whole_min_hold() {
@@ -174,7 +192,7 @@ mod tests {
         ];
         let estimate = 1_000_000;
         let latest_grant = estimate + allowed_lag(ops.iter());
-        let plan = Plan::new(ops.iter(), None, estimate, "1", false);
+        let plan = Plan::new(ops.iter(), None, estimate, "1", Restraint::default());
         assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
     }
 }
@@ -215,7 +233,13 @@ fn fuzz() {
         let record = String::from_utf8_lossy(input).into_owned();
         let row = Row { version: 1, record };
         for op in ops.as_flattened() {
-            Plan::new([op].into_iter(), Some(&row), 1000, "a", false);
+            Plan::new(
+                [op].into_iter(),
+                Some(&row),
+                1000,
+                "a",
+                Restraint::default(),
+            );
         }
         Some(Record::decode(input)?.holders("k", 1000))
     });
