@@ -14,10 +14,13 @@ pages! {
     configuration: "docs/configuration.md",
     guarantees: "docs/guarantees.md",
     fencing_sql: "docs/fencing-sql.md",
+    fencing_columns: "docs/fencing-columns.md",
+    frameworks: "docs/frameworks.md",
     key_macro: "lock-macros/src/key.md",
     keys: "docs/keys.md",
     kinds: "docs/kinds.md",
     layer: "docs/layer.md",
     operations: "docs/operations.md",
     testing: "docs/testing.md",
+    threads: "docs/threads.md",
 }

@@ -1,4 +1,10 @@
 //! The demo and short programs to copy from.
 
-#[cfg(doctest)]
+#[cfg(all(
+    doctest,
+    feature = "actix",
+    feature = "postgres",
+    feature = "sqlx",
+    feature = "tonic"
+))]
 mod docs;

@@ -1,4 +1,4 @@
-//! What docs/fencing-sql.md claims, on a real PostgreSQL.
+//! What docs/fencing-columns.md claims, on a real PostgreSQL.
 
 #[path = "../src/bin/fenced_sql/writes.rs"]
 mod writes;
@@ -13,7 +13,7 @@ use tokio_postgres::{Client, NoTls};
 
 use self::writes::{COLUMNS, update_in_transaction, update_optimistically};
 
-const PAGE: &str = include_str!("../../docs/fencing-sql.md");
+const PAGE: &str = include_str!("../../docs/fencing-columns.md");
 
 fn bank() -> Option<Server> {
     let server = start(&[])?;
@@ -128,7 +128,7 @@ async fn a_holder_paused_in_its_transaction_gives_up_the_row_and_writes_nothing(
 async fn a_plain_statement_needs_no_lock() {
     let Some(server) = bank() else { return };
     let sql = "UPDATE accounts SET balance = balance - 30 WHERE id = 7 AND balance >= 30";
-    assert!(PAGE.contains(sql));
+    assert!(include_str!("../../docs/fencing-sql.md").contains(sql));
     let clients = join_all((0..10).map(|_| client(&server))).await;
     let changed = join_all(clients.iter().map(|db| db.execute(sql, &[]))).await;
     assert_eq!(changed.into_iter().map(Result::unwrap).sum::<u64>(), 3);

@@ -1,6 +1,10 @@
 //! The short programs do what their comments say.
 
+use futures_util::{SinkExt, StreamExt};
+use lock_core::Locker;
 use lock_testkit::servers::local::FILE;
+use lock_testkit::servers::postgres::{POSTGRES, psql};
+use lock_testkit::servers::redis::REDIS;
 use lock_testkit::{Deployment, Process};
 use rustix::process::{Pid, Signal, kill_process};
 use std::fs;
@@ -45,6 +49,24 @@ prints! {
         ["the caller gives up", "charged order 7"],
     the_leader_runs_its_jobs: "lead" =>
         ["leading: job 1", "leading: job 2", "leading: job 3"],
+    a_thread_keeps_the_key_after_its_caller_has_gone: "keep_thread" => [
+        "encoding video 7",
+        "the caller gives up",
+        "encoded video 7",
+        "encoding video 7",
+        "encoded video 7",
+    ],
+    a_child_task_reenters: "keep_task" => ["sent the receipt of order 7"],
+    a_stream_keeps_the_key: "keep_stream" => ["page 1, holders: 1", "page 2, holders: 1"],
+    a_batch_job_needs_no_runtime: "blocking" => ["[20, 20]"],
+    a_cart_locks_its_items: "computed_keys" => ["holding stock:3", "holding stock:8"],
+    a_follower_finds_the_leader_who_then_steps_down: "follow" =>
+        ["the leader is at http://node-1:8080", "stepping down"],
+    a_tonic_client_is_told_aborted: "grpc" => [
+        "while shop is held: Aborted",
+        "while order:7 is held: Aborted",
+        "while order:8 is held: paid",
+    ],
     an_operator_lists_revokes_and_forces: "operate" => [
         "job:import is held by me",
         "the holder was told to stop",
@@ -60,28 +82,85 @@ fn the_report_is_sent_by_one_run_of_two() {
     assert_eq!(run(), ["another run has it"]);
 }
 
+/// Starts a server, and returns the address in its first line too.
+fn serve(command: &mut Command) -> (Process, String) {
+    let mut server = Process::spawn(command.env("PORT", "0").stdout(Stdio::piped()));
+    let mut hint = String::new();
+    let mut output = BufReader::new(server.child().stdout.take().unwrap());
+    output.read_line(&mut hint).unwrap();
+    (server, hint.split('/').nth(2).unwrap().into())
+}
+
+fn post(address: &str, path: &str) -> String {
+    let mut socket = TcpStream::connect(address).unwrap();
+    write!(socket, "POST {path} HTTP/1.0\r\nContent-Length: 0\r\n\r\n").unwrap();
+    read_to_string(socket).unwrap()
+}
+
 #[test]
 fn the_server_ships_an_order_and_stops_on_an_interrupt() {
     let store = (FILE.start)().unwrap();
-    let mut command = command(env!("CARGO_BIN_EXE_layer"), &store);
-    let mut server = Process::spawn(command.env("PORT", "0").stdout(Stdio::piped()));
-    let server = server.child();
-    let mut hint = String::new();
-    let mut output = BufReader::new(server.stdout.take().unwrap());
-    output.read_line(&mut hint).unwrap();
-
-    let mut socket = TcpStream::connect(hint.split('/').nth(2).unwrap()).unwrap();
-    socket
-        .write_all(b"POST /orders/7/ship HTTP/1.0\r\n\r\n")
-        .unwrap();
-    let response = read_to_string(socket).unwrap();
+    let (mut server, address) = serve(&mut command(env!("CARGO_BIN_EXE_layer"), &store));
+    let response = post(&address, "/orders/7/ship");
     assert!(
         response.contains("shipped order 7 under token"),
         "{response}"
     );
 
-    kill_process(Pid::from_child(server), Signal::INT).unwrap();
-    assert!(server.wait().unwrap().success());
+    kill_process(Pid::from_child(server.child()), Signal::INT).unwrap();
+    assert!(server.child().wait().unwrap().success());
+}
+
+#[test]
+fn actix_ships_a_free_order_and_answers_409_for_a_held_one() {
+    let store = (FILE.start)().unwrap();
+    let (_server, address) = serve(&mut command(env!("CARGO_BIN_EXE_actix"), &store));
+    let locker = Locker::builder().url(store.url()).lazy().unwrap();
+    let _held = locker.lock("order:7").blocking_acquire().unwrap();
+    let busy = post(&address, "/orders/7/ship");
+    assert!(
+        busy.contains(" 409 ") && busy.contains("urn:lock:busy"),
+        "{busy}"
+    );
+    assert!(post(&address, "/orders/8/ship").ends_with("shipped order 8\n"));
+}
+
+#[tokio::test]
+async fn a_websocket_keeps_its_key_until_it_closes() {
+    let store = (FILE.start)().unwrap();
+    let (_server, address) = serve(&mut command(env!("CARGO_BIN_EXE_websocket"), &store));
+    let open = || tokio_tungstenite::connect_async(format!("ws://{address}/7"));
+    let (mut socket, _) = open().await.unwrap();
+    socket.send("hello".into()).await.unwrap();
+    assert_eq!(socket.next().await.unwrap().unwrap(), "hello".into());
+    let refusal = open().await.unwrap_err().to_string();
+    assert!(refusal.contains("409"), "{refusal}");
+    drop(socket);
+    let locker = Locker::connect(&store.url()).await.unwrap();
+    drop(locker.lock("document:7").acquire().await.unwrap());
+}
+
+#[test]
+fn of_ten_requests_to_two_replicas_one_pays_the_order() {
+    let (Some(store), Some(database)) = ((REDIS.start)(), (POSTGRES.start)()) else {
+        return;
+    };
+    let mut command = command(env!("CARGO_BIN_EXE_pay_order"), &store);
+    let replicas = [(); 2].map(|()| serve(command.env("DATABASE_URL", database.url())));
+    let pay = |request: usize| {
+        let address = replicas[request % 2].1.clone();
+        std::thread::spawn(move || post(&address, "/orders/7/pay"))
+    };
+    let requests = Vec::from_iter((0..10).map(pay)).into_iter();
+    let responses = Vec::from_iter(requests.map(|request| request.join().unwrap()));
+    let count = |end| responses.iter().filter(|it| it.ends_with(end)).count();
+    assert_eq!(
+        [count("\npaid\n"), count("already paid\n")],
+        [1, 9],
+        "{responses:?}"
+    );
+    let fenced = "SELECT count(*) FROM lock_fences WHERE name = 'order:7' AND token > 0";
+    assert_eq!(psql(&database.servers[0], fenced), "1");
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub(crate) fn serve(name: &str, url: &str) {
         "layer" => client::serve::<Routes<'l'>>(url),
         "attribute" => client::serve::<Routes<'a'>>(url),
         "re-entry" => client::serve::<Reentry>(url),
+        "lock" => crate::transactions::serve::<false>(url),
+        "upsert" => crate::transactions::serve::<true>(url),
         _ => panic!("no client is called {name}"),
     }
 }

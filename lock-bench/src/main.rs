@@ -4,6 +4,7 @@ mod chart;
 mod child;
 mod client;
 mod contenders;
+mod followers;
 mod machine;
 mod options;
 mod recovery;
@@ -11,6 +12,7 @@ mod relay;
 mod rows;
 mod stats;
 mod table;
+mod transactions;
 
 use std::process::ExitCode;
 use std::time::Instant;

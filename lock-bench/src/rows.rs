@@ -5,15 +5,15 @@ use std::time::Duration;
 use lock_testkit::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
 use lock_testkit::{Deployment, Store};
 
-use crate::chart;
 use crate::child::{CRATES, CURATOR, Child};
 use crate::client::{Job, KEPT_TTL, Outcome};
 use crate::contenders::REENTRIES;
 use crate::options::Options;
 use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
-use crate::table::Target::*;
+use crate::table::Target::{self, *};
 use crate::table::{Line, Rounds};
+use crate::{chart, followers, transactions};
 
 /// `None` if a program is missing.
 pub(crate) type Lines = Option<Vec<Line>>;
@@ -58,6 +58,24 @@ pub(crate) const ROWS: &[Row] = &[
     ("handoff-sentinel", |o| direct_handoff(o, redis::SENTINEL)),
     ("handoff-cluster", |o| direct_handoff(o, redis::CLUSTER)),
     ("handoff-redlock", |o| handoff(o, start(redis::REDLOCK)?)),
+    ("transaction-postgres", postgres_transaction),
+    ("transaction-mariadb", |o| {
+        transaction(o, &start(mysql::MARIADB)?)
+    }),
+    ("transaction-sqlite", sqlite_transaction),
+    ("follower-memory", |o| follower(o, local::MEMORY)),
+    ("follower-file", |o| follower(o, local::FILE)),
+    ("follower-sqlite", |o| follower(o, sqlite::SQLITE)),
+    ("follower-redis", |o| follower(o, redis::REDIS)),
+    ("follower-sentinel", |o| follower(o, redis::SENTINEL)),
+    ("follower-cluster", |o| follower(o, redis::CLUSTER)),
+    ("follower-redlock", |o| follower(o, redis::REDLOCK)),
+    ("follower-postgres", |o| follower(o, postgres::POSTGRES)),
+    ("follower-pgbouncer", |o| follower(o, postgres::PGBOUNCER)),
+    ("follower-mariadb", |o| follower(o, mysql::MARIADB)),
+    ("follower-zookeeper", |o| follower(o, zookeeper::ZOOKEEPER)),
+    ("follower-etcd", |o| follower(o, etcd::ETCD)),
+    ("follower-memcached", |o| follower(o, memcached::MEMCACHED)),
     ("overhead", overhead),
     ("scale-waiters", |o| {
         scale(o, "waiters", 64, |n| (0, crowd(n)))
@@ -247,6 +265,46 @@ fn direct_handoff(options: &Options, store: Store) -> Lines {
         true => Some(Vec::new()),
         false => handoff(options, start(store)?),
     }
+}
+
+fn transaction(options: &Options, database: &Deployment) -> Lines {
+    let mut clients = clients(options, &["lock", "upsert"], &url(options, database))?;
+    let job = Job::Cycle { tasks: 1, keys: 1 };
+    let rounds = timed(&mut clients, options.rounds, job, options.seconds);
+    Some(vec![Line::new(
+        "transactions/s",
+        &rounds,
+        rate,
+        RatioAtLeast(0.8),
+    )])
+}
+
+fn postgres_transaction(options: &Options) -> Lines {
+    let database = start(postgres::POSTGRES)?;
+    let mut lines = transaction(options, &database)?;
+    let round_trips = transactions::round_trips_of_fence(&database);
+    lines.push(once("round trips of a fence", round_trips, AtMost(1.0)));
+    Some(lines)
+}
+
+fn sqlite_transaction(options: &Options) -> Lines {
+    let url = |folder: &std::path::Path| format!("sqlite://{}/db?mode=rwc", folder.display());
+    transaction(options, &Deployment::local(url))
+}
+
+fn follower(options: &Options, store: Store) -> Lines {
+    let (round_trips, slowest) = followers::measure(&start(store)?, 1000 / options.shrink);
+    let round_trips = round_trips.map(|it| once("round trips of holders", it, AtMost(1.0)));
+    let slowest = once(
+        "slowest news of a leader, ms",
+        slowest.as_secs_f64() * 1e3,
+        Under(1000.0),
+    );
+    Some(round_trips.into_iter().chain([slowest]).collect())
+}
+
+fn once(measure: &str, figure: f64, target: Target) -> Line {
+    Line::new(measure, &vec![("ours", vec![figure])], |&it| it, target)
 }
 
 fn overhead(options: &Options) -> Lines {

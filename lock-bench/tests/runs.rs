@@ -89,6 +89,21 @@ fn each_workload_runs_and_counts() {
 }
 
 #[test]
+fn the_rows_of_transactions_and_followers_run_and_count() {
+    let rows = [
+        "transaction-postgres",
+        "transaction-sqlite",
+        "follower-redis",
+    ];
+    let Some(lines) = table(&rows) else { return };
+    assert_eq!(lines.len(), 5);
+    assert!(
+        lines.iter().all(|line| last_number(&line[2]) > 0.0),
+        "{lines:?}"
+    );
+}
+
+#[test]
 fn a_recovery_row_measures_both_loads_around_both_freezes() {
     let Some(lines) = table(&["recovery-redis"]) else {
         return;

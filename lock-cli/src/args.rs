@@ -17,6 +17,7 @@ Examples:
   lockctl doctor
   lockctl run nightly --min-hold 10m -- ./report.sh
   lockctl list order: --watch
+  lockctl watch scheduler
   lockctl revoke order:42
 
 LOCK_OWNER sets the label that listings show. The default is host:pid.
@@ -48,6 +49,10 @@ pub(crate) fn command() -> Command {
         .arg(Arg::new("PREFIX").help("Only keys that start with this"))
         .arg(flag("json", "Print an array of objects"))
         .arg(flag("watch", "List again every second"));
+    let watch = Command::new("watch")
+        .about("Print the holders of a key, and again at each change")
+        .arg(key())
+        .arg(flag("json", "Print an array of objects on each line"));
     let revoke = Command::new("revoke")
         .about("Tell the holders of a key to stop")
         .arg(key())
@@ -66,7 +71,7 @@ pub(crate) fn command() -> Command {
         .about("Run commands under a distributed lock, and see who holds what")
         .version(env!("CARGO_PKG_VERSION"))
         .args([url, namespace].map(|arg| arg.global(true).help_heading("Store")))
-        .subcommands([run(), list, revoke, doctor, completions])
+        .subcommands([run(), list, watch, revoke, doctor, completions])
         .subcommand_required(true)
         .arg_required_else_help(true)
         .after_help(EXAMPLES)

@@ -73,7 +73,7 @@ fn row(holder: &LockInfo) -> [String; HEADINGS.len()] {
     ]
 }
 
-fn json(holders: &[LockInfo]) -> String {
+pub(crate) fn json(holders: &[LockInfo]) -> String {
     let array: Value = holders.iter().map(object).collect();
     // JSON lets DEL and the C1 controls stand, and terminals obey some of them.
     text::replace_controls(&array.to_string(), |c| format!("\\u{:04x}", u32::from(c))) + "\n"

@@ -4,10 +4,12 @@ mod args;
 mod doctor;
 mod failure;
 mod list;
+mod outages;
 mod revoke;
 #[cfg(target_os = "linux")]
 mod run;
 mod text;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,7 @@ fn dispatch(matches: &ArgMatches) -> Result<u8, Failure> {
         #[cfg(target_os = "linux")]
         Some(("run", args)) => return run::run(args),
         Some(("list", args)) => list::list(args),
+        Some(("watch", args)) => watch::watch(args),
         Some(("revoke", args)) => revoke::revoke(args),
         Some(("doctor", args)) => doctor::doctor(args),
         Some(("completions", args)) => completions(*args::required(args, "SHELL")),

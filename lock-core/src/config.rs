@@ -209,7 +209,8 @@ impl LockerBuilder {
     }
 
     fn find_owner(&self) -> Result<Arc<str>, LockError> {
-        let owner = setting(&self.owner, "LOCK_OWNER", 256)?.filter(|owner| !owner.is_empty());
+        let owner = setting(&self.owner, "LOCK_OWNER", lock_syntax::limits::OWNER_BYTES)?
+            .filter(|owner| !owner.is_empty());
         let default = || {
             format!(
                 "{}:{}",

@@ -61,6 +61,18 @@ pub enum LockError {
         reason: String,
     },
 
+    /// The SQL transaction met a deadlock, or its snapshot is stale. A new transaction may succeed.
+    #[error(
+        "the transaction cannot lock key {key:?}: {reason}; roll back and retry the transaction"
+    )]
+    #[non_exhaustive]
+    RetryTransaction {
+        /// The key, or the first of several.
+        key: String,
+        /// What the database found.
+        reason: String,
+    },
+
     /// The key is empty or too long, or a value in it is missing.
     #[error("invalid lock key: {reason}")]
     #[non_exhaustive]
@@ -115,6 +127,8 @@ pub enum LossKind {
     MaxHold,
     /// The locker shut down.
     Shutdown,
+    /// A fence has seen a later holder's token.
+    Superseded,
 }
 
 impl fmt::Display for LossKind {
@@ -126,6 +140,7 @@ impl fmt::Display for LossKind {
             Self::Revoked => "it was revoked",
             Self::MaxHold => "it reached its max_hold",
             Self::Shutdown => "the locker shut down",
+            Self::Superseded => "a later holder has committed",
         })
     }
 }
@@ -157,7 +172,40 @@ pub fn invalid_key(reason: String) -> LockError {
     LockError::InvalidKey { reason }
 }
 
-/// A [`Config`](LockError::Config) for a layer or an extractor that is in the wrong place.
+/// A [`Config`](LockError::Config) for a layer, an extractor or a table that is not where it belongs.
 pub fn misplaced(reason: String) -> LockError {
     LockError::Config { reason }
+}
+
+/// A [`Busy`](LockError::Busy) for an exclusive lock.
+pub fn busy(key: impl ToString, waited: Duration) -> LockError {
+    LockError::Busy {
+        key: key.to_string(),
+        mode: Mode::Exclusive,
+        waited,
+    }
+}
+
+/// An [`Unavailable`](LockError::Unavailable). Neither argument may hold a secret.
+pub fn unavailable(store: &str, cause: impl Into<Box<dyn Error + Send + Sync>>) -> LockError {
+    LockError::from_store(StoreError::unknown(cause), store)
+}
+
+/// A [`RetryTransaction`](LockError::RetryTransaction).
+pub fn retry_transaction(key: impl ToString, reason: String) -> LockError {
+    let key = key.to_string();
+    LockError::RetryTransaction { key, reason }
+}
+
+/// The [`Lost`](LockError::Lost) of a lease that a fence refuses.
+pub fn superseded(key: impl ToString, ours: u64, theirs: u64) -> LockError {
+    let kind = LossKind::Superseded;
+    LockError::Lost {
+        key: key.to_string(),
+        reason: format!(
+            "{kind} with token {theirs}, and this lease has {ours} (after a move to another store, \
+             raise `token_offset`)"
+        ),
+        kind,
+    }
 }

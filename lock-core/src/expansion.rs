@@ -6,7 +6,7 @@ use tracing::Instrument;
 
 use crate::key::KeyBuilder;
 use crate::request::enter;
-use crate::{Lease, LockError, LockRequest};
+use crate::{Key, Lease, LockError, LockRequest};
 
 /// Runs a body of any type under the request's lock.
 pub async fn run<F: Future>(
@@ -62,6 +62,48 @@ where
 {
     value.add_to(key, name, raw)
 }
+
+/// What `key = expr` can be.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key",
+    label = "expected a string or a `Key`",
+    note = "to make a key of a value, write a template like `\"order:<id>\"`, alone or in `key!`"
+)]
+pub trait IsKey {
+    /// The key.
+    fn into_key(self) -> Key;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Into<Key>> IsKey for T {
+    fn into_key(self) -> Key {
+        self.into()
+    }
+}
+
+/// What `keys = expr` can be.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a collection of keys",
+    label = "expected a collection or an iterator of strings or `Key`s",
+    note = "to make keys of values, write `ids.iter().map(|id| key!(\"order:<id>\"))`; for one key, use `key`"
+)]
+pub trait AreKeys {
+    /// The keys.
+    fn into_keys(self) -> Vec<Key>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: IntoIterator<Item: Into<Key>>> AreKeys for T {
+    fn into_keys(self) -> Vec<Key> {
+        self.into_iter().map(Into::into).collect()
+    }
+}
+
+/// Warns of a lease on a function that is given a transaction.
+#[deprecated = "the key is released when this function returns, before its caller commits, so updates \
+    can be lost: lock with `transaction = tx` instead, or bind `lease = lease` and start the body with \
+    `lock_sqlx::fence(tx, &lease).await?`. If the function commits itself, add `#[allow(deprecated)]`"]
+pub fn lease_that_ends_before_the_commit() {}
 
 /// A return type that can tell the caller why the lock failed.
 #[diagnostic::on_unimplemented(

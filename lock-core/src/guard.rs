@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 
-use crate::engine::Hold;
+use crate::lease::Ownership;
 use crate::scope::Scope;
-use crate::{Lease, LockError};
+use crate::{Lease, LockError, LossKind};
 
 /// Keeps a lock, and has it renewed, until released or dropped. It derefs to its [`Lease`].
 ///
@@ -13,10 +14,34 @@ use crate::{Lease, LockError};
 /// the work to [`run`](Self::run). Dropping it releases in the background, which a process that exits
 /// at once does not wait for; the key then stays taken until its ttl ends.
 #[must_use = "the lock is released when the guard is dropped"]
-pub struct Guard(pub(crate) Hold);
+pub struct Guard(pub(crate) Arc<Ownership>);
+
+impl Lease {
+    /// Another guard of this lease. The key stays taken and renewed until the last one is gone, even
+    /// if the locked call has returned or was dropped.
+    ///
+    /// Move it into work that outlives the call: `spawn_blocking`, a spawned task or a returned stream.
+    /// With [`Guard::run`], that task can re-enter the key. A lease that is revoked or past its `max_hold`
+    /// still ends, and its key is then free once the last guard is gone or the ttl is over.
+    ///
+    /// # Errors
+    /// [`Lost`](LockError::Lost) if the lease has ended.
+    pub fn keep(&self) -> Result<Guard, LockError> {
+        self.check()?;
+        self.ownership
+            .upgrade()
+            .map(Guard)
+            .ok_or_else(|| LockError::Lost {
+                key: self.key().to_string(),
+                reason: LossKind::Released.to_string(),
+                kind: LossKind::Released,
+            })
+    }
+}
 
 impl Guard {
-    /// Releases the lock, and returns once the store has confirmed it.
+    /// Releases the lock, and returns once the store has confirmed it. While the lease has
+    /// [other guards](Lease::keep), or its locked call runs, this only gives up a share in it.
     ///
     /// # Errors
     /// [`Lost`](LockError::Lost) if the lease had ended before, so that the work may have overlapped
@@ -27,7 +52,7 @@ impl Guard {
     /// The release goes on if the future is dropped.
     pub async fn release(self) -> Result<(), LockError> {
         let held = self.check();
-        held.and(self.0.give_back().await)
+        held.and(self.0.release().await)
     }
 
     /// Runs `body` under the lock and then releases it, as [`LockRequest::run`](crate::LockRequest::run) does.
@@ -50,7 +75,7 @@ impl Deref for Guard {
     type Target = Lease;
 
     fn deref(&self) -> &Lease {
-        &self.0
+        &self.0.lease
     }
 }
 

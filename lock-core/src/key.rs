@@ -53,7 +53,7 @@ impl Key {
 }
 
 /// Checks a request's keys, merges duplicates, and puts them in the order in which everyone takes them.
-pub(crate) fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
+pub fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
     keys.iter().try_for_each(Key::check)?;
     keys.sort();
     keys.dedup();

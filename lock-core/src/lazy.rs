@@ -92,6 +92,10 @@ impl Store for Lazy {
         self.store.get().map_or(0, |store| store.server_of(key))
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        Box::pin(async { self.connected().await?.holders(key).await })
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         Box::pin(async { self.connected().await?.list(prefix).await })
     }

@@ -30,12 +30,17 @@
 //! | `tls` | TLS for the stores, through rustls |
 //! | `axum` | [`LockError`] as a response and [`Lease`] as an extractor |
 //! | `metrics` | histograms and counters, through the `metrics` crate |
-//! | `full` | all of these |
+//! | `full` | all of the above |
+//! | `tonic` | [`LockError`] as a gRPC status |
+//! | `actix` | [`LockError`] as a response of actix-web |
 //!
 //! `memory:` and `file:` are always there.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "actix")]
+mod actix;
+mod blocking;
 mod config;
 mod engine;
 mod error;
@@ -43,9 +48,13 @@ mod expansion;
 #[cfg(feature = "axum")]
 mod extract;
 mod global;
+#[cfg(feature = "tonic")]
+mod grpc;
 mod guard;
+mod holders;
 mod key;
 mod lazy;
+mod lease;
 mod locked_call;
 mod locker;
 mod observe;
@@ -55,15 +64,16 @@ mod problem;
 mod request;
 mod schemes;
 mod scope;
+mod slot;
 mod terms;
 pub mod testing;
 
 pub use config::LockerBuilder;
-pub use engine::Lease;
 pub use error::{LockError, LossKind};
 pub use global::{global, init};
 pub use guard::Guard;
 pub use key::Key;
+pub use lease::Lease;
 #[cfg(feature = "macros")]
 pub use lock_macros::{distributed_lock, key};
 pub use lock_store::{LockInfo, Mode};
@@ -71,13 +81,17 @@ pub use locker::Locker;
 pub use request::LockRequest;
 pub use terms::OnLost;
 
-/// For the macros' expansions, `lock-tower` and `lockctl`. No part of the public API.
+/// For the macros' expansions, `lock-tower`, `lock-sqlx` and `lockctl`. No part of the public API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::error::{invalid_key, misplaced};
+    pub use crate::blocking::run_blocking;
+    pub use crate::error::{
+        busy, invalid_key, misplaced, retry_transaction, superseded, unavailable,
+    };
     pub use crate::expansion::*;
     pub use crate::global::{keep_connecting, request};
-    pub use crate::key::{KeyBuilder, Template};
+    pub use crate::key::{KeyBuilder, Template, prepare as prepare_keys};
+    pub use crate::lease::fencing_tokens;
     pub use crate::locker::{address, diagnose, namespace, with_locker};
     pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]

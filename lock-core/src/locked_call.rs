@@ -4,16 +4,15 @@ use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
-use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::engine::{Engine, Hold, Wanted};
-use crate::terms::Terms;
-use crate::{Key, LockError, Mode};
+use crate::engine::{Engine, Wanted};
+use crate::lease::Ownership;
+use crate::slot::Slot;
+use crate::{Key, LockError};
 
 tokio::task_local! {
     static CURRENT: (Arc<LockedCall>, Option<task::Id>);
@@ -25,11 +24,9 @@ const FOREIGN_POLLS: u32 = 10_000;
 
 /// One locked call. Nested calls keep it alive, so its lease is released when its last user is gone.
 pub(crate) struct LockedCall {
-    pub(crate) hold: Hold,
-    /// One for each of the hold's keys.
-    pub(crate) slots: Vec<Slot>,
-    /// This call's turn at each key that it re-entered.
-    pub(crate) turns: Vec<OwnedMutexGuard<()>>,
+    pub(crate) ownership: Arc<Ownership>,
+    /// Whether its body is a plain function, which awaits nothing.
+    pub(crate) is_blocking: bool,
     pub(crate) outer: Option<Arc<LockedCall>>,
     /// A call lower on this thread's stack that is not known to enclose this one. Its keys can be
     /// neither re-entered nor waited for.
@@ -41,17 +38,9 @@ pub(crate) struct LockedCall {
     pub(crate) polls: AtomicU64,
 }
 
-/// A key of a call, as the store holds it.
-pub(crate) struct Slot {
-    mode: Mode,
-    min_hold: Option<Duration>,
-    /// The calls nested directly in the call take turns on this.
-    pub(crate) turn: Arc<Mutex<()>>,
-}
-
 /// Where an enclosing call holds a key.
 pub(crate) struct Holder<'a> {
-    pub(crate) call: &'a LockedCall,
+    pub(crate) ownership: &'a Arc<Ownership>,
     pub(crate) slot: &'a Slot,
     pub(crate) token: u64,
 }
@@ -86,6 +75,9 @@ impl LockedCall {
     /// thread to unrelated jobs. But those need a `block_on`, which keeps that poll from returning,
     /// while a nested call that yields is resumed by a later one.
     async fn encloses_caller(self: &Arc<Self>) -> bool {
+        if self.is_blocking {
+            return false;
+        }
         let owns_threads = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
         if task::try_id().is_some() && Handle::try_current().is_ok_and(owns_threads) {
             return true;
@@ -123,51 +115,18 @@ impl LockedCall {
     /// This call and those around it that belong to a locker, from the inside out.
     pub(crate) fn of<'a>(&'a self, engine: &Arc<Engine>) -> impl Iterator<Item = &'a Self> {
         let calls = std::iter::successors(Some(self), |call| call.outer.as_deref());
-        calls.filter(|call| Arc::ptr_eq(&call.hold.engine, engine))
+        calls.filter(|call| Arc::ptr_eq(&call.ownership.hold.engine, engine))
     }
 
     /// The innermost call that holds a key.
     pub(crate) fn holder<'a>(&'a self, engine: &Arc<Engine>, key: &Key) -> Option<Holder<'a>> {
-        self.of(engine).find_map(|call| {
-            let index = call.hold.position(key)?;
+        self.of(engine).find_map(|Self { ownership, .. }| {
+            let index = ownership.lease.position(key)?;
             Some(Holder {
-                call,
-                slot: &call.slots[index],
-                token: call.hold.tokens[index].1,
+                ownership,
+                slot: &ownership.slots[index],
+                token: ownership.lease.tokens[index].1,
             })
-        })
-    }
-}
-
-impl Slot {
-    /// For a key that came from the store.
-    pub(crate) fn new(terms: &Terms) -> Self {
-        Self {
-            mode: terms.mode,
-            min_hold: terms.min_hold,
-            turn: Arc::default(),
-        }
-    }
-
-    /// The slot of a call that re-enters this key, if the lease covers what that call asks for.
-    pub(crate) fn nest(&self, key: &Key, terms: &Terms) -> Result<Self, LockError> {
-        let reason = if self.mode != Mode::Exclusive && self.mode != terms.mode {
-            format!(
-                "the enclosing call holds it as {} and this one needs {}: make the outer lock exclusive",
-                self.mode, terms.mode
-            )
-        } else if terms.min_hold > self.min_hold {
-            "this call has a min_hold that the enclosing lease lacks: give it to the outer lock"
-                .into()
-        } else {
-            return Ok(Self {
-                turn: Arc::default(),
-                ..*self
-            });
-        };
-        Err(LockError::Conflict {
-            key: key.to_string(),
-            reason,
         })
     }
 }

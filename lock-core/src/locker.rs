@@ -54,7 +54,7 @@ impl Locker {
         if self.0.shutdown.refuses(false).is_cancelled() {
             return Err(LockError::ShuttingDown {});
         }
-        let ticket = self.0.ticket(&"ping".into(), &Terms::default());
+        let ticket = self.0.ticket(&"ping".into(), &Terms::default(), None);
         let timeouts = self.0.context.timeouts;
         self.ask(|store| async move {
             let started = Instant::now();
@@ -82,7 +82,11 @@ impl Locker {
     pub async fn list(&self, prefix: &str) -> Result<Vec<LockInfo>, LockError> {
         let prefix = prefix.to_owned();
         let list = |store: Arc<dyn Store>| async move { store.list(&prefix).await };
-        let mut holders = self.ask(list).await?;
+        Ok(self.present(self.ask(list).await?))
+    }
+
+    /// Holders as the store has them, made fit to show.
+    pub(crate) fn present(&self, mut holders: Vec<LockInfo>) -> Vec<LockInfo> {
         for token in holders
             .iter_mut()
             .filter_map(|holder| holder.token.as_mut())
@@ -90,7 +94,7 @@ impl Locker {
             *token = token.saturating_add(self.0.token_offset);
         }
         holders.sort_by(|a, b| (&a.key, a.token).cmp(&(&b.key, b.token)));
-        Ok(holders)
+        holders
     }
 
     /// Tells the key's holders to stop: each loses its lease at its next renewal. The key is free once

@@ -5,13 +5,13 @@ use http::{HeaderValue, Response, StatusCode};
 
 use crate::{LockError, Mode};
 
-/// The response for an error.
-pub fn problem(error: &LockError) -> Response<String> {
+/// The status, the kind, the title and the detail that a client is shown.
+pub(crate) fn describe(error: &LockError) -> (StatusCode, &str, &str, &str) {
     use LockError::*;
     // A handler may return an error after it has done part of its work, so none of these says more.
     const AGAIN: &str = "A lock that the request needs was not available. It may be shortly.";
     const FAILED: &str = "A lock that the request needs could not be used.";
-    let (status, kind, title, detail) = match error {
+    match error {
         Busy {
             mode: Mode::Permits(_),
             ..
@@ -21,7 +21,9 @@ pub fn problem(error: &LockError) -> Response<String> {
             "Too many concurrent requests",
             AGAIN,
         ),
-        Busy { .. } => (StatusCode::CONFLICT, "busy", "The resource is busy", AGAIN),
+        Busy { .. } | RetryTransaction { .. } => {
+            (StatusCode::CONFLICT, "busy", "The resource is busy", AGAIN)
+        }
         Unavailable { .. } => (
             StatusCode::SERVICE_UNAVAILABLE,
             "unavailable",
@@ -58,11 +60,22 @@ pub fn problem(error: &LockError) -> Response<String> {
             "Locking failed",
             FAILED,
         ),
-    };
-    if status.is_server_error() {
+    }
+}
+
+/// As [`describe`], for an error that is about to be sent.
+pub(crate) fn report(error: &LockError) -> (StatusCode, &str, &str, &str) {
+    let description = describe(error);
+    if description.0.is_server_error() {
         // The client is not told the cause, so the operator must be.
         tracing::error!(%error, "a request failed on its lock");
     }
+    description
+}
+
+/// The response for an error.
+pub fn problem(error: &LockError) -> Response<String> {
+    let (status, kind, title, detail) = report(error);
     let body = serde_json::json!({
         "type": format!("urn:lock:{kind}"),
         "title": title,
@@ -76,7 +89,7 @@ pub fn problem(error: &LockError) -> Response<String> {
         CONTENT_TYPE,
         HeaderValue::from_static("application/problem+json"),
     );
-    if let Busy { .. } = error {
+    if let LockError::Busy { .. } | LockError::RetryTransaction { .. } = error {
         headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
     response

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use lock_syntax::limits::OWNER_BYTES;
 
 use crate::engine::{Engine, Wanted};
 use crate::locked_call::LockedCall;
-use crate::scope::Scope;
+use crate::scope::{self, Scope};
 use crate::terms::Terms;
 use crate::{Guard, Key, Lease, LockError, Mode, OnLost, key};
 
@@ -36,6 +37,8 @@ pub struct LockRequest {
     terms: Terms,
     /// Whether both `shared` and `permits` were asked for.
     two_modes: bool,
+    owner: Option<Arc<str>>,
+    pub(crate) reentrant: bool,
 }
 
 impl LockRequest {
@@ -86,6 +89,24 @@ impl LockRequest {
         self
     }
 
+    /// The label that [`holders`](crate::Locker::holders) and listings show for this request, such as a
+    /// leader's address: at most 256 bytes. Without one, or if it is empty, the locker's label stands.
+    pub fn owner(mut self, label: impl Into<String>) -> Self {
+        self.owner = Some(label.into())
+            .filter(|it| !it.is_empty())
+            .map(Into::into);
+        self
+    }
+
+    /// Lets a blocking call re-enter keys that a locked call on its thread holds. Async calls need none.
+    ///
+    /// Use it only where the thread runs nothing but that call's own code. A thread of a work-stealing
+    /// pool, such as rayon, runs unrelated jobs while it waits, and those would enter too.
+    pub fn reentrant(mut self) -> Self {
+        self.reentrant = true;
+        self
+    }
+
     /// Waits for the keys, and returns the guard that keeps them.
     ///
     /// # Errors
@@ -101,7 +122,7 @@ impl LockRequest {
             let reason = "an enclosing call holds it, and a guard cannot re-enter: use `run`";
             call.refuse_held(&engine, &wanted, reason)?;
         }
-        engine.acquire(wanted).await.map(Guard)
+        scope::take(engine, wanted, None).await.map(Guard)
     }
 
     /// [`acquire`](Self::acquire) with a `wait` of zero. It does not pass anyone in the queue.
@@ -177,12 +198,14 @@ impl LockRequest {
     }
 
     /// Checks the request, and finds its locker. The wait starts here.
-    async fn prepare(self) -> Result<(Arc<Engine>, Wanted), LockError> {
+    pub(crate) async fn prepare(self) -> Result<(Arc<Engine>, Wanted), LockError> {
         let Self {
             locker,
             mut keys,
             terms,
             two_modes,
+            owner,
+            reentrant,
         } = self;
         key::prepare(&mut keys)?;
         terms.check().map_err(LockError::config)?;
@@ -190,6 +213,19 @@ impl LockRequest {
             return Err(LockError::config(
                 "`shared` and `permits` are different kinds of lock: use one",
             ));
+        }
+        if reentrant {
+            return Err(LockError::config(
+                "`reentrant` is for blocking calls, and an async `run` re-enters by itself: remove it",
+            ));
+        }
+        if let Some(length) = owner
+            .as_deref()
+            .map(str::len)
+            .filter(|&it| it > OWNER_BYTES)
+        {
+            let reason = format!("the owner has {length} bytes: use at most {OWNER_BYTES}");
+            return Err(LockError::config(reason));
         }
         let starting_now = |engine: Arc<Engine>| {
             let deadline = engine.driver.after(terms.wait());
@@ -210,6 +246,7 @@ impl LockRequest {
                 keys,
                 parents: Vec::new(),
                 terms,
+                owner,
                 deadline,
                 nested,
             },
@@ -231,6 +268,8 @@ pub(crate) fn request(locker: Source, keys: impl IntoIterator<Item = Key>) -> Lo
         keys: keys.into_iter().collect(),
         terms,
         two_modes: false,
+        owner: None,
+        reentrant: false,
     }
 }
 

@@ -9,18 +9,19 @@ use std::sync::{Arc, Weak};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::OwnedMutexGuard;
 
-use crate::engine::{Engine, Hold, Wanted};
-use crate::locked_call::{LockedCall, Slot};
+use crate::engine::{Engine, Wanted};
+use crate::lease::{Ownership, Reentered};
+use crate::locked_call::LockedCall;
+use crate::slot::Slot;
 use crate::{Lease, LockError, OnLost, observe};
 
 /// A held lease that nested calls can re-enter. Dropping it releases in the background.
 pub struct Scope(Arc<LockedCall>);
 
 impl Scope {
-    /// Re-enters the keys that an enclosing call holds, and acquires the others.
-    pub(crate) async fn enter(engine: Arc<Engine>, mut wanted: Wanted) -> Result<Self, LockError> {
+    /// Opens the scope of an async call.
+    pub(crate) async fn enter(engine: Arc<Engine>, wanted: Wanted) -> Result<Self, LockError> {
         let (outer, stranger) = LockedCall::surroundings().await;
         if let Some(call) = stranger.upgrade() {
             let reason = "a locked call on this thread holds it, and this call runs under a `block_on` \
@@ -28,60 +29,23 @@ impl Scope {
                 work-stealing pools such as rayon out of a body that one of their threads runs";
             call.refuse_held(&engine, &wanted, reason)?;
         }
-        let (mut slots, mut holders) = (Vec::new(), Vec::new());
-        for (key, token) in &mut wanted.keys {
-            let Some(holder) = outer.as_ref().and_then(|outer| outer.holder(&engine, key)) else {
-                slots.push(Slot::new(&wanted.terms));
-                continue;
-            };
-            slots.push(holder.slot.nest(key, &wanted.terms)?);
-            *token = Some(holder.token);
-            let grant = &holder.call.hold.grant;
-            for parent in grant.parents.iter().chain([grant]) {
-                if !wanted
-                    .parents
-                    .iter()
-                    .any(|known| Arc::ptr_eq(known, parent))
-                {
-                    wanted.parents.push(parent.clone());
-                }
-            }
-            holders.push((key.clone(), holder));
-        }
-        let mut turns = Vec::new();
-        for (key, holder) in holders {
-            holder.call.hold.check()?;
-            let turn = engine
-                .driver
-                .until(wanted.deadline, holder.slot.turn.clone().lock_owned());
-            // Without this a task that has used up its budget would find a free turn taken.
-            let turn = tokio::task::unconstrained(turn).await;
-            let Some(turn) = turn else {
-                observe::busy(key.as_str(), &key);
-                return Err(wanted.terms.busy(&key));
-            };
-            turns.push(turn);
-        }
-        let hold = engine.acquire(wanted).await?;
-        Self::open(hold, slots, turns, (outer, stranger)).await
+        let ownership = take(engine, wanted, outer.as_deref()).await?;
+        Self::open(ownership, (outer, stranger), false).await
     }
 
-    pub(crate) async fn around(hold: Hold) -> Result<Self, LockError> {
-        let slots = hold.tokens.iter().map(|_| Slot::new(&hold.terms)).collect();
-        Self::open(hold, slots, Vec::new(), LockedCall::surroundings().await).await
+    pub(crate) async fn around(ownership: Arc<Ownership>) -> Result<Self, LockError> {
+        Self::open(ownership, LockedCall::surroundings().await, false).await
     }
 
-    async fn open(
-        hold: Hold,
-        slots: Vec<Slot>,
-        turns: Vec<OwnedMutexGuard<()>>,
+    pub(crate) async fn open(
+        ownership: Arc<Ownership>,
         (outer, stranger): (Option<Arc<LockedCall>>, Weak<LockedCall>),
+        is_blocking: bool,
     ) -> Result<Self, LockError> {
-        let work = hold.engine.shutdown.work.token();
+        let work = ownership.hold.engine.shutdown.work.token();
         let scope = Self(Arc::new(LockedCall {
-            hold,
-            slots,
-            turns,
+            ownership,
+            is_blocking,
             outer,
             stranger,
             work,
@@ -89,7 +53,7 @@ impl Scope {
             polls: 0.into(),
         }));
         // Even a body that would outlive a loss does not start after one.
-        if let Err(lost) = scope.0.hold.check() {
+        if let Err(lost) = scope.0.ownership.lease.check() {
             scope.exit().await;
             return Err(lost);
         }
@@ -98,40 +62,51 @@ impl Scope {
 
     /// The lease.
     pub fn lease(&self) -> Lease {
-        self.0.hold.clone()
+        self.0.ownership.lease.clone()
     }
 
     /// Polls `body` inside the scope, and drops it if the lease is lost.
     pub async fn watch<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
-        let hold = &self.0.hold;
-        let (mut body, mut lost) = (pin!(body), pin!(hold.lost()));
+        let Ownership { hold, lease, .. } = &*self.0.ownership;
+        let (mut body, mut lost) = (pin!(body), pin!(lease.lost()));
         let cancels = hold.terms.on_lost == OnLost::Cancel;
         let output = poll_fn(|cx| {
             if cancels {
-                hold.check()?;
+                lease.check()?;
             }
             let poll = self.0.as_current(|| body.as_mut().poll(cx));
             if cancels && poll.is_pending() && lost.as_mut().poll(cx).is_ready() {
-                hold.check()?;
+                lease.check()?;
             }
             poll.map(Ok::<_, LockError>)
         })
         .await?;
-        if hold.check().is_err() && !self.0.was_late.swap(true, Ordering::Relaxed) {
-            observe::late(hold.key());
-        }
+        self.report_if_late();
         Ok(output)
+    }
+
+    /// Runs a body that nothing can cancel inside the scope.
+    pub(crate) fn call_blocking<T>(&self, body: impl FnOnce(Lease) -> T) -> T {
+        let output = self.0.as_current(|| body(self.lease()));
+        self.report_if_late();
+        output
+    }
+
+    fn report_if_late(&self) {
+        let lease = &self.0.ownership.lease;
+        if lease.check().is_err() && !self.0.was_late.swap(true, Ordering::Relaxed) {
+            observe::late(lease.key());
+        }
     }
 
     /// As [`watch`](Self::watch), for work that goes on after the enclosing calls have stopped
     /// watching their own leases.
     pub async fn watch_with_outer<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
         let mut losses = FuturesUnordered::new();
-        for LockedCall { hold, .. } in
-            successors(self.0.outer.as_deref(), |call| call.outer.as_deref())
-        {
+        for call in successors(self.0.outer.as_deref(), |call| call.outer.as_deref()) {
+            let Ownership { hold, lease, .. } = &*call.ownership;
             if hold.terms.on_lost == OnLost::Cancel {
-                losses.push(hold.lost().map(move |()| hold.check()));
+                losses.push(lease.lost().map(move |()| lease.check()));
             }
         }
         tokio::select! {
@@ -141,21 +116,14 @@ impl Scope {
         }
     }
 
-    /// Releases the lease, unless a nested call that has left this task still uses it.
+    /// Releases the lease, unless a guard, or a nested call that has left this task, still uses it.
     pub async fn exit(self) {
         let mut next = Some(self.0);
-        while let Some(LockedCall {
-            hold,
-            turns,
-            outer,
-            work,
-            ..
-        }) = next.and_then(Arc::into_inner)
-        {
+        while let Some(call) = next.and_then(Arc::into_inner) {
             // A failure is logged and retried. The body's value still belongs to the caller.
-            let _ = hold.give_back().await;
-            drop((turns, work));
-            next = outer;
+            let _ = call.ownership.release().await;
+            drop(call.work);
+            next = call.outer;
         }
     }
 
@@ -178,8 +146,55 @@ impl Scope {
     }
 }
 
+/// Re-enters the keys that `outer` or a call around it holds, and acquires the others.
+pub(crate) async fn take(
+    engine: Arc<Engine>,
+    mut wanted: Wanted,
+    outer: Option<&LockedCall>,
+) -> Result<Arc<Ownership>, LockError> {
+    let (mut slots, mut holders) = (Vec::new(), Vec::new());
+    for (key, token) in &mut wanted.keys {
+        let Some(holder) = outer.and_then(|outer| outer.holder(&engine, key)) else {
+            slots.push(Slot::new(&wanted.terms));
+            continue;
+        };
+        slots.push(holder.slot.nest(key, &wanted.terms)?);
+        *token = Some(holder.token);
+        let grant = &holder.ownership.hold.grant;
+        for parent in grant.parents.iter().chain([grant]) {
+            if !wanted
+                .parents
+                .iter()
+                .any(|known| Arc::ptr_eq(known, parent))
+            {
+                wanted.parents.push(parent.clone());
+            }
+        }
+        holders.push((key.clone(), holder));
+    }
+    let mut reentered = Reentered::default();
+    for (key, holder) in holders {
+        holder.ownership.lease.check()?;
+        let turn = engine
+            .driver
+            .until(wanted.deadline, holder.slot.turn.clone().lock_owned());
+        // Without this a task that has used up its budget would find a free turn taken.
+        let turn = tokio::task::unconstrained(turn).await;
+        let Some(turn) = turn else {
+            observe::busy(key.as_str(), &key);
+            return Err(wanted.terms.busy(&key));
+        };
+        reentered.turns.push(turn);
+        reentered.holders.push(holder.ownership.clone());
+    }
+    let hold = engine.acquire(wanted).await?;
+    Ok(Ownership::new(hold, slots, reentered))
+}
+
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scope").field(&*self.0.hold).finish()
+        f.debug_tuple("Scope")
+            .field(&self.0.ownership.lease)
+            .finish()
     }
 }

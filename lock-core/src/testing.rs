@@ -11,6 +11,8 @@
 //! # }
 //! ```
 
+pub mod errors;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};

@@ -1,4 +1,4 @@
-//! How the user's crate reaches `lock-core`.
+//! How the user's crate reaches `lock-core` and `lock-sqlx`.
 
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Ident, Span, TokenStream};
@@ -16,9 +16,9 @@ impl CorePath {
             // Its doc tests are other crates, so `crate` would be wrong there. For its unit tests
             // it declares `extern crate self as lock_core`.
             Ok(FoundCrate::Itself) => vec![plain()],
-            Err(_) => match crate_name("lock-tower") {
-                Ok(FoundCrate::Name(tower)) => vec![tower, plain()],
-                _ => vec![plain()],
+            Err(_) => match ["lock-tower", "lock-sqlx"].into_iter().find_map(renamed) {
+                Some(front) => vec![front, plain()],
+                None => vec![plain()],
             },
         })
     }
@@ -27,5 +27,21 @@ impl CorePath {
     pub(crate) fn at(&self, span: Span) -> TokenStream {
         let names = self.0.iter().map(|name| Ident::new(name, span));
         quote_spanned!(span=> #(::#names)*)
+    }
+}
+
+/// The name of `lock-sqlx`, if the user's crate has it.
+pub(crate) fn sqlx(span: Span) -> Option<Ident> {
+    let name = match crate_name("lock-sqlx").ok()? {
+        FoundCrate::Name(name) => name,
+        FoundCrate::Itself => "lock_sqlx".into(),
+    };
+    Some(Ident::new(&name, span))
+}
+
+fn renamed(package: &str) -> Option<String> {
+    match crate_name(package).ok()? {
+        FoundCrate::Name(name) => Some(name),
+        FoundCrate::Itself => None,
     }
 }

@@ -5,11 +5,12 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Error, Result, Token, Type};
+use syn::{Error, Expr, Result, Token, Type};
 
-use crate::core_path::CorePath;
+use crate::commit::unfenced_transaction;
+use crate::core_path::{self, CorePath};
 use crate::function::{Binding, Body, Function};
-use crate::options::Options;
+use crate::options::{Key, Options};
 use crate::template::{Piece, Placeholder, Template};
 use crate::validate::validate;
 
@@ -40,10 +41,21 @@ pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream 
 fn lock_function(options: TokenStream, item: TokenStream, core: &CorePath) -> Result<TokenStream> {
     let mut function: Function = syn::parse2(item)?;
     let mut options: Options = syn::parse2(options)?;
-    let body = validate(&mut options, &function)?;
+    let mut body = validate(&mut options, &function)?;
     function.name_wildcards();
-    let mut statements = lock_body(&options, body, &function.bindings(), core);
-    if function.signature.asyncness.is_none() {
+    Nameable.visit_type_mut(&mut body.output);
+    let mut statements = match &options.transaction {
+        Some(transaction) => lock_transaction(&options, transaction, body, core)?,
+        None => {
+            let warning = unfenced_transaction(&function).map(|span| {
+                let path = core.at(span);
+                quote_spanned!(span=> #path::__private::lease_that_ends_before_the_commit();)
+            });
+            let statements = lock_body(&options, body, &function.bindings(), core);
+            quote!(#warning #statements)
+        }
+    };
+    if function.signature.asyncness.is_none() && options.blocking.is_none() {
         statements = quote!(::std::boxed::Box::pin(async move { #statements }));
     }
     Ok(function.with_statements(&statements))
@@ -53,16 +65,20 @@ fn lock_body(options: &Options, body: Body, bindings: &[Binding], core: &CorePat
     let span = Span::mixed_site();
     let Body {
         block,
-        mut output,
+        output,
         views,
         ..
     } = body;
-    Nameable.visit_type_mut(&mut output);
     let path = core.at(span);
     let request = build_request(options, core);
-    let run = match options.detach {
-        true => quote!(run_detached),
-        false => quote!(run),
+    let (run, future, wait) = match (&options.blocking, options.detach) {
+        (Some(_), _) => (quote!(run_blocking), None, None),
+        (_, true) => (
+            quote!(run_detached),
+            Some(quote!(async move)),
+            Some(quote!(.await)),
+        ),
+        _ => (quote!(run), Some(quote!(async move)), Some(quote!(.await))),
     };
     let lease = options
         .lease
@@ -71,15 +87,12 @@ fn lock_body(options: &Options, body: Body, bindings: &[Binding], core: &CorePat
     // A future drops what it captured in order of first mention, and a function its arguments
     // last to first.
     let captures = bindings.iter().rev().map(capture);
-    let finish = match &options.on_error {
-        Some(handler) => quote_spanned!(span=> recover::<#output>(outcome, #handler)),
-        None => quote_spanned!(span=> flatten::<#output>(outcome)),
-    };
+    let finish = finish(options, &output, core);
     // The `return` never runs. It tells inference the block's type before `?` or a coercion needs
     // it. The `match` lets the user's braces stay without an `unused_braces` warning.
     quote_spanned! {span=>
         let request = { #views #request };
-        let outcome = #path::__private::#run(request, move |#lease| async move {
+        let outcome = #path::__private::#run(request, move |#lease| #future {
             #(#captures)*
             if let ::core::option::Option::Some(output) = ::core::option::Option::None::<#output> {
                 return output;
@@ -87,9 +100,55 @@ fn lock_body(options: &Options, body: Body, bindings: &[Binding], core: &CorePat
             match () {
                 () => #block
             }
-        })
-        .await;
-        #path::__private::#finish
+        }) #wait;
+        #finish
+    }
+}
+
+/// The transaction keeps the keys, so the body simply follows the lock.
+fn lock_transaction(
+    options: &Options,
+    transaction: &Expr,
+    body: Body,
+    core: &CorePath,
+) -> Result<TokenStream> {
+    let (span, at) = (Span::mixed_site(), ours_at(transaction.span()));
+    let sqlx = core_path::sqlx(at).ok_or_else(|| {
+        let message =
+            "`transaction` needs the crate `lock-sqlx`: add it, with your database's feature";
+        Error::new(transaction.span(), message)
+    })?;
+    let (Body { block, views, .. }, finish) = (&body, finish(options, &body.output, core));
+    let (keys, setters) = (build_keys(options, core), build_setters(options));
+    let request = quote_spanned! {at=>
+        ::#sqlx::__private::IsTransaction::lock_all((#transaction).borrow_for_lock(), keys)
+    };
+    Ok(quote_spanned! {span=>
+        let request = {
+            use ::#sqlx::__private::BorrowForLock as _;
+            #views
+            let keys = ::core::iter::FromIterator::from_iter(#keys);
+            #request #setters
+        };
+        if let ::core::result::Result::Err(error) = request.await {
+            let outcome = ::core::result::Result::Err(error);
+            return #finish;
+        }
+        match () {
+            () => #block
+        }
+    })
+}
+
+/// Makes the return value of `outcome`.
+fn finish(options: &Options, output: &Type, core: &CorePath) -> TokenStream {
+    let span = Span::mixed_site();
+    let path = core.at(span);
+    match &options.on_error {
+        Some(handler) => {
+            quote_spanned!(span=> #path::__private::recover::<#output>(outcome, #handler))
+        }
+        None => quote_spanned!(span=> #path::__private::flatten::<#output>(outcome)),
     }
 }
 
@@ -114,17 +173,45 @@ fn build_request(options: &Options, core: &CorePath) -> TokenStream {
         }
         None => quote_spanned!(span=> let locker = ::core::option::Option::None;),
     };
-    let keys = options.keys.iter().map(|key| build_key(key, core));
-    let setters = options.setters.iter().map(|(name, argument)| {
-        let method = Ident::new(&name.to_string(), ours_at(name.span()));
-        quote!(.#method(#argument))
-    });
+    let (keys, setters) = (build_keys(options, core), build_setters(options));
     let on_lost = options.continue_on_lost;
     let on_lost = on_lost.then(|| quote!(.on_lost(#path::OnLost::Continue)));
     quote_spanned! {span=>
         #locker
-        #path::__private::request(locker, [#(#keys),*]) #(#setters)* #on_lost
+        #path::__private::request(locker, #keys) #setters #on_lost
     }
+}
+
+fn build_setters(options: &Options) -> TokenStream {
+    let setters = options.setters.iter().map(|(name, argument)| {
+        let method = Ident::new(&name.to_string(), ours_at(name.span()));
+        quote!(.#method(#argument))
+    });
+    setters.collect()
+}
+
+/// A collection of `Key`s.
+fn build_keys(options: &Options, core: &CorePath) -> TokenStream {
+    let convert = |expr: &Expr, conversion: TokenStream| {
+        let span = ours_at(expr.span());
+        let path = core.at(span);
+        // A variable or a field may be named for the key, and must still be there for the body.
+        let value = match expr {
+            Expr::Path(_) | Expr::Field(_) => {
+                quote_spanned!(span=> ::core::clone::Clone::clone(&#expr))
+            }
+            _ => quote!(#expr),
+        };
+        quote_spanned!(span=> #path::__private::#conversion(#value))
+    };
+    if let Some(keys) = &options.computed_keys {
+        return convert(keys, quote!(AreKeys::into_keys));
+    }
+    let keys = options.keys.iter().map(|key| match key {
+        Key::Template(template) => build_key(template, core),
+        Key::Computed(expr) => convert(expr, quote!(IsKey::into_key)),
+    });
+    quote!([#(#keys),*])
 }
 
 /// Each value is borrowed within a statement of its own. As a temporary of the caller's statement

@@ -19,7 +19,7 @@ pub(crate) struct Function {
     pub(crate) body: Group,
 }
 
-/// The async code that runs under the lock.
+/// The code that runs under the lock.
 pub(crate) struct Body {
     pub(crate) block: TokenStream,
     pub(crate) output: Type,
@@ -44,7 +44,7 @@ impl Parse for Function {
         let start = input.span();
         let signature = input
             .parse()
-            .map_err(|_| Error::new(start, "`distributed_lock` goes on an `async fn`"))?;
+            .map_err(|_| Error::new(start, "`distributed_lock` goes on a function"))?;
         if input.peek(Token![;]) {
             let message = "there is no body to lock: put the attribute on each implementation";
             return Err(input.error(message));
@@ -65,19 +65,18 @@ impl Parse for Function {
 }
 
 impl Function {
-    /// The body of an `async fn`.
-    pub(crate) fn async_body(&self) -> Option<Body> {
-        self.signature.asyncness?;
+    /// The body as it is written.
+    pub(crate) fn whole_body(&self) -> Body {
         let output = match &self.signature.output {
             ReturnType::Type(_, output) => (**output).clone(),
             ReturnType::Default => Type::Verbatim(quote_spanned!(self.signature.ident.span()=> ())),
         };
-        Some(Body {
+        Body {
             block: self.body.to_token_stream(),
             output,
             views: TokenStream::new(),
             viewed: Vec::new(),
-        })
+        }
     }
 
     /// Names each `_` argument, so that it can move into the body and end before the release.

@@ -2,6 +2,7 @@
 //! re-exports both.
 
 mod boxed;
+mod commit;
 mod core_path;
 mod expand;
 mod function;

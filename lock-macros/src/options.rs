@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use lock_syntax::{DurationError, limits, parse_duration, parse_wait};
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
+use syn::spanned::Spanned;
 use syn::{Error, Expr, Lit, LitStr, Result, Token, bracketed, token};
 
 use crate::template::Template;
 
 /// Each option, and an example of it for messages.
-const KNOWN: [(&str, &str); 13] = [
+const KNOWN: [(&str, &str); 16] = [
     ("key", r#"key = "order:<id>""#),
     ("keys", r#"keys = ["acct:<from>", "acct:<to>"]"#),
     ("ttl", r#"ttl = "30s""#),
@@ -26,21 +27,45 @@ const KNOWN: [(&str, &str); 13] = [
     ("on_error", "on_error = my_function"),
     ("detach", "detach"),
     ("locker", "locker = self.locker"),
+    ("blocking", "blocking"),
+    ("reentrant", "reentrant"),
+    ("transaction", "transaction = tx"),
 ];
 
 /// Pairs of options that exclude each other, and the fix.
-const RIVALS: [(&str, &str, &str); 2] = [
+const RIVALS: [(&str, &str, &str); 4] = [
     ("key", "keys", "list every key in `keys`"),
     (
         "shared",
         "permits",
         "keep `shared` for a read lock or `permits` for a semaphore",
     ),
+    (
+        "blocking",
+        "detach",
+        "remove `detach`, since nothing cancels a blocking body",
+    ),
+    (
+        "blocking",
+        "on_lost",
+        "remove `on_lost` and call `lease.check()?`, since nothing cancels a blocking body",
+    ),
 ];
+
+/// The options that mean something for a transaction's lock.
+const WITH_TRANSACTION: [&str; 5] = ["key", "keys", "wait", "on_error", "transaction"];
+
+/// One key.
+pub(crate) enum Key {
+    Template(Template),
+    Computed(Expr),
+}
 
 #[derive(Default)]
 pub(crate) struct Options {
-    pub(crate) keys: Vec<Template>,
+    pub(crate) keys: Vec<Key>,
+    /// An iterator of keys, in their place.
+    pub(crate) computed_keys: Option<Expr>,
     /// Calls of the `LockRequest` methods that have their option's name, with the argument.
     pub(crate) setters: Vec<(Ident, Option<TokenStream>)>,
     pub(crate) continue_on_lost: bool,
@@ -48,6 +73,9 @@ pub(crate) struct Options {
     pub(crate) on_error: Option<Expr>,
     pub(crate) detach: bool,
     pub(crate) locker: Option<Expr>,
+    /// The option's own token.
+    pub(crate) blocking: Option<Ident>,
+    pub(crate) transaction: Option<Expr>,
 }
 
 impl Parse for Options {
@@ -67,7 +95,8 @@ impl Parse for Options {
                 input.parse::<Token![,]>()?;
             }
         }
-        if options.keys.is_empty() {
+        options.check_kind(&seen)?;
+        if options.keys.is_empty() && options.computed_keys.is_none() {
             let message = "the lock needs a key: add one like `key = \"order:<id>\"`";
             return Err(Error::new(Span::call_site(), message));
         }
@@ -76,6 +105,27 @@ impl Parse for Options {
 }
 
 impl Options {
+    /// Refuses an option that belongs to another kind of call.
+    fn check_kind(&self, given: &[Ident]) -> Result<()> {
+        let fits = |name: &Ident| WITH_TRANSACTION.iter().any(|option| name == option);
+        for name in given {
+            let message = if self.transaction.is_some() && !fits(name) {
+                format!(
+                    "`{name}` means nothing beside `transaction`, whose lock is exclusive and lasts \
+                     until the commit or rollback: remove `{name}`"
+                )
+            } else if name == "reentrant" && self.blocking.is_none() {
+                "`reentrant` is for `blocking` functions, and async calls re-enter by themselves: \
+                 remove it, or add `blocking` to a plain `fn`"
+                    .into()
+            } else {
+                continue;
+            };
+            return Err(Error::new(name.span(), message));
+        }
+        Ok(())
+    }
+
     fn parse_value(&mut self, name: &Ident, example: &str, input: ParseStream<'_>) -> Result<()> {
         let is_flag = name == example;
         let has_equals = input.parse::<Option<Token![=]>>()?.is_some();
@@ -102,9 +152,12 @@ impl Options {
                 limits::check_max_hold,
             )?)),
             "permits" => set(Some(permits(input)?)),
-            "shared" => set(None),
+            "shared" | "reentrant" => set(None),
             "key" => self.keys.push(input.parse()?),
-            "keys" => self.keys = keys(input, example)?,
+            "keys" if is_list(input) => self.keys = keys(input, example)?,
+            "keys" => self.computed_keys = Some(computed_keys(input, example)?),
+            "blocking" => self.blocking = Some(name.clone()),
+            "transaction" => self.transaction = Some(unquoted(input, example)?),
             "lease" => self.lease = Some(lease(input)?),
             "on_lost" => self.continue_on_lost = continue_on_lost(input)?,
             "on_error" => self.on_error = Some(unquoted(input, example)?),
@@ -143,23 +196,74 @@ fn check_against_earlier(name: &Ident, earlier: &[Ident]) -> Result<()> {
     }
 }
 
-fn keys(input: ParseStream<'_>, example: &str) -> Result<Vec<Template>> {
-    if !input.peek(token::Bracket) {
-        return Err(input.error(format!(
-            "`keys` is a list of templates: write it like `{example}`, \
-             or use `Locker::lock_all` for a list known only at run time"
-        )));
+impl Parse for Key {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let expr = input.parse()?;
+        match as_literal(&expr) {
+            Some(literal) => syn::parse2(quote!(#literal)).map(Self::Template),
+            None => refuse_placeholders(&expr).map(|()| Self::Computed(expr)),
+        }
     }
+}
+
+/// Whether brackets are the whole value, and not the start of an expression.
+fn is_list(input: ParseStream<'_>) -> bool {
+    input.peek(token::Bracket) && {
+        let rest = input.fork();
+        rest.parse::<TokenTree>().is_ok() && (rest.is_empty() || rest.peek(Token![,]))
+    }
+}
+
+fn computed_keys(input: ParseStream<'_>, example: &str) -> Result<Expr> {
+    let expr = input.parse()?;
+    if let Some(literal) = as_literal(&expr) {
+        let message = format!("`keys` is a list: write it like `{example}`, or use `key` for one");
+        return Err(Error::new(literal.span(), message));
+    }
+    refuse_placeholders(&expr)?;
+    Ok(expr)
+}
+
+/// In an expression, such as `vec!["acct:<id>"]`, a template would be plain text and lock the wrong key.
+fn refuse_placeholders(expr: &Expr) -> Result<()> {
+    fn search(tokens: TokenStream) -> Result<()> {
+        let tokens = Vec::from_iter(tokens);
+        tokens
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, token)| match token {
+                TokenTree::Group(group) => match &tokens[..index] {
+                    [.., TokenTree::Ident(name), TokenTree::Punct(_)] if name == "key" => Ok(()),
+                    _ => search(group.stream()),
+                },
+                _ => match syn::parse2::<Template>(quote!(#token)) {
+                    Ok(template) if template.has_placeholder() => {
+                        let message =
+                            "inside an expression this is plain text: wrap it in `key!(…)`";
+                        Err(Error::new(token.span(), message))
+                    }
+                    _ => Ok(()),
+                },
+            })
+    }
+    search(quote!(#expr))
+}
+
+fn keys(input: ParseStream<'_>, example: &str) -> Result<Vec<Key>> {
     let list;
     let brackets = bracketed!(list in input);
-    let keys = Vec::from_iter(list.parse_terminated(Template::parse, Token![,])?);
+    let keys = Vec::from_iter(list.parse_terminated(Key::parse, Token![,])?);
     if keys.is_empty() {
         let message = format!("`keys` is empty, so nothing is locked: write it like `{example}`");
         return Err(Error::new(brackets.span.join(), message));
     }
     if let Some(extra) = keys.get(limits::KEYS) {
         let message = format!("a request takes at most {} keys: lock fewer", limits::KEYS);
-        return Err(Error::new(extra.literal.span(), message));
+        let span = match extra {
+            Key::Template(template) => template.literal.span(),
+            Key::Computed(expr) => expr.span(),
+        };
+        return Err(Error::new(span, message));
     }
     Ok(keys)
 }
@@ -259,10 +363,10 @@ mod tests {
     #[test]
     fn every_example_in_a_message_is_accepted() {
         for (name, example) in KNOWN {
-            let key = if name.starts_with("key") {
-                ""
-            } else {
-                "key = \"k\","
+            let key = match name {
+                "key" | "keys" => "",
+                "reentrant" => "key = \"k\", blocking,",
+                _ => "key = \"k\",",
             };
             let options: Options = syn::parse_str(&format!("{key} {example},")).expect(example);
             assert_eq!(options.detach, name == "detach");

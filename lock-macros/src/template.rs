@@ -44,6 +44,12 @@ impl Parse for Template {
     }
 }
 
+impl Template {
+    pub(crate) fn has_placeholder(&self) -> bool {
+        self.pieces.iter().any(|it| matches!(it, Piece::Value(_)))
+    }
+}
+
 fn check_length(parts: &[Part], span: Span) -> Result<()> {
     let least_bytes = |part: &Part| match part {
         Part::Text(text) => text.len(),

@@ -1,31 +1,28 @@
 //! Checks the options against the function.
 
 use proc_macro2::{Ident, Span};
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, FnArg, Lifetime, Receiver, ReceiverKind, Result, Signature, Type};
 
 use crate::boxed;
 use crate::function::{Body, Function, UNNAMED};
-use crate::options::Options;
+use crate::options::{Key, Options};
 use crate::template::{Piece, Template};
 
 /// Returns the code to lock, and points each placeholder at its parameter.
 pub(crate) fn validate(options: &mut Options, function: &Function) -> Result<Body> {
-    let body = function.async_body().or_else(|| boxed::body(function));
-    let body = body.ok_or_else(|| {
-        let message = "`distributed_lock` needs an async function: write `async fn` \
-                       (and put `distributed_lock` above `tokio::main` or `tokio::test`)";
-        Error::new(function.signature.fn_token.span, message)
-    })?;
-
+    let body = body_of(options, function)?;
     let bindings = function.bindings().into_iter().map(|binding| binding.name);
     let parameters: Vec<Ident> = bindings
         .filter(|name| !name.to_string().starts_with(UNNAMED))
         .chain(body.viewed.iter().cloned())
         .collect();
-    for template in &mut options.keys {
-        resolve(template, &parameters)?;
+    for key in &mut options.keys {
+        if let Key::Template(template) = key {
+            resolve(template, &parameters)?;
+        }
     }
     if let Some(lease) = &options.lease
         && find(&parameters, lease).is_some()
@@ -37,6 +34,35 @@ pub(crate) fn validate(options: &mut Options, function: &Function) -> Result<Bod
         check_owned(&function.signature)?;
     }
     Ok(body)
+}
+
+fn body_of(options: &Options, function: &Function) -> Result<Body> {
+    let signature = &function.signature;
+    let async_body = match signature.asyncness {
+        Some(_) => Some(function.whole_body()),
+        None => boxed::body(function),
+    };
+    let returns_future = (signature.output.to_token_stream().to_string())
+        .split(|c: char| !c.is_alphanumeric())
+        .any(|word| matches!(word, "Future" | "BoxFuture" | "LocalBoxFuture"));
+    match (async_body, &options.blocking) {
+        (Some(body), None) => Ok(body),
+        (None, Some(_)) if !returns_future => Ok(function.whole_body()),
+        (_, Some(blocking)) => {
+            let message = "`blocking` is for a function that does its work before it returns: \
+                           remove it, and write `async fn`";
+            Err(Error::new(blocking.span(), message))
+        }
+        (None, None) if options.transaction.is_some() => {
+            let message = "`transaction` needs an async function: write `async fn`";
+            Err(Error::new(signature.fn_token.span, message))
+        }
+        (None, None) => {
+            let message = "this function is not async: write `async fn`, or add `blocking` to the \
+                           attribute (and put `distributed_lock` above `tokio::main` or `tokio::test`)";
+            Err(Error::new(signature.fn_token.span, message))
+        }
+    }
 }
 
 fn find<'a>(parameters: &'a [Ident], name: &Ident) -> Option<&'a Ident> {

@@ -49,6 +49,9 @@ pub trait Store: Send + Sync + 'static {
     /// The engine sets no limit on the whole: fetch bounded pages, each under its timeout.
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>>;
 
+    /// Each holder of this key, in any order, with no search and as few round trips as can be.
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>>;
+
     /// Refuses, with no round trip, a kind of lock that this store cannot give.
     fn supports(&self, _mode: Mode, _min_hold: bool) -> StoreResult<()> {
         Ok(())

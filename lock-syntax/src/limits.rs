@@ -8,6 +8,9 @@ pub const KEY_BYTES: usize = 1024;
 /// The most keys in one request.
 pub const KEYS: usize = 256;
 
+/// The longest label of an owner, in bytes.
+pub const OWNER_BYTES: usize = 256;
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Checks a `ttl`.

@@ -97,6 +97,31 @@ fn a_key_that_is_granted_to_nobody_after_a_freeze_is_caught() {
 }
 
 #[test]
+fn transactions_lose_no_update_with_the_fence_and_are_caught_without_it() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let run = |counters, seconds| {
+        let options = [
+            "--counters",
+            counters,
+            "--seconds",
+            seconds,
+            "--faults=pause-client",
+        ];
+        checker(&[&options[..], &["--timeline", page.path().to_str().unwrap()]].concat())
+    };
+    let Some((status, text)) = run("sql", "10") else {
+        return;
+    };
+    assert_eq!(status, 0, "{text}");
+    // It stops at the first violation.
+    let (status, text) = run("unfenced-sql", "300").unwrap();
+    assert!(
+        status == 1 && text.contains("BROKEN: fenced writes"),
+        "{text}"
+    );
+}
+
+#[test]
 fn a_run_with_too_few_faults_does_not_pass() {
     let (status, text) = checker(&["--store", "file", "--seconds", "0"]).unwrap();
     assert!(

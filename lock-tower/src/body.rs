@@ -9,15 +9,19 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use lock_core::__private::Scope;
+use lock_core::LockError;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+
+/// Makes what ends a body whose lease is lost.
+pub(crate) type LastFrame = fn(LockError) -> Result<Frame<Bytes>, BoxError>;
 
 type NextFrame = Option<Result<Frame<Bytes>, BoxError>>;
 
 /// The body of a response from a [`LockService`](crate::LockService).
 ///
 /// Under [`hold_for_body`](crate::LockLayer::hold_for_body) it holds the lock until it ends or is
-/// dropped, and a lost lease ends it with a boxed [`LockError`](lock_core::LockError).
+/// dropped, and a lost lease ends it with a boxed [`LockError`], or with a gRPC status.
 #[derive(Debug, Default)]
 pub struct ResponseBody(UnsyncBoxBody<Bytes, BoxError>);
 
@@ -29,7 +33,11 @@ impl ResponseBody {
     }
 
     /// Keeps `scope` open until the body of `response` ends.
-    pub(crate) fn hold(response: Response<Self>, scope: Scope) -> Response<Self> {
+    pub(crate) fn hold(
+        response: Response<Self>,
+        scope: Scope,
+        on_lost: LastFrame,
+    ) -> Response<Self> {
         let declared = response.headers().get(CONTENT_LENGTH);
         let declared = declared.and_then(|length| length.to_str().ok()?.parse().ok());
         response.map(|body| {
@@ -38,6 +46,7 @@ impl ResponseBody {
                 bytes_left: declared.or(size.exact()),
                 body,
                 scope,
+                on_lost,
             };
             let frames =
                 stream::unfold(Some(source), |source| async { Some(source?.next().await) })
@@ -72,6 +81,7 @@ struct Source {
     body: ResponseBody,
     scope: Scope,
     bytes_left: Option<u64>,
+    on_lost: LastFrame,
 }
 
 /// A frame, and the size of what follows it.
@@ -104,7 +114,7 @@ impl Source {
     async fn step(&mut self) -> Option<Step> {
         let frame = match self.scope.watch_with_outer(self.body.frame()).await {
             Ok(frame) => frame?,
-            Err(lost) => Err(lost.into()),
+            Err(lost) => (self.on_lost)(lost),
         };
         Some((frame, self.body.size_hint()))
     }

@@ -1,6 +1,7 @@
 //! Acquire, call, release.
 
 use crate::ResponseBody;
+use crate::body::LastFrame;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use http_body::Body;
@@ -49,7 +50,7 @@ struct Shielded;
 
 pub(crate) async fn locked<B, E, F>(
     lock: LockRequest,
-    hold_for_body: bool,
+    hold_for_body: Option<LastFrame>,
     mut request: Request<B>,
     handler: impl FnOnce(Request<B>) -> F + Send + 'static,
 ) -> Result<Reply<E>, LockError>
@@ -62,15 +63,16 @@ where
     request.extensions_mut().insert(scope.lease());
     let shielded = request.extensions_mut().insert(Shielded).is_some();
     // A server drops the body of a response to HEAD unread.
-    let hold_for_body = hold_for_body && request.method() != Method::HEAD;
+    let hold_for_body = hold_for_body.filter(|_| request.method() != Method::HEAD);
 
     let call = async move {
         // Even `Service::call` may do the work, so it too happens inside the scope.
-        match scope.watch(async move { handler(request).await }).await {
-            Ok(Ok(response)) if hold_for_body && !response.body().is_end_stream() => {
-                Ok(Ok(ResponseBody::hold(response, scope)))
+        let outcome = scope.watch(async move { handler(request).await }).await;
+        match (outcome, hold_for_body) {
+            (Ok(Ok(response)), Some(on_lost)) if !response.body().is_end_stream() => {
+                Ok(Ok(ResponseBody::hold(response, scope, on_lost)))
             }
-            outcome => {
+            (outcome, _) => {
                 scope.exit().await;
                 outcome
             }

@@ -3,6 +3,7 @@
 use crate::template::Template;
 use crate::{BoxError, ResponseBody};
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::Response;
 use http::request::Parts;
 use http_body::Body;
@@ -30,7 +31,7 @@ pub struct LockLayer {
     pub(crate) keys: Keys,
     /// The options, on no key yet.
     pub(crate) request: LockRequest,
-    pub(crate) on_error: Arc<OnError>,
+    pub(crate) on_error: Option<Arc<OnError>>,
     pub(crate) hold_for_body: bool,
 }
 
@@ -38,9 +39,12 @@ pub struct LockLayer {
 pub(crate) enum Keys {
     Templates(Vec<Template>),
     Function(Arc<KeyFunction>),
+    AsyncFunction(Arc<AsyncKeyFunction>),
 }
 
 type KeyFunction = dyn Fn(&Parts) -> Option<Key> + Send + Sync;
+type AsyncKeyFunction = dyn Fn(Parts) -> KeysFuture + Send + Sync;
+pub(crate) type KeysFuture = BoxFuture<'static, Result<Vec<Key>, Response<ResponseBody>>>;
 type OnError = dyn Fn(LockError) -> Response<ResponseBody> + Send + Sync;
 
 impl LockLayer {
@@ -125,11 +129,41 @@ impl LockLayer {
         })))
     }
 
+    /// Locks the keys that `keys` gives for a copy of the request's parts, all or none, or answers with
+    /// the response that it gives instead. No value skips the lock: an empty list is a 400.
+    ///
+    /// ```
+    /// use http::{Response, StatusCode, request::Parts};
+    /// use lock_tower::LockLayer;
+    ///
+    /// # async fn accounts_of(_: &Parts) -> Option<Vec<String>> { None }
+    /// let layer = LockLayer::from_async_fn(async |request: Parts| {
+    ///     let refusal = || Response::builder().status(StatusCode::FORBIDDEN).body(String::new());
+    ///     accounts_of(&request).await.ok_or_else(|| refusal().unwrap())
+    /// });
+    /// ```
+    pub fn from_async_fn<F, K, B>(
+        keys: impl FnOnce(Parts) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<K, Response<B>>> + Send + 'static,
+        K: IntoIterator<Item: Into<Key>>,
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        Self::with_keys(Keys::AsyncFunction(Arc::new(move |parts| {
+            let keys = keys.clone()(parts);
+            Box::pin(async move {
+                let keys = keys.await.map_err(|it| it.map(ResponseBody::new))?;
+                Ok(keys.into_iter().map(Into::into).collect())
+            })
+        })))
+    }
+
     fn with_keys(keys: Keys) -> Self {
         Self {
             keys,
             request: __private::request(None, []).max_hold(MAX_HOLD),
-            on_error: Arc::new(|error| __private::problem(&error).map(ResponseBody::new)),
+            on_error: None,
             hold_for_body: false,
         }
     }
@@ -181,7 +215,7 @@ impl LockLayer {
         self.with_request(|request| __private::with_locker(request, &locker))
     }
 
-    /// Answers with `respond(error)` instead of the `application/problem+json` response.
+    /// Answers with `respond(error)` instead of the `application/problem+json` response or the gRPC status.
     ///
     /// The error's text names the key and the store: log it, and do not send it to the client.
     ///
@@ -206,7 +240,7 @@ impl LockLayer {
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         Self {
-            on_error: Arc::new(move |error| respond(error).map(ResponseBody::new)),
+            on_error: Some(Arc::new(move |error| respond(error).map(ResponseBody::new))),
             ..self
         }
     }

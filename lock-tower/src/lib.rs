@@ -33,12 +33,14 @@
 //! # Features
 //!
 //! `axum` (default) adds route parameters and the [`Lease`](lock_core::Lease) extractor. Without it
-//! the layer works on any service of [`http`] requests. Every other feature turns on the feature of
+//! the layer works on any service of [`http`] requests. `tonic` answers gRPC requests with gRPC
+//! statuses, and lets a locked service be added to tonic's server. Every other feature turns on the feature of
 //! the same name in [`lock_core`]; `macros` and `redis` are on by default.
 
 mod body;
 mod future;
 mod layer;
+mod protocol;
 mod service;
 mod template;
 

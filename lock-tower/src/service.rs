@@ -1,7 +1,8 @@
 //! From a request to its keys.
 
 use crate::future::locked;
-use crate::layer::Keys;
+use crate::layer::{Keys, KeysFuture};
+use crate::protocol::Protocol;
 use crate::{BoxError, LockLayer, ResponseBody, ResponseFuture};
 use bytes::Bytes;
 use http::request::Parts;
@@ -55,34 +56,57 @@ where
         let layer = self.layer.clone();
 
         let (mut parts, body) = request.into_parts();
-        let keys = keys_of(&layer.keys, &mut parts);
+        let (protocol, keys) = (
+            Protocol::of(&parts.headers),
+            keys_of(&layer.keys, &mut parts),
+        );
         let request = Request::from_parts(parts, body);
         let handler = move |request| async move {
             let response = inner.call(request).await?;
             Ok(response.map(ResponseBody::new))
         };
         ResponseFuture::new(async move {
-            let outcome = match keys {
-                Ok(Some(keys)) => {
-                    let lock = with_keys(layer.request.clone(), keys);
-                    locked(lock, layer.hold_for_body, request, handler).await
-                }
-                Ok(None) => Ok(handler(request).await),
-                Err(error) => Err(error),
+            let keys = match keys {
+                Wanted::Nothing => return handler(request).await,
+                Wanted::Known(keys) => keys,
+                Wanted::Awaited(keys) => match keys.await {
+                    Ok(keys) => Ok(keys),
+                    Err(rejection) => return Ok(rejection),
+                },
             };
-            outcome.unwrap_or_else(|error| Ok((layer.on_error)(error)))
+            let outcome = async {
+                let lock = with_keys(layer.request.clone(), keys?);
+                let hold_for_body = layer.hold_for_body.then_some(protocol.last_frame);
+                locked(lock, hold_for_body, request, handler).await
+            };
+            outcome.await.unwrap_or_else(|error| match &layer.on_error {
+                Some(respond) => Ok(respond(error)),
+                None => Ok((protocol.response)(error)),
+            })
         })
     }
 }
 
-/// `None` if this request is not to be locked.
-fn keys_of(keys: &Keys, request: &mut Parts) -> Result<Option<Vec<Key>>, LockError> {
+#[cfg(feature = "tonic")]
+impl<S: tonic::server::NamedService> tonic::server::NamedService for LockService<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+/// The keys of one request.
+enum Wanted {
+    Nothing,
+    Known(Result<Vec<Key>, LockError>),
+    Awaited(KeysFuture),
+}
+
+fn keys_of(keys: &Keys, request: &mut Parts) -> Wanted {
     match keys {
-        Keys::Function(key) => Ok(key(request).map(|key| vec![key])),
-        Keys::Templates(templates) => templates
-            .iter()
-            .map(|template| template.render(request))
-            .collect::<Result<_, _>>()
-            .map(Some),
+        Keys::Function(key) => {
+            key(request).map_or(Wanted::Nothing, |it| Wanted::Known(Ok(vec![it])))
+        }
+        Keys::AsyncFunction(keys) => Wanted::Awaited(keys(request.clone())),
+        Keys::Templates(templates) => {
+            Wanted::Known(templates.iter().map(|it| it.render(request)).collect())
+        }
     }
 }

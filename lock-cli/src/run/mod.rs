@@ -9,7 +9,6 @@
 mod family;
 mod front;
 mod keeper;
-mod outages;
 mod relay;
 mod sys;
 mod waiting;

@@ -8,8 +8,8 @@ use clap::ArgMatches;
 use lock_core::__private::{default_wait, keep_connecting};
 use lock_core::{Guard, LockError, LockRequest, Locker};
 
-use super::outages;
 use super::sys::Pid;
+use crate::outages;
 use crate::{args, text};
 
 /// Most requests are granted sooner, and need no listing.

@@ -35,10 +35,18 @@ pub(crate) struct Wanted {
     /// The grants that hold the re-entered keys.
     pub(crate) parents: Vec<Arc<Grant>>,
     pub(crate) terms: Terms,
+    /// In place of the locker's label.
+    pub(crate) owner: Option<Arc<str>>,
     /// The end of the wait.
     pub(crate) deadline: Instant,
     /// Whether the caller holds a lease of this locker, and so may go on during a shutdown.
     pub(crate) nested: bool,
+}
+
+impl Wanted {
+    fn ticket(&self, engine: &Engine, key: &Key) -> PendingTicket {
+        PendingTicket::unsent(engine.ticket(key, &self.terms, self.owner.as_ref()))
+    }
 }
 
 impl Engine {
@@ -50,7 +58,7 @@ impl Engine {
         let waiting = Waiting::start(key, wanted.terms.mode, self.driver.now);
         let taken = self.take_keys(wanted).instrument(waiting.span.clone());
         let mut hold = taken.await.inspect_err(|error| waiting.failed(error))?;
-        hold.holding = Some(Holding::start(waiting, hold.token()));
+        hold.holding = Some(Holding::start(waiting, hold.tokens[0].1));
         Ok(hold)
     }
 
@@ -224,9 +232,9 @@ impl<'a> Acquisition<'a> {
 
     /// Tries keys at once, keeps those before the first that it did not get, and returns their number.
     async fn take_free(&mut self, keys: &[&Key]) -> usize {
-        let (engine, terms) = (self.engine, &self.wanted.terms);
+        let (engine, wanted) = (self.engine, self.wanted);
         let started = engine.driver.now();
-        let pending = |key: &&Key| PendingTicket::unsent(engine.ticket(key, terms));
+        let pending = |key: &&Key| wanted.ticket(engine, key);
         self.next.extend(keys.iter().map(pending));
         let tries = self.next.iter_mut();
         let replies = join_all(tries.map(|pending| engine.gateway.enter(pending, None))).await;
@@ -302,8 +310,7 @@ impl<'a> Acquisition<'a> {
     async fn take_from_store(&mut self, key: &Key) -> Result<(), Stop> {
         let (engine, terms, deadline) = (self.engine, &self.wanted.terms, self.wanted.deadline);
         if self.next.is_empty() {
-            self.next
-                .push_back(PendingTicket::unsent(engine.ticket(key, terms)));
+            self.next.push_back(self.wanted.ticket(engine, key));
         }
         let ticket = self.next[0].ticket.clone();
         let listener = engine.context.wakeups.listen(&ticket);

@@ -1,20 +1,21 @@
 //! Keeps a lease renewed, and releases it.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
 use lock_store::StoreError;
 use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Engine, Grant, Lease};
+use super::{Engine, Grant};
 use crate::observe::{self, Holding};
 use crate::terms::Terms;
 use crate::{Key, LockError};
 
-/// What a guard or a locked call owns. Dropping it releases in the background.
+/// A grant that the caller has collected. Dropping it releases in the background.
 pub(crate) struct Hold {
-    lease: Lease,
+    pub(crate) grant: Arc<Grant>,
+    /// Sorted by key, and never empty.
+    pub(crate) tokens: Arc<[(Key, u64)]>,
     pub(crate) engine: Arc<Engine>,
     pub(crate) terms: Terms,
     /// Set once the caller has keys from the store. Until then a `min_hold` does not bind.
@@ -32,7 +33,8 @@ impl Hold {
     ) -> Self {
         let _counted = engine.shutdown.guards.token();
         Self {
-            lease: Lease { grant, tokens },
+            grant,
+            tokens,
             engine,
             terms,
             holding: None,
@@ -44,7 +46,7 @@ impl Hold {
     pub(crate) async fn give_back(mut self) -> Result<(), LockError> {
         self.released = true;
         let engine = &self.engine;
-        let tickets = engine.surrender(&self.lease.grant);
+        let tickets = engine.surrender(&self.grant);
         if tickets.is_empty() {
             return Ok(());
         }
@@ -58,7 +60,7 @@ impl Hold {
         let Err(error) = reported.await.unwrap_or_else(stopped) else {
             return Ok(());
         };
-        observe::release_failed(self.key(), &error);
+        observe::release_failed(&self.grant.key, &error);
         Err(engine.error(error))
     }
 
@@ -67,22 +69,14 @@ impl Hold {
     }
 }
 
-impl Deref for Hold {
-    type Target = Lease;
-
-    fn deref(&self) -> &Lease {
-        &self.lease
-    }
-}
-
 impl Drop for Hold {
     fn drop(&mut self) {
         if self.released {
             return;
         }
-        let tickets = self.engine.surrender(&self.lease.grant);
+        let tickets = self.engine.surrender(&self.grant);
         if !tickets.is_empty() {
-            let (key, driver) = (self.key().clone(), self.engine.driver.clone());
+            let (key, driver) = (self.grant.key.clone(), self.engine.driver.clone());
             let report = move |result: Result<(), StoreError>| {
                 if let Err(error) = result {
                     driver.report(move || observe::release_failed(&key, &error));

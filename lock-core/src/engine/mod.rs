@@ -5,7 +5,6 @@ mod driver;
 mod gateway;
 mod grant;
 mod hold;
-mod lease;
 mod local_queue;
 mod outage;
 #[cfg(test)]
@@ -30,7 +29,6 @@ pub(crate) use self::driver::Driver;
 use self::gateway::{Gateway, PendingTicket};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
-pub use self::lease::Lease;
 use self::local_queue::LocalQueues;
 pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
@@ -60,6 +58,8 @@ pub(crate) struct Engine {
     pub(crate) context: Context,
     pub(crate) driver: Driver,
     pub(crate) shutdown: Shutdown,
+    /// Apart from the gateway's, because a store may serve reads while it refuses writes.
+    pub(crate) read_outages: Outages,
     tickets_issued: AtomicU64,
     queues: Arc<LocalQueues<Arc<str>>>,
     gateway: Arc<Gateway>,
@@ -80,6 +80,7 @@ impl Engine {
         let gateway = Gateway::new(store.clone(), &address, &driver, context.timeouts);
         let renewal = driver.deadlines.spawn(renewer.clone().run(gateway.clone()));
         Arc::new(Self {
+            read_outages: Outages::new(&address, &driver),
             store,
             address,
             owner,
@@ -99,12 +100,12 @@ impl Engine {
         LockError::from_store(error, &self.address)
     }
 
-    pub(crate) fn ticket(&self, key: &Key, terms: &Terms) -> Arc<Ticket> {
+    pub(crate) fn ticket(&self, key: &Key, terms: &Terms, owner: Option<&Arc<str>>) -> Arc<Ticket> {
         let serial = self.tickets_issued.fetch_add(1, Ordering::Relaxed);
         Arc::new(Ticket {
             id: format!("{}{serial:x}", self.context.client).into(),
             key: key.text.clone(),
-            owner: self.owner.clone(),
+            owner: owner.unwrap_or(&self.owner).clone(),
             mode: terms.mode,
             ttl: terms.ttl,
         })

@@ -23,6 +23,10 @@ impl Store for Slow {
         })
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        self.0.holders(key)
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         self.0.list(prefix)
     }
@@ -56,13 +60,13 @@ async fn a_key_with_more_calls_than_it_can_serve_keeps_its_rate_of_grants() {
     assert!(late * 10 >= early * 8, "{each_second:?}");
 }
 
-/// One row with its `free_at`, 10 ms away and back.
+/// One row with its `free_at`, 14 ms away and back.
 #[derive(Clone)]
 struct FarRow(Arc<Mutex<Option<(Row, i64)>>>, Instant);
 
 impl Table for FarRow {
     async fn exchange(&self, step: Step, _: bool, _: Duration) -> StoreResult<Option<Seen>> {
-        sleep(Duration::from_millis(5)).await;
+        sleep(Duration::from_millis(7)).await;
         let seen = {
             let (mut stored, now) = (self.0.lock(), self.clock().unwrap());
             let (version, free_at) = stored.as_ref().map_or((0, 0), |it| (it.0.version, it.1));
@@ -75,7 +79,7 @@ impl Table for FarRow {
             let row = stored.clone().map(|(row, _)| row);
             Seen { now, written, row }
         };
-        sleep(Duration::from_millis(5)).await;
+        sleep(Duration::from_millis(7)).await;
         Ok(Some(seen))
     }
 
@@ -115,6 +119,6 @@ async fn a_row_that_waiters_keep_busy_is_still_granted_after_a_stall() {
         sleep(Duration::from_millis(rng.u64(..80))).await;
     }
     let grants = grants.load(Ordering::Relaxed);
-    assert!(grants > 750, "{grants} grants");
-    println!("GRANTS {grants}");
+    // If waiters joined the queue regardless, it would be about 450.
+    assert!(grants > 1000, "{grants} grants");
 }

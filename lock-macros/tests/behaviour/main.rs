@@ -3,9 +3,13 @@
 // Users who turn these on must get no warning from the expansion.
 #![warn(clippy::pedantic, unused_qualifications, let_underscore_drop)]
 
+mod blocking;
+mod commit;
+mod computed_keys;
 mod dependencies;
 mod detach;
 mod executors;
+mod keeping;
 mod keys;
 mod kinds;
 mod options;

@@ -102,22 +102,40 @@ impl<T: Table> Store for Driver<T> {
             .boxed()
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        let read = async move {
+            loop {
+                let (name, write) = (self.keys.context.qualify(key), None);
+                let patience = self.keys.context.timeouts.request;
+                match self
+                    .keys
+                    .table
+                    .exchange(Step { name, write }, false, patience)
+                    .await?
+                {
+                    Some(Seen { now, row, .. }) => {
+                        return Ok(row.map_or_else(Vec::new, |row| holders(key, &row.record, now)));
+                    }
+                    None => tokio::time::sleep(Duration::from_millis(2)).await,
+                }
+            }
+        };
+        read.boxed()
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let list = async move {
             let context = &self.keys.context;
-            let (prefix, mut holders, mut cursor) = (context.qualify(prefix), Vec::new(), None);
+            let (prefix, mut found, mut cursor) = (context.qualify(prefix), Vec::new(), None);
             loop {
                 let (page, next) = self.keys.table.page(&prefix, cursor).await?;
                 for row in page.rows.iter().filter(|row| row.name.starts_with(&prefix)) {
                     let key = context.unqualify(&row.name).unwrap_or_default();
-                    match Record::decode(row.record.as_bytes()) {
-                        Some(record) => holders.extend(record.holders(key, page.now as u64)),
-                        None => holders.push(foreign_holder(key.into())),
-                    }
+                    found.extend(holders(key, &row.record, page.now));
                 }
                 cursor = next;
                 if cursor.is_none() {
-                    return Ok(holders);
+                    return Ok(found);
                 }
             }
         };
@@ -126,5 +144,12 @@ impl<T: Table> Store for Driver<T> {
 
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
         self.keys.table.diagnose().boxed()
+    }
+}
+
+fn holders(key: &str, record: &str, now: i64) -> Vec<LockInfo> {
+    match Record::decode(record.as_bytes()) {
+        Some(record) => record.holders(key, now as u64),
+        None => vec![foreign_holder(key.into())],
     }
 }

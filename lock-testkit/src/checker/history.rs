@@ -65,6 +65,8 @@ pub(super) enum Event {
     Returned(String),
     /// A lease was lost within this time, while the client's subscriber was blocked.
     Lapsed(Range<Duration>),
+    /// `lock_sqlx::fence` has refused a stale lease.
+    Refused,
     /// A result that no fault explains.
     Wrong(String),
 }
@@ -129,6 +131,7 @@ impl History {
                 let holds = &mut self.holds[self.leases[&lease].clone()];
                 holds.iter_mut().for_each(|hold| hold.until = at);
             }
+            Event::Refused => self.refused_writes += 1,
             Event::Returned(key) => self.returned.push(key),
             Event::Lapsed(time) => self.lapses.push((client, time)),
             Event::Wrong(what) => self

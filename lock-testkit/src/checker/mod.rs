@@ -3,6 +3,7 @@
 
 mod broken;
 mod clients;
+mod database;
 mod faults;
 mod history;
 mod kind;
@@ -29,6 +30,7 @@ use clap::{CommandFactory, Parser, ValueEnum};
 
 use self::broken::Flaw;
 use self::kind::Kind;
+use self::orders::Counters;
 use self::report::Report;
 use self::run::Run;
 use self::targets::TARGETS;
@@ -62,6 +64,14 @@ pub struct Checker {
     /// Strikes with only these kinds of fault [default: all that the store can have].
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     faults: Vec<Kind>,
+    /// Where the counters are that exclusive holders raise.
+    #[arg(
+        long,
+        value_name = "PLACE",
+        default_value = "checker",
+        conflicts_with = "broken"
+    )]
+    counters: Counters,
     /// Checks a deliberately wrong Redis lock in place of ours.
     #[arg(long, value_name = "NAME")]
     broken: Option<Flaw>,
@@ -88,7 +98,8 @@ impl Checker {
                 .error(ErrorKind::ArgumentConflict, message)
                 .exit();
         }
-        let Some(mut run) = Run::start(target, self.seed, self.load, self.broken) else {
+        let Some(mut run) = Run::start(target, self.seed, self.load, self.broken, self.counters)
+        else {
             println!(
                 "INCONCLUSIVE store={}: its servers are not installed",
                 target.name

@@ -15,6 +15,17 @@ pub(super) const STORM: &str = "storm";
 pub(super) const REST: &str = "rest";
 pub(super) const SOCKET: &str = "resource";
 
+/// Where the counters are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub(super) enum Counters {
+    /// In the checker, which checks the token of each read and write.
+    Checker,
+    /// In PostgreSQL, in transactions that start with `fence`.
+    Sql,
+    /// The same without `fence`, which loses updates.
+    UnfencedSql,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Orders {
     pub(super) client: usize,
@@ -26,6 +37,9 @@ pub(super) struct Orders {
     /// Calls a second, by all clients together.
     pub(super) load: u32,
     pub(super) flaw: Option<Flaw>,
+    pub(super) counters: Counters,
+    /// Its URL, if they are in PostgreSQL.
+    pub(super) database: Option<String>,
 }
 
 pub(super) fn report_result(result: Result<(), LockError>) {

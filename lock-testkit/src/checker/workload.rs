@@ -11,13 +11,14 @@ use super::broken::{BrokenLock, Flaw, TRIES};
 use super::history::{Event, Hold, KEYS, Mode, NAMESPACE, now};
 use super::orders::{Orders, REST, SOCKET, STORM, report, report_result};
 use super::resource::Connection;
-use super::{load, subscriber};
+use super::{database, load, subscriber};
 
 const TASKS: usize = 2;
 
 struct Client {
     orders: Orders,
     resource: Connection,
+    database: Option<database::Connection>,
 }
 
 /// One request.
@@ -40,7 +41,13 @@ pub(super) async fn run(orders: Orders) {
     }));
     let resource = Connection::open(&orders.folder.join(SOCKET));
     let mut rng = Rng::with_seed(orders.seed);
-    let client = Arc::new(Client { orders, resource });
+    let database = orders.database.as_deref();
+    let database = database.map(|url| database::Connection::open(url, orders.counters));
+    let client = Arc::new(Client {
+        orders,
+        resource,
+        database,
+    });
     let locker = match client.orders.flaw {
         None => Some(connect(&client.orders.url).await),
         Some(_) => None,
@@ -147,7 +154,8 @@ impl Client {
 
     async fn hold(&self, call: Call, lease: &Lease) -> Result<(), LockError> {
         let token = |key| lease.token_for(key).expect("the lease has its keys");
-        self.work(call, token, || lease.check().is_ok()).await;
+        self.work(call, Some(lease), token, || lease.check().is_ok())
+            .await;
         Ok(())
     }
 
@@ -159,7 +167,8 @@ impl Client {
         };
         let Orders { url, ttl, .. } = &self.orders;
         if let Some(lock) = BrokenLock::acquire(url, call.keys[0], *ttl, flaw, TRIES).await {
-            self.work(call, |_| lock.token, || lock.is_valid()).await;
+            self.work(call, None, |_| lock.token, || lock.is_valid())
+                .await;
             lock.release().await;
         }
     }
@@ -168,6 +177,7 @@ impl Client {
     async fn work(
         &self,
         mut call: Call,
+        ours: Option<&Lease>,
         token: impl Fn(&'static str) -> u64,
         is_valid: impl Fn() -> bool,
     ) {
@@ -187,11 +197,20 @@ impl Client {
         let holds = call.keys.iter().map(hold).collect();
         report(Event::Granted { lease, holds });
 
-        let writable = call.keys.iter().filter(|_| call.mode == Mode::Exclusive);
+        let writes = call.mode == Mode::Exclusive;
+        // A transaction spans the stay, or comes after it, when the lease may be gone.
+        let (sql, mut increment) = (self.database.as_ref().zip(ours).filter(|_| writes), None);
+        let reads_first = sql.is_some() && call.rng.bool();
+        if let Some((database, lease)) = sql.filter(|_| reads_first) {
+            increment = database.read(lease, &call.keys).await;
+        }
+        let writable = call.keys.iter().filter(|_| writes && sql.is_none());
         let read = |&key| Some((key, self.resource.ask(key, token(key), None)?));
         let read: Vec<_> = writable.filter_map(read).collect();
         let storm = || self.orders.folder.join(STORM).exists();
-        let (least, most) = match call.rng.u8(..25) {
+        // A pause must often strike between a transaction's read and its write.
+        let long_stay_in = if reads_first { 2 } else { 25 };
+        let (least, most) = match call.rng.u8(..long_stay_in) {
             0 => (
                 Duration::ZERO,
                 self.orders.ttl.mul_f64(2.0 * call.rng.f64()),
@@ -213,6 +232,12 @@ impl Client {
         for (key, value) in read {
             self.resource.ask(key, token(key), Some(value + 1));
         }
+        if let Some((database, lease)) = sql.filter(|_| !reads_first) {
+            increment = database.read(lease, &call.keys).await;
+        }
+        if let Some(increment) = increment {
+            increment.commit().await;
+        }
     }
 }
 
@@ -228,7 +253,6 @@ impl Call {
     }
 }
 
-/// Reports an error that no fault explains.
 fn up_to(rng: &mut Rng, millis: u64) -> Duration {
     Duration::from_millis(rng.u64(..millis))
 }

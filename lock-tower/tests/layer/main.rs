@@ -1,5 +1,6 @@
 //! The layer, through its public API.
 
+mod computed;
 mod disconnects;
 mod errors;
 mod exit;

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 
 use super::EtcdStore;
 use super::connection::Connection;
-use super::queue::{Queue, escape};
+use super::queue::{self, Queue, escape};
 use super::wire::{Health, KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
 use lock_store::{Diagnosis, Fault, LockInfo, PATIENT, StoreResult, unix_micros};
 
@@ -25,7 +25,14 @@ impl EtcdStore {
         self.context.timeouts.timed(reply).await
     }
 
-    pub(crate) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
+    /// The time left would take a second round trip.
+    pub(crate) async fn holders_of(&self, key: &str) -> StoreResult<Vec<LockInfo>> {
+        let folder = Range::prefix(&queue::folder(&self.context, key));
+        let holders = describe((key.into(), self.ask(folder).await?.kvs));
+        Ok(holders.into_iter().map(|(info, _)| info).collect())
+    }
+
+    pub(crate) async fn holders_under(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
         let mut page = Range {
             limit: PAGE,
             ..Range::prefix(&escape(&self.context.qualify(prefix)))

@@ -113,8 +113,12 @@ impl Store for EtcdStore {
         Box::pin(async { self.ask(self.endpoints.probe.clone()).await.map(drop) })
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        self.holders_of(key).boxed()
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
-        self.holders(prefix).boxed()
+        self.holders_under(prefix).boxed()
     }
 
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {

@@ -130,6 +130,15 @@ impl Store for MemoryStore {
         ready(self.memory.check_available().map(apply)).boxed()
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        let holders = |()| {
+            let (state, now) = (self.memory.state.lock(), (self.memory.clock)());
+            let record = state.records.get(&self.context.qualify(key));
+            record.map_or_else(Vec::new, |record| record.holders(key, now))
+        };
+        ready(self.memory.check_available().map(holders)).boxed()
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let list = |()| {
             let (state, now) = (self.memory.state.lock(), (self.memory.clock)());

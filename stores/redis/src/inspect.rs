@@ -35,11 +35,7 @@ pub(crate) async fn list(
                 .filter_map(|name| setup.names.key_of(str::from_utf8(name).ok()?))
                 .map(Arc::<str>::from)
                 .filter(|key| key.starts_with(prefix) && seen.insert(key.clone()));
-            let page = keys.map(|key| {
-                let answer = topology.send(Request::Describe(key.clone()), Sending::PLAIN);
-                async move { script::holders(&key, &answer.await?) }
-            });
-            let page: Vec<_> = page.collect();
+            let page: Vec<_> = keys.map(|key| holders_of(topology, key)).collect();
             holders.extend(try_join_all(page).await?.into_iter().flatten());
             cursor = next;
             if cursor == 0 {
@@ -48,6 +44,15 @@ pub(crate) async fn list(
         }
     }
     Ok(holders)
+}
+
+/// Each holder of one key, with its ticket's id.
+pub(crate) async fn holders_of(
+    topology: &impl Topology,
+    key: Arc<str>,
+) -> StoreResult<Vec<(String, LockInfo)>> {
+    let answer = topology.send(Request::Describe(key.clone()), Sending::PLAIN);
+    script::holders(&key, &answer.await?)
 }
 
 /// Logs one warning if any of the servers may evict. Those that do not tell are passed over.

@@ -116,6 +116,14 @@ impl<T: Topology> Store for RedisStore<T> {
         self.topology.server_of(key)
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        async move {
+            let holders = inspect::holders_of(&*self.topology, key.into()).await?;
+            Ok(holders.into_iter().map(|(_, info)| info).collect())
+        }
+        .boxed()
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         async move {
             let holders = inspect::list(&*self.topology, &self.setup, prefix).await?;

@@ -55,7 +55,11 @@ impl Shared {
         Ok(holders)
     }
 
-    async fn holders(&self, connection: &Connection, key: &str) -> StoreResult<Vec<LockInfo>> {
+    pub(crate) async fn holders(
+        &self,
+        connection: &Connection,
+        key: &str,
+    ) -> StoreResult<Vec<LockInfo>> {
         let folder = self.layout.folder(key);
         let queue = layout::queue(children(connection, &folder).await?);
         let holders = layout::holders(&queue);

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, try_join, try_join_all};
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
@@ -208,6 +208,15 @@ impl Store for ZooKeeper {
 
     fn ping(&self, _: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
         Box::pin(async { admin::catch_up(&*self.connection().await?).await })
+    }
+
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        Box::pin(async {
+            // The server answers in order, so the read need not wait for the reply before it.
+            let connection = self.connection().await?;
+            let holders = self.shared.holders(&connection, key);
+            Ok(try_join(admin::catch_up(&connection), holders).await?.1)
+        })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

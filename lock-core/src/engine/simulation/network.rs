@@ -139,6 +139,10 @@ impl Store for Network {
         }
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        self.list(key)
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         self.store.list(prefix)
     }

@@ -40,8 +40,8 @@ async fn colon() -> Outcome { Ok(()) }
 #[distributed_lock(key = "k" ttl = "5s")] // error
 async fn no_comma() -> Outcome { Ok(()) }
 
-#[distributed_lock(keys = ids)] // error
-async fn keys_not_a_list(ids: Vec<String>) -> Outcome { Ok(()) }
+#[distributed_lock(keys = "k")] // error
+async fn keys_not_a_list() -> Outcome { Ok(()) }
 
 #[distributed_lock(keys = [])] // error
 async fn keys_empty() -> Outcome { Ok(()) }

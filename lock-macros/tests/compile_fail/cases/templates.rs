@@ -37,8 +37,8 @@ async fn format(id: u64) -> Outcome { Ok(()) }
 #[distributed_lock(key = "<a>-<b>")] // error
 async fn no_separator(a: u8, b: u8) -> Outcome { Ok(()) }
 
-#[distributed_lock(key = format!("order:{id}"))] // error
-async fn not_a_literal(id: u64) -> Outcome { Ok(()) }
+#[distributed_lock(key = 7)] // error
+async fn not_a_string(id: u64) -> Outcome { Ok(()) }
 
 #[distributed_lock(key = "order:<id>")] // error
 async fn optional(id: Option<u64>) -> Outcome { Ok(()) }

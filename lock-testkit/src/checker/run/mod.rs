@@ -14,10 +14,11 @@ use tokio::runtime::Runtime;
 
 use super::broken::Flaw;
 use super::clients::Client;
+use super::database::Database;
 use super::faults::{Deck, Strike};
 use super::history::{CLIENTS, Fault, History, Hold, KEYS, Mode, Voids, now};
 use super::kind::Kind;
-use super::orders::{Orders, REST, SOCKET, STORM};
+use super::orders::{Counters, Orders, REST, SOCKET, STORM};
 use super::resource::Resource;
 use super::servers::{Blow, Servers};
 use super::targets::Target;
@@ -49,6 +50,7 @@ pub(super) struct Run {
     pub(super) slowest_recovery: Duration,
     target: &'static Target,
     resource: Arc<Resource>,
+    database: Option<Database>,
     folder: TempDir,
     runtime: Runtime,
     rng: Rng,
@@ -61,7 +63,12 @@ impl Run {
         seed: u64,
         load: u32,
         flaw: Option<Flaw>,
+        counters: Counters,
     ) -> Option<Self> {
+        let database = match counters {
+            Counters::Checker => None,
+            Counters::Sql | Counters::UnfencedSql => Some(Database::start()?),
+        };
         let servers = (target.start)(target.store)?;
         let folder = TempDir::with_prefix("lock-checker-").expect("cannot make a folder");
         let history = Arc::new(Mutex::default());
@@ -78,6 +85,8 @@ impl Run {
                 permits: exceptions.permits,
                 load,
                 flaw,
+                counters,
+                database: database.as_ref().map(Database::url),
             };
             Client::start(route, orders, history.clone())
         };
@@ -90,6 +99,7 @@ impl Run {
             slowest_recovery: Duration::ZERO,
             target,
             resource,
+            database,
             folder,
             runtime: Runtime::new().expect("cannot start a runtime"),
             rng,
@@ -137,6 +147,9 @@ impl Run {
 
     fn judge(&mut self) -> Result<(), Violation> {
         self.clients.iter_mut().for_each(Client::report_crash);
+        if let Some(writes) = self.database.as_ref().map(Database::writes) {
+            self.history.lock().unwrap().writes = writes;
+        }
         judge(&self.history.lock().unwrap()).map_or(Ok(()), Err)
     }
 
@@ -221,6 +234,7 @@ impl Run {
         });
         if voids == Voids::Tokens {
             self.resource.reset_fences();
+            self.database.iter().for_each(Database::reset_fences);
         }
         still_out
     }

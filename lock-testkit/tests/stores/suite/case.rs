@@ -83,7 +83,7 @@ impl Case {
     pub(crate) async fn enqueue(&self, key: &str, route: &Route, start: impl FnOnce()) {
         if self.store.exceptions.list && self.store.exceptions.fair {
             let observer = self.locker().await;
-            let waiters = async || observer.list(key).await.unwrap()[0].waiters;
+            let waiters = async || observer.holders(key).await.unwrap()[0].waiters;
             let before = waiters().await;
             start();
             eventually("the waiter is listed", async || waiters().await > before).await;

@@ -128,6 +128,24 @@ macro_rules! conformance {
                 Nothing: a_leader_stands_again_after_a_loss_and_returns_with_its_body,
                 Network: a_candidate_outwaits_an_outage_whatever_its_wait,
             }
+            following {
+                Nothing: holders_shows_one_key_alone_with_the_owner_of_each_request,
+                Nothing: watch_shows_each_leader_through_an_outage_and_nothing_else,
+                Nothing: a_leader_that_hears_ending_steps_down_within_the_grace,
+            }
+            keeping {
+                Nothing: a_kept_lease_is_renewed_until_its_last_guard_is_gone,
+                Nothing: threads_never_overlap_under_timeouts_and_revokes,
+                Nothing: an_ended_lease_keeps_its_key_until_its_last_guard_is_gone,
+            }
+            blocking {
+                Nothing: threads_lose_no_update_and_each_token_is_larger,
+                Nothing: a_blocked_body_is_renewed_and_learns_of_its_loss,
+                Nothing: every_way_out_of_a_blocking_call_frees_the_key,
+                Fairness: threads_and_tasks_wait_in_one_queue,
+                Network: a_blocking_wait_on_a_silent_store_is_bounded_and_leaves_nothing,
+                Nothing: a_thread_reenters_its_own_key_only_if_it_says_so,
+            }
             ending {
                 Nothing: max_hold_ends_the_lease_and_the_key_waits_for_the_guard,
                 Nothing: max_hold_stops_renewal_so_a_stuck_holder_expires,

@@ -9,10 +9,13 @@ mod list;
 mod case;
 mod runner;
 
+pub(crate) mod blocking;
 pub(crate) mod clocks;
 pub(crate) mod ending;
 pub(crate) mod exclusion;
 pub(crate) mod fencing;
+pub(crate) mod following;
+pub(crate) mod keeping;
 pub(crate) mod kinds;
 pub(crate) mod layer;
 pub(crate) mod leading;

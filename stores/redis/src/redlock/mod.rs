@@ -258,8 +258,15 @@ impl Store for Redlock {
         gather(&self.voters, answers, |_| true).map_ok(drop).boxed()
     }
 
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        let holders = |voter| inspect::holders_of(voter, key.into());
+        self.agreed(self.voters.iter().map(holders).collect())
+            .boxed()
+    }
+
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
-        self.holders(prefix).boxed()
+        let list = |voter| inspect::list(voter, &self.setup, prefix);
+        self.agreed(self.voters.iter().map(list).collect()).boxed()
     }
 
     fn supports(&self, mode: Mode, _min_hold: bool) -> StoreResult<()> {

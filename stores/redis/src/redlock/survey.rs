@@ -12,12 +12,12 @@ use crate::inspect;
 use lock_store::{Diagnosis, LockInfo, StoreError, StoreResult};
 
 impl Redlock {
-    pub(super) async fn holders(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
-        let lists = self
-            .voters
-            .iter()
-            .map(|voter| inspect::list(voter, &self.setup, prefix));
-        let lists = gather(&self.voters, lists.collect::<Vec<_>>(), |_| false).await?;
+    /// The holders that a majority may have, from each server's holders with their tickets' ids.
+    pub(super) async fn agreed(
+        &self,
+        lists: Vec<impl Future<Output = StoreResult<Vec<(String, LockInfo)>>>>,
+    ) -> StoreResult<Vec<LockInfo>> {
+        let lists = gather(&self.voters, lists, |_| false).await?;
         let unheard = self.voters.len() - lists.len();
         let mut copies = HashMap::<_, Vec<_>>::new();
         for (id, info) in lists.into_iter().flatten() {
@@ -27,7 +27,7 @@ impl Redlock {
             .into_values()
             .filter(|copies| copies.len() + unheard >= majority(&self.voters));
         Ok(held
-            .filter_map(|copies| copies.into_iter().next())
+            .filter_map(|copies| copies.into_iter().max_by_key(|info| info.token))
             .collect())
     }
 

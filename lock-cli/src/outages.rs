@@ -9,7 +9,7 @@ use tracing::{Event, Metadata, Subscriber};
 
 use crate::text;
 
-pub(super) fn print_from_now_on() {
+pub(crate) fn print_from_now_on() {
     // After a suspension it is there already.
     let _ = tracing::subscriber::set_global_default(Printer);
 }

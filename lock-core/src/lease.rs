@@ -1,0 +1,138 @@
+//! What a body knows about the lock it runs under, and what keeps that lock.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use tokio::sync::OwnedMutexGuard;
+
+use crate::engine::{Engine, Grant, Hold};
+use crate::slot::Slot;
+use crate::{Key, LockError, Mode};
+
+/// A view of a held lock: its keys, its fencing tokens and whether it is still good.
+///
+/// A lease does not keep the lock. Its [`Guard`](crate::Guard), or the call that runs the body, does.
+#[derive(Clone)]
+pub struct Lease {
+    pub(crate) grant: Arc<Grant>,
+    /// Sorted by key, and never empty.
+    pub(crate) tokens: Arc<[(Key, u64)]>,
+    mode: Mode,
+    engine: Weak<Engine>,
+    pub(crate) ownership: Weak<Ownership>,
+}
+
+/// What the guards and the locked call of one lease share. The last of them releases it.
+pub(crate) struct Ownership {
+    /// First, so that the lease has ended before anyone else has a turn.
+    pub(crate) hold: Hold,
+    pub(crate) lease: Lease,
+    /// One for each of the lease's keys.
+    pub(crate) slots: Vec<Slot>,
+    reentered: Reentered,
+}
+
+/// What a nested call has of the calls around it.
+#[derive(Default)]
+pub(crate) struct Reentered {
+    /// Its turn at each key that it re-entered.
+    pub(crate) turns: Vec<OwnedMutexGuard<()>>,
+    /// Those that hold these keys.
+    pub(crate) holders: Vec<Arc<Ownership>>,
+}
+
+impl Ownership {
+    pub(crate) fn new(hold: Hold, slots: Vec<Slot>, reentered: Reentered) -> Arc<Self> {
+        Arc::new_cyclic(|ownership| Self {
+            lease: Lease {
+                grant: hold.grant.clone(),
+                tokens: hold.tokens.clone(),
+                mode: hold.terms.mode,
+                engine: Arc::downgrade(&hold.engine),
+                ownership: ownership.clone(),
+            },
+            hold,
+            slots,
+            reentered,
+        })
+    }
+
+    /// Releases the lease unless someone else has a share in it, and then those that only it kept.
+    pub(crate) async fn release(self: Arc<Self>) -> Result<(), LockError> {
+        let (mut next, mut rest, mut outcome) = (Some(self), Vec::new(), Ok(()));
+        while let Some(share) = next {
+            if let Some(mut last) = Arc::into_inner(share) {
+                outcome = outcome.and(last.hold.give_back().await);
+                rest.append(&mut last.reentered.holders);
+            }
+            next = rest.pop();
+        }
+        outcome
+    }
+}
+
+impl Lease {
+    /// The key. Of several, the first in sorted order.
+    pub fn key(&self) -> &Key {
+        &self.tokens[0].0
+    }
+
+    /// The fencing token of [`key`](Self::key). It is below 2<sup>53</sup>, and for an exclusive lease
+    /// larger than that of every earlier grant of the key.
+    ///
+    /// Nothing can stop a paused process or recall a write that was sent. So give the token to the
+    /// resource, and have it refuse a write with a smaller token than one it has seen.
+    pub fn token(&self) -> u64 {
+        self.tokens[0].1
+    }
+
+    /// The fencing token of one of several keys, or `None` if this lease does not have that key.
+    pub fn token_for(&self, key: impl Into<Key>) -> Option<u64> {
+        self.position(&key.into()).map(|index| self.tokens[index].1)
+    }
+
+    pub(crate) fn position(&self, key: &Key) -> Option<usize> {
+        self.tokens.binary_search_by(|(held, _)| held.cmp(key)).ok()
+    }
+
+    /// Whether the lease is good at this instant. It reads the clock and does no I/O.
+    ///
+    /// # Errors
+    /// [`Lost`](LockError::Lost) once the lease is lost or released, and from then on.
+    pub fn check(&self) -> Result<(), LockError> {
+        self.grant.check()
+    }
+
+    /// Resolves once the lease is lost or released.
+    ///
+    /// # Cancel safety
+    /// Dropping the future changes nothing.
+    pub async fn lost(&self) {
+        self.grant.ended().await;
+    }
+
+    /// Resolves when the locker begins to [shut down](crate::Locker::shutdown), or the lease ends. A
+    /// leader that then returns has the grace to finish in, and keeps nobody waiting for the rest of it.
+    ///
+    /// # Cancel safety
+    /// Dropping the future changes nothing.
+    pub async fn ending(&self) {
+        let begun = |engine: Arc<Engine>| engine.shutdown.refuses(false).clone();
+        if let Some(begun) = self.engine.upgrade().map(begun) {
+            begun.run_until_cancelled(self.lost()).await;
+        }
+    }
+}
+
+/// Each key with its token, in order, and whether the lease is exclusive.
+pub fn fencing_tokens(lease: &Lease) -> (&[(Key, u64)], bool) {
+    (&lease.tokens, lease.mode == Mode::Exclusive)
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("tokens", &self.tokens)
+            .finish_non_exhaustive()
+    }
+}

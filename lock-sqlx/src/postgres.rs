@@ -1,0 +1,83 @@
+//! PostgreSQL. Each request is a simple query, which takes one round trip and passes any pooler.
+
+use std::time::Duration;
+
+use lock_core::Key;
+use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, Row};
+
+use crate::dialect::{Database, Dialect, Failure, PAGE};
+
+/// The advisory lock under which the table is created.
+const CREATING: i64 = 0x6c6f_636b_6665_6e63;
+
+/// Starts a request that is a transaction of its own, whatever the session's default.
+const READ_COMMITTED: &str = "SET LOCAL TRANSACTION ISOLATION LEVEL READ COMMITTED";
+
+/// By default a role with a schema of its own creates its tables there, out of other roles' sight.
+/// Schemas that `search_path` names, as one for each tenant, are taken to be apart on purpose.
+const REFUSE_TWIN: &str = "
+    SELECT relnamespace::regnamespace INTO twin FROM pg_class
+    WHERE relname = 'lock_fences' AND relkind = 'r' AND NOT pg_table_is_visible(oid)
+    AND (current_schema() = current_user OR relnamespace::regnamespace::text = relowner::regrole::text);
+    IF FOUND AND to_regclass('lock_fences') IS NULL THEN
+        RAISE duplicate_table USING MESSAGE = format(
+            '%I.lock_fences would not exclude the holders in %s.lock_fences: put that schema in this '
+            'user''s search_path and grant it USAGE and rights on the table, or run the SQL of `setup` '
+            'yourself to keep them apart on purpose', current_schema(), twin);
+    END IF;";
+
+impl Database for Postgres {
+    const SETUP: &'static str = include_str!("../sql/postgres.sql");
+}
+
+impl Dialect for Postgres {
+    async fn setup(pool: &PgPool) -> Result<(), Failure> {
+        let sql = format!(
+            "{READ_COMMITTED}; SELECT pg_advisory_xact_lock({CREATING});
+            DO $setup$ DECLARE twin text; BEGIN {REFUSE_TWIN}
+            IF to_regclass('lock_fences') IS NULL
+            OR to_regprocedure('lock_fences_write(bytea[], bigint[], integer)') IS NULL THEN
+            {} END IF; END $setup$",
+            Self::SETUP
+        );
+        let made = pool.execute(AssertSqlSafe(sql)).await;
+        made.map(drop).map_err(Failure::by_state)
+    }
+
+    async fn write(
+        connection: &mut PgConnection,
+        rows: &[(Key, i64)],
+        _wants_tokens: bool,
+        wait: Duration,
+    ) -> Result<Vec<i64>, Failure> {
+        let name = |(key, _): &(Key, i64)| format!(r"\\\\x{}", hex::encode(key.as_str()));
+        let names = Vec::from_iter(rows.iter().map(name)).join(",");
+        let tokens = Vec::from_iter(rows.iter().map(|(_, token)| token.to_string())).join(",");
+        let wait = wait.as_millis().min(i32::MAX as u128);
+        let sql = format!("SELECT lock_fences_write(E'{{{names}}}', '{{{tokens}}}', {wait})");
+        let row = connection.fetch_one(AssertSqlSafe(sql)).await;
+        row.and_then(|row| row.try_get(0))
+            .map_err(Failure::by_state)
+    }
+
+    async fn sweep(
+        pool: &PgPool,
+        after: &[u8],
+        older_than: Duration,
+    ) -> Result<Vec<Vec<u8>>, Failure> {
+        let (after, micros) = (hex::encode(after), older_than.as_micros());
+        let sql = format!(
+            "{READ_COMMITTED}; WITH old AS (
+                SELECT name FROM lock_fences WHERE name > decode('{after}', 'hex')
+                AND touched <= now() - {micros} * interval '1 microsecond'
+                ORDER BY name LIMIT {PAGE} FOR UPDATE SKIP LOCKED
+            ) DELETE FROM lock_fences WHERE name = ANY (ARRAY(TABLE old)) RETURNING encode(name, 'hex')"
+        );
+        let rows = pool.fetch_all(AssertSqlSafe(sql)).await;
+        let name = |row: &sqlx::postgres::PgRow| {
+            hex::decode(row.try_get::<&str, _>(0)?).map_err(sqlx::Error::decode)
+        };
+        rows.and_then(|rows| rows.iter().map(name).collect())
+            .map_err(Failure::by_state)
+    }
+}
