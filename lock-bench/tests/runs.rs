@@ -97,6 +97,7 @@ fn the_rows_of_transactions_and_followers_run_and_count() {
     ];
     let Some(lines) = table(&rows) else { return };
     assert_eq!(lines.len(), 5);
+    assert_eq!(last_number(&lines[1][2]), 1.0, "{lines:?}");
     assert!(
         lines.iter().all(|line| last_number(&line[2]) > 0.0),
         "{lines:?}"

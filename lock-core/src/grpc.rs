@@ -21,6 +21,6 @@ impl From<LockError> for Status {
             Conflict { .. } | Unsupported { .. } | Config { .. } => Code::Internal,
         };
         let (_, _, title, detail) = report(&error);
-        Self::new(code, format!("{title}: {detail}"))
+        Self::new(code, format!("{title} ({detail})"))
     }
 }

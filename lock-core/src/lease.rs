@@ -1,6 +1,7 @@
 //! What a body knows about the lock it runs under, and what keeps that lock.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
 use tokio::sync::OwnedMutexGuard;
@@ -112,7 +113,8 @@ impl Lease {
     }
 
     /// Resolves when the locker begins to [shut down](crate::Locker::shutdown), or the lease ends. A
-    /// leader that then returns has the grace to finish in, and keeps nobody waiting for the rest of it.
+    /// leader that then returns has the grace to finish in, and keeps nobody waiting for the rest of it. It should
+    /// return [`check`](Self::check), so that after a loss it stands again.
     ///
     /// # Cancel safety
     /// Dropping the future changes nothing.
@@ -128,6 +130,10 @@ impl Lease {
 pub fn fencing_tokens(lease: &Lease) -> (&[(Key, u64)], bool) {
     (&lease.tokens, lease.mode == Mode::Exclusive)
 }
+
+// A panic leaves nothing half changed that a lease can show.
+impl UnwindSafe for Lease {}
+impl RefUnwindSafe for Lease {}
 
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -9,7 +9,8 @@ use crate::{LockError, Mode};
 pub(crate) fn describe(error: &LockError) -> (StatusCode, &str, &str, &str) {
     use LockError::*;
     // A handler may return an error after it has done part of its work, so none of these says more.
-    const AGAIN: &str = "A lock that the request needs was not available. It may be shortly.";
+    const AGAIN: &str =
+        "A lock that the request needs was not available. It may be available shortly.";
     const FAILED: &str = "A lock that the request needs could not be used.";
     match error {
         Busy {

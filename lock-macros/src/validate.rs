@@ -50,7 +50,7 @@ fn body_of(options: &Options, function: &Function) -> Result<Body> {
         (None, Some(_)) if !returns_future => Ok(function.whole_body()),
         (_, Some(blocking)) => {
             let message = "`blocking` is for a function that does its work before it returns: \
-                           remove it, and write `async fn`";
+                           remove it, and make this an `async fn` unless it is one";
             Err(Error::new(blocking.span(), message))
         }
         (None, None) if options.transaction.is_some() => {

@@ -13,7 +13,9 @@
 //! # #[cfg(not(feature = "sqlite"))] fn main() {}
 //! # #[cfg(feature = "sqlite")]
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # let folder = tempfile::tempdir()?;
+//! # let url = format!("sqlite://{}/shop.db?mode=rwc", folder.path().display());
+//! let pool = sqlx::SqlitePool::connect(&url).await?;
 //! lock_sqlx::setup(&pool).await?;
 //!
 //! let mut tx = pool.begin().await?;

@@ -56,7 +56,7 @@ pub fn lock_all<'a, DB: Database>(
 }
 
 /// Locks the lease's keys as [`lock_all`] does, and fails with [`Lost`](LockError::Lost) if the lease has
-/// ended or a later holder has committed. Call it before reading what the lease guards.
+/// ended or a later exclusive holder has committed. Call it before reading what the lease guards.
 ///
 /// A transaction that passes ends before that of any later holder passes, however long it is paused.
 pub fn fence<'a, DB: Database>(tx: &'a mut Transaction<'_, DB>, lease: &Lease) -> Request<'a, DB> {
@@ -79,8 +79,8 @@ pub fn fence<'a, DB: Database>(tx: &'a mut Transaction<'_, DB>, lease: &Lease) -
 /// | [`Config`](LockError::Config), [`Unavailable`](LockError::Unavailable) | the table or a right is missing; the database failed | must roll back |
 ///
 /// # Cancel safety
-/// After dropping the future, drop the transaction too: it may have got the keys. Within about a second
-/// its connection is back in the pool as it was, or closed.
+/// After dropping the future, drop the transaction too: it may have got the keys. Its connection is
+/// back in the pool as it was, or closed, within about a second: on PostgreSQL, just over `deadlock_timeout`.
 #[must_use = "nothing is locked until the request is awaited"]
 pub struct Request<'a, DB: Database> {
     connection: &'a mut DB::Connection,

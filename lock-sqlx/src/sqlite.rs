@@ -10,8 +10,8 @@ use crate::dialect::{Database, Dialect, Failure, PAGE};
 
 const READ_ONLY: u32 = 8;
 const BUSY_SNAPSHOT: u32 = 517;
-/// `SQLITE_BUSY`, and `SQLITE_LOCKED` from a shared cache.
-const BUSY: [u32; 2] = [5, 6];
+const BUSY: u32 = 5;
+const LOCKED_SHARED_CACHE: u32 = 262;
 
 /// SQLite polls ever more slowly within one wait.
 const TURN: Duration = Duration::from_millis(50);
@@ -100,13 +100,16 @@ fn code(error: &sqlx::Error) -> Option<u32> {
 
 /// The low byte of a code is its kind.
 fn is_busy(error: &sqlx::Error) -> bool {
-    code(error).is_some_and(|code| BUSY.contains(&(code & 0xff)))
+    code(error).is_some_and(|code| code & 0xff == BUSY)
 }
 
 fn failure(error: sqlx::Error) -> Failure {
     match error.as_database_error().map(|error| error.message()) {
         Some(message) if message.starts_with("no such table") => Failure::NoTable,
         Some(message) if code(&error) == Some(READ_ONLY) => Failure::Refused(message.into()),
+        Some(_) if code(&error) == Some(LOCKED_SHARED_CACHE) => Failure::Retry(
+            "another transaction writes, and a shared cache cannot wait for it".into(),
+        ),
         _ => Failure::Other(error),
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 async fn serve(lease: Lease) -> Result<(), LockError> {
     lease.ending().await;
     println!("stepping down");
-    Ok(())
+    // After a loss, the error makes `lead` stand again.
+    lease.check()
 }
 
 #[tokio::main]
@@ -28,5 +29,9 @@ async fn main() -> Result<(), LockError> {
             locker.shutdown(Duration::from_secs(3600)).await;
         }
     }
-    leader.await.expect("the leader panicked")
+    match leader.await.expect("the leader panicked") {
+        // What a candidate returns that was still waiting for its turn.
+        Err(LockError::ShuttingDown { .. }) => Ok(()),
+        outcome => outcome,
+    }
 }

@@ -156,6 +156,10 @@ async fn a_deadlock_tells_one_side_to_retry() {
     write(&mut *first, 1).await.unwrap();
     let cross = async |mut tx: Transaction<'_, Db>, key| {
         let locked = lock(&mut tx, key).wait(PATIENCE).await;
+        if locked.is_err() {
+            // The server may have ended the transaction, and a lock outside one would hold nothing.
+            assert_fails!(lock(&mut tx, "c").await, RetryTransaction);
+        }
         sleep(Duration::from_millis(200)).await;
         locked
     };

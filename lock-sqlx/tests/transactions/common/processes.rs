@@ -138,6 +138,27 @@ async fn a_holder_that_was_stopped_past_its_ttl_is_refused_and_without_the_fence
 }
 
 #[tokio::test]
+async fn a_holder_that_is_stopped_after_its_fence_commits_before_its_rival_passes() {
+    let (Some(bank), Some(redis)) = (Bank::new().await, (REDIS.start)()) else {
+        return;
+    };
+    let mut first = start("add_ten", &[&bank.url, &redis.url(), "early"]);
+    assert_eq!(first.hear(), "ready");
+    first.process.pause();
+    let locker = Locker::connect(&redis.url()).await.unwrap();
+    let rival = locker.lock("k").wait(PATIENCE).acquire().await.unwrap();
+    let mut tx = bank.begin().await;
+    assert_fails!(fence(&mut tx, &rival).wait(NOW).await, Busy);
+
+    first.process.resume();
+    first.go_on();
+    fence(&mut tx, &rival).wait(PATIENCE).await.unwrap();
+    increment(&mut tx).await.unwrap();
+    tx.commit().await.unwrap();
+    assert_eq!(bank.count().await, 11);
+}
+
+#[tokio::test]
 #[ignore = "a part of another test"]
 async fn add_ten() {
     let [url, redis, fences] = child::orders();
@@ -148,8 +169,11 @@ async fn add_ten() {
     let request = locker.lock("k").ttl(Duration::from_secs(1));
     let guard = request.acquire().await.unwrap();
     let n = read(&pool).await.unwrap();
-    child::wait();
     let mut tx = pool.begin().await.unwrap();
+    if fences == "early" {
+        fence(&mut tx, &guard).await.unwrap();
+    }
+    child::wait();
     if fences == "true" {
         assert_fails!(fence(&mut tx, &guard).await, Lost);
         return child::say("refused");

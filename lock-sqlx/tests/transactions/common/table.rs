@@ -1,5 +1,6 @@
 //! `setup` and `sweep`.
 
+use futures_util::FutureExt;
 use lock_sqlx::Database;
 
 use super::*;
@@ -54,4 +55,24 @@ async fn a_sweep_deletes_the_old_rows_and_passes_over_young_and_held_ones() {
     holder.commit().await.unwrap();
     let left = if HAS_ROW_LOCKS { 1 } else { 1250 };
     assert_eq!(sweep(&bank.pool, NOW).await.unwrap(), left);
+}
+
+#[tokio::test]
+async fn a_cancelled_sweep_leaves_no_transaction_open_in_the_pool() {
+    let Some(bank) = Bank::new().await else {
+        return;
+    };
+    let pool = connect(&bank.url, 1).await;
+    for polls in 1..12 {
+        let mut sweep = Box::pin(sweep(&pool, NOW));
+        for _ in 0..polls {
+            sleep(Duration::from_millis(5)).await;
+            if (&mut sweep).now_or_never().is_some() {
+                break;
+            }
+        }
+        drop(sweep);
+        write(&pool, polls).await.unwrap();
+        assert_eq!(bank.count().await, polls);
+    }
 }

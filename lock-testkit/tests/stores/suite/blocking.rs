@@ -63,6 +63,8 @@ pub(crate) async fn every_way_out_of_a_blocking_call_frees_the_key(case: &Case) 
         let guard = request().blocking_acquire().unwrap();
         assert_fails!(is_free(), Busy);
         assert_fails!(rival.lock("k").wait(ms(100)).blocking_run(token), Busy);
+        let lease: &Lease = &guard;
+        std::panic::catch_unwind(|| lease.check()).unwrap().unwrap();
         guard.blocking_release().unwrap();
         is_free().unwrap();
         request().blocking_run(token).unwrap();
