@@ -72,10 +72,9 @@ async fn show_holders(locker: &Locker, key: &str) -> Infallible {
     let mut shown = String::new();
     tokio::time::sleep(FIRST_LOOK).await;
     loop {
-        // Not every store can list, and the wait itself reports an outage.
-        let listed = locker.list(key).await.unwrap_or_default();
-        let holders = listed.iter().filter(|holder| holder.key == key);
-        let owners: Vec<_> = holders.map(|holder| text::escaped(&holder.owner)).collect();
+        // The wait itself reports an outage.
+        let holders = locker.holders(key).await.unwrap_or_default();
+        let owners = Vec::from_iter(holders.iter().map(|holder| text::escaped(&holder.owner)));
         let mut message = format!("waiting for key {key:?}");
         if !owners.is_empty() {
             message = format!("{message}, held by {}", owners.join(", "));
