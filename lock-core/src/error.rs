@@ -160,6 +160,12 @@ impl LockError {
         }
     }
 
+    /// A loss of which nothing is known but its kind.
+    pub(crate) fn lost(key: impl ToString, kind: LossKind) -> Self {
+        let (key, reason) = (key.to_string(), kind.to_string());
+        Self::Lost { key, reason, kind }
+    }
+
     pub(crate) fn config(reason: impl Into<String>) -> Self {
         Self::Config {
             reason: reason.into(),
@@ -177,11 +183,11 @@ pub fn misplaced(reason: String) -> LockError {
     LockError::Config { reason }
 }
 
-/// A [`Busy`](LockError::Busy) for an exclusive lock.
-pub fn busy(key: impl ToString, waited: Duration) -> LockError {
+/// A [`Busy`](LockError::Busy).
+pub fn busy(key: impl ToString, mode: Mode, waited: Duration) -> LockError {
     LockError::Busy {
         key: key.to_string(),
-        mode: Mode::Exclusive,
+        mode,
         waited,
     }
 }

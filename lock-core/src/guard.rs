@@ -28,14 +28,8 @@ impl Lease {
     /// [`Lost`](LockError::Lost) if the lease has ended.
     pub fn keep(&self) -> Result<Guard, LockError> {
         self.check()?;
-        self.ownership
-            .upgrade()
-            .map(Guard)
-            .ok_or_else(|| LockError::Lost {
-                key: self.key().to_string(),
-                reason: LossKind::Released.to_string(),
-                kind: LossKind::Released,
-            })
+        let guard = self.ownership.upgrade().map(Guard);
+        guard.ok_or_else(|| LockError::lost(self.key(), LossKind::Released))
     }
 }
 

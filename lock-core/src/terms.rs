@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lock_syntax::limits;
 
-use crate::{Key, LockError, Mode};
+use crate::{Key, LockError, Mode, error};
 
 /// What happens to a running body when its lease is lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,11 +57,7 @@ impl Terms {
 
     /// The error for a key that stayed held.
     pub(crate) fn busy(&self, key: &Key) -> LockError {
-        LockError::Busy {
-            key: key.to_string(),
-            mode: self.mode,
-            waited: self.wait(),
-        }
+        error::busy(key, self.mode, self.wait())
     }
 }
 

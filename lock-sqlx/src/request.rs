@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use lock_core::__private::{busy, default_wait, fencing_tokens, prepare_keys, superseded};
-use lock_core::{Key, Lease, LockError};
+use lock_core::{Key, Lease, LockError, Mode};
 use sqlx::Transaction;
 
 use crate::Database;
@@ -118,7 +118,9 @@ impl<DB: Database> Request<'_, DB> {
             left = self.wait.saturating_sub(started.elapsed());
             match rows.get(found.len()) {
                 None => break found,
-                Some((key, _)) if left.is_zero() => return Err(busy(key, self.wait)),
+                Some((key, _)) if left.is_zero() => {
+                    return Err(busy(key, Mode::Exclusive, self.wait));
+                }
                 Some(_) => {}
             }
         };

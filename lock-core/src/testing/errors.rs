@@ -14,16 +14,12 @@ const REASON: &str = "a test made this error";
 
 /// [`Busy`](LockError::Busy), for an exclusive lock.
 pub fn busy(key: &str) -> LockError {
-    error::busy(key, Duration::ZERO)
+    error::busy(key, Mode::Exclusive, Duration::ZERO)
 }
 
 /// [`Busy`](LockError::Busy), for one of that many permits.
 pub fn no_permit(key: &str, permits: u32) -> LockError {
-    LockError::Busy {
-        key: key.into(),
-        mode: Mode::Permits(permits),
-        waited: Duration::ZERO,
-    }
+    error::busy(key, Mode::Permits(permits), Duration::ZERO)
 }
 
 /// [`Unavailable`](LockError::Unavailable).
@@ -33,8 +29,7 @@ pub fn unavailable() -> LockError {
 
 /// [`Lost`](LockError::Lost).
 pub fn lost(key: &str, kind: LossKind) -> LockError {
-    let (key, reason) = (key.into(), kind.to_string());
-    LockError::Lost { key, reason, kind }
+    LockError::lost(key, kind)
 }
 
 /// [`Conflict`](LockError::Conflict).
