@@ -90,11 +90,5 @@ fn list<'a>(names: impl Iterator<Item = &'a String>) -> String {
 }
 
 fn hex(text: &str) -> String {
-    const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    let mut literal = String::with_capacity(2 * text.len() + 3) + "X'";
-    for &byte in text.as_bytes() {
-        literal.push(DIGITS[(byte >> 4) as usize] as char);
-        literal.push(DIGITS[(byte & 15) as usize] as char);
-    }
-    literal + "'"
+    format!("X'{}'", hex::encode(text))
 }
