@@ -21,6 +21,7 @@ pages! {
     kinds: "docs/kinds.md",
     layer: "docs/layer.md",
     operations: "docs/operations.md",
+    own_store: "docs/own-store.md",
     testing: "docs/testing.md",
     threads: "docs/threads.md",
 }

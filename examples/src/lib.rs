@@ -3,8 +3,12 @@
 #[cfg(all(
     doctest,
     feature = "actix",
+    feature = "nats",
     feature = "postgres",
     feature = "sqlx",
     feature = "tonic"
 ))]
 mod docs;
+
+#[cfg(feature = "nats")]
+pub mod nats;

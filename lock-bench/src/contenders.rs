@@ -22,6 +22,7 @@ pub(crate) fn serve(name: &str, url: &str) {
     match name {
         "ours" => client::serve::<Locker>(url),
         "floor" => client::serve::<Floor>(url),
+        "two writes" => crate::bare::serve(url),
         "route" => client::serve::<Routes<'r'>>(url),
         "layer" => client::serve::<Routes<'l'>>(url),
         "attribute" => client::serve::<Routes<'a'>>(url),

@@ -1,5 +1,6 @@
 //! Compares the lock with other libraries, in one run. `docs/performance.md` has the method.
 
+mod bare;
 mod chart;
 mod child;
 mod client;
@@ -13,6 +14,7 @@ mod rows;
 mod stats;
 mod table;
 mod transactions;
+mod waiters;
 
 use std::process::ExitCode;
 use std::time::Instant;

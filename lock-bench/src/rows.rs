@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use lock_testkit::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
+use lock_testkit::servers::{
+    etcd, kubernetes, local, memcached, minio, mongodb, mysql, postgres, redis, sqlite, zookeeper,
+};
 use lock_testkit::{Deployment, Store};
 
 use crate::child::{CRATES, CURATOR, Child};
@@ -13,7 +15,7 @@ use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::{self, *};
 use crate::table::{Line, Rounds};
-use crate::{chart, followers, transactions};
+use crate::{chart, followers, transactions, waiters};
 
 /// `None` if a program is missing.
 pub(crate) type Lines = Option<Vec<Line>>;
@@ -40,6 +42,9 @@ pub(crate) const ROWS: &[Row] = &[
     ("zookeeper-64", |o| {
         free(o, durable_zookeeper()?, &["ours", CURATOR], 64, 1.2)
     }),
+    ("swap-kubernetes", |o| swap(o, kubernetes::KUBERNETES)),
+    ("swap-mongodb", |o| swap(o, mongodb::MONGODB)),
+    ("swap-s3", |o| swap(o, minio::MINIO)),
     ("handoff-memory", |o| handoff(o, start(local::MEMORY)?)),
     ("handoff-file", |o| handoff(o, start(local::FILE)?)),
     ("handoff-sqlite", |o| handoff(o, start(sqlite::SQLITE)?)),
@@ -145,6 +150,19 @@ fn free(
         rate,
         RatioAtLeast(ratio),
     )])
+}
+
+/// These servers name their addresses in files and replies, so there is no row with a delay.
+fn swap(options: &Options, store: Store) -> Lines {
+    if options.delay {
+        return Some(Vec::new());
+    }
+    let store = start(store)?;
+    let [early, late] = waiters::requests_per_second(&store);
+    let mut lines = free(options, store, &["ours", "two writes"], 1, 0.6)?;
+    lines.push(once("a waiter's requests/s, at first", early, AtMost(35.0)));
+    lines.push(once("a waiter's requests/s, after 4 s", late, AtMost(3.0)));
+    Some(lines)
 }
 
 fn hot(options: &Options) -> Lines {

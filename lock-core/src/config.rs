@@ -13,7 +13,10 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use crate::engine::{Driver, Engine, Settings};
 use crate::lazy::Lazy;
-use crate::{LockError, Locker, password_file, schemes};
+use crate::schemes::{self, Source};
+use crate::store::{self, SwapStore};
+use crate::{LockError, Locker, password_file};
+use lock_store::swap::{SWEEP_AFTER, adapter};
 use lock_store::{Connecting, Context, Fetch, Password, StoreError, StoreUrl, Timeouts, unquote};
 
 /// The longest stays well below the life of a tombstone.
@@ -27,6 +30,8 @@ const MAX_TOKEN_OFFSET: u64 = 1 << 52;
 #[must_use = "a builder does nothing until it connects"]
 pub struct LockerBuilder {
     url: Option<String>,
+    /// Set in place of a URL.
+    own_store: Option<Source>,
     namespace: Option<String>,
     owner: Option<String>,
     timeout: Option<Duration>,
@@ -65,7 +70,32 @@ impl Locker {
 impl LockerBuilder {
     /// The store, in place of `LOCK_URL`.
     pub fn url(mut self, url: impl Into<String>) -> Self {
-        self.url = Some(url.into());
+        (self.url, self.own_store) = (Some(url.into()), None);
+        self
+    }
+
+    /// A [store of your own](crate::store), in place of `LOCK_URL`.
+    ///
+    /// `connect` is called again whenever a connection fails or falls silent. It runs on a thread and a
+    /// Tokio runtime that are kept for this store, so make the client in it: one that belongs to the
+    /// application's runtime would stop renewing when that is blocked.
+    pub fn store<S, F, E>(mut self, connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        S: SwapStore,
+        F: Future<Output = Result<S, E>> + Send + 'static,
+        E: Into<store::Error> + 'static,
+    {
+        let connect = Arc::new(connect);
+        let open = move |context| {
+            let settings = adapter::Settings {
+                skew: S::CLOCK_SKEW,
+                sweep_after: Some(SWEEP_AFTER),
+            };
+            let connect = connect.clone();
+            adapter::open(move || connect().map_err(E::into), settings, context).boxed()
+        };
+        let own_store = Source::Own(std::any::type_name::<S>(), Arc::new(open));
+        (self.url, self.own_store) = (None, Some(own_store));
         self
     }
 
@@ -115,8 +145,8 @@ impl LockerBuilder {
     /// [`Config`](LockError::Config) if a setting is wrong. If the store refuses the credentials, that is
     /// the error of each call until it accepts them.
     pub fn lazy(self) -> Result<Locker, LockError> {
-        let (driver, (url, settings, _)) = (Driver::shared()?, self.prepare()?);
-        let store = Arc::new(Lazy::new(url, &settings.context, driver));
+        let (driver, (source, settings, _)) = (Driver::shared()?, self.prepare()?);
+        let store = Arc::new(Lazy::new(source, &settings.context, driver));
         Ok(Locker(Engine::new(store, settings, driver.clone())))
     }
 
@@ -142,18 +172,26 @@ impl LockerBuilder {
         connected.await.ok_or_else(panicked)?
     }
 
-    fn prepare(&self) -> Result<(StoreUrl, Settings, Connecting), LockError> {
-        let url = match &self.url {
-            Some(url) => url.clone(),
-            None => nonempty_variable("LOCK_URL")?
-                .map_or_else(|| default_url(cfg!(debug_assertions)), Ok)?,
+    fn prepare(&self) -> Result<(Source, Settings, Connecting), LockError> {
+        let variable = if self.url.is_some() { "" } else { "LOCK_URL: " };
+        let mut source = match (&self.own_store, &self.url) {
+            (Some(own_store), _) => own_store.clone(),
+            (None, url) => {
+                let url = match url {
+                    Some(url) => url.clone(),
+                    None => nonempty_variable("LOCK_URL")?
+                        .map_or_else(|| default_url(cfg!(debug_assertions)), Ok)?,
+                };
+                let bad = |error| LockError::config(format!("{variable}{error}"));
+                Source::Url(StoreUrl::parse(&url).map_err(bad)?)
+            }
         };
-        let source = if self.url.is_some() { "" } else { "LOCK_URL: " };
-        let mut url =
-            StoreUrl::parse(&url).map_err(|error| LockError::config(format!("{source}{error}")))?;
-        let address = url.to_string();
-        let wrong = |error| LockError::from_store(error, &format!("{source}{address}"));
-        let token_offset = url.take_number("token_offset").map_err(wrong)?.unwrap_or(0);
+        let address = source.address();
+        let wrong = |error| LockError::from_store(error, &format!("{variable}{address}"));
+        let token_offset = match &mut source {
+            Source::Url(url) => url.take_number("token_offset").map_err(wrong)?.unwrap_or(0),
+            Source::Own(..) => 0,
+        };
         if token_offset > MAX_TOKEN_OFFSET {
             return Err(LockError::config(format!(
                 "`token_offset` may be at most {MAX_TOKEN_OFFSET}"
@@ -165,8 +203,8 @@ impl LockerBuilder {
             token_offset,
             context: self.find_context()?,
         };
-        let connecting = schemes::prepare(url.clone(), settings.context.clone());
-        Ok((url, settings, connecting.map_err(wrong)?))
+        let connecting = schemes::prepare(source.clone(), settings.context.clone());
+        Ok((source, settings, connecting.map_err(wrong)?))
     }
 
     pub(crate) fn find_timeouts(&self) -> Result<Timeouts, LockError> {
@@ -203,6 +241,9 @@ impl LockerBuilder {
 
     /// The store's URL without credentials or options, for messages.
     pub(crate) fn address(&self) -> String {
+        if let Some(own_store) = &self.own_store {
+            return own_store.address();
+        }
         let url = self.url.clone().or_else(|| env::var("LOCK_URL").ok());
         let url = url.and_then(|url| StoreUrl::parse(&url).ok());
         url.map_or("file:".into(), |url| url.to_string())
@@ -242,12 +283,9 @@ impl LockerBuilder {
 
 impl fmt::Debug for LockerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let url = self
-            .url
-            .as_deref()
-            .and_then(|url| StoreUrl::parse(url).ok());
+        let is_set = self.url.is_some() || self.own_store.is_some();
         f.debug_struct("LockerBuilder")
-            .field("store", &url.map(|url| url.to_string()))
+            .field("store", &is_set.then(|| self.address()))
             .field("namespace", &self.namespace)
             .field("owner", &self.owner)
             .field("timeout", &self.timeout)

@@ -9,11 +9,11 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 
 use crate::engine::Driver;
-use crate::schemes;
+use crate::schemes::{self, Source};
 use lock_store::sync::Mutex;
 use lock_store::{
     Context, Diagnosis, LockInfo, Mode, Op, Reply, SharedConnection, Store, StoreError,
-    StoreResult, StoreUrl, Ticket, no_connection,
+    StoreResult, Ticket, no_connection,
 };
 
 pub(crate) struct Lazy {
@@ -25,15 +25,15 @@ pub(crate) struct Lazy {
 }
 
 impl Lazy {
-    pub(crate) fn new(url: StoreUrl, context: &Context, driver: &'static Driver) -> Self {
+    pub(crate) fn new(source: Source, context: &Context, driver: &'static Driver) -> Self {
         let (shared, last_failure) = (context.clone(), Arc::<Mutex<_>>::default());
         let failure = last_failure.clone();
         // An attempt has its own limit, which includes looking for the cause of a failure.
         let mut unhurried = context.clone();
         unhurried.timeouts.request = context.timeouts.connect();
         let attempt = SharedConnection::new(&unhurried, move || {
-            let (url, context, failure) = (url.clone(), shared.clone(), failure.clone());
-            let connecting = driver.run_aside(async { schemes::prepare(url, context)?.await });
+            let (source, context, failure) = (source.clone(), shared.clone(), failure.clone());
+            let connecting = driver.run_aside(async { schemes::prepare(source, context)?.await });
             let panicked = || Err(StoreError::refused("connecting has panicked"));
             let connecting = connecting.map(move |connected| connected.unwrap_or_else(panicked));
             connecting.inspect_err(move |error| *failure.lock() = Some(error.clone()))

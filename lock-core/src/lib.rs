@@ -31,10 +31,12 @@
 //! | `axum` | [`LockError`] as a response and [`Lease`] as an extractor |
 //! | `metrics` | histograms and counters, through the `metrics` crate |
 //! | `full` | all of the above |
+//! | `kubernetes`, `mongodb`, `s3` | that store, with its service's own client |
+//! | `kubernetes-any-version` | as `kubernetes`, if you choose the version of `k8s-openapi` yourself |
 //! | `tonic` | [`LockError`] as a gRPC status |
 //! | `actix` | [`LockError`] as a response of actix-web |
 //!
-//! `memory:` and `file:` are always there.
+//! `memory:` and `file:` are always there, and so is the way to a [`store`] of your own.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -65,6 +67,7 @@ mod request;
 mod schemes;
 mod scope;
 mod slot;
+pub mod store;
 mod terms;
 pub mod testing;
 

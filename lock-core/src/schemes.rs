@@ -9,11 +9,36 @@ use lock_store::{
 };
 
 const SCHEMES: &str = "memory, file, redis, rediss, redis+unix, valkey, redis+sentinel, \
-    redis+cluster, redlock, postgres, mysql, mariadb, sqlite, zookeeper, etcd and memcached (best effort)";
+    redis+cluster, redlock, postgres, mysql, mariadb, sqlite, zookeeper, etcd, \
+    kubernetes, mongodb, mongodb+srv, s3 and memcached (best effort)";
+
+pub(crate) type Open = Arc<dyn Fn(Context) -> Connecting + Send + Sync>;
+
+/// Which store a locker has.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Url(StoreUrl),
+    /// A user's own, and the name of its type.
+    Own(&'static str, Open),
+}
+
+impl Source {
+    /// For messages. It has no credentials or options.
+    pub(crate) fn address(&self) -> String {
+        match self {
+            Self::Url(url) => url.to_string(),
+            Self::Own(name, _) => (*name).into(),
+        }
+    }
+}
 
 /// Checks the URL, and reads the files that it names. The future connects.
-pub(crate) fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
-    let (store, connecting) = (url.to_string(), choose(url, context.clone())?);
+pub(crate) fn prepare(source: Source, context: Context) -> StoreResult<Connecting> {
+    let store = source.address();
+    let connecting = match source {
+        Source::Url(url) => choose(url, context.clone())?,
+        Source::Own(_, open) => open(context.clone()),
+    };
     let limit = context.timeouts.connect() + context.timeouts.request.max(ROUND_TRIP);
     Ok(Box::pin(async move {
         let connected = tokio::time::timeout(limit, connecting).await;
@@ -30,6 +55,12 @@ fn choose(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
         Some("file") => lock_store_local::file::prepare(url, context),
         #[cfg(feature = "etcd")]
         Some("etcd") => lock_store_etcd::prepare(url, context),
+        #[cfg(feature = "kubernetes-any-version")]
+        Some("kubernetes") => lock_store_kubernetes::prepare(url, context),
+        #[cfg(feature = "mongodb")]
+        Some("mongodb") => lock_store_mongodb::prepare(url, context),
+        #[cfg(feature = "s3")]
+        Some("s3") => lock_store_s3::prepare(url, context),
         #[cfg(feature = "mysql")]
         Some("mysql") => lock_store_mysql::prepare(url, context),
         #[cfg(feature = "postgres")]
@@ -63,6 +94,9 @@ fn family(scheme: &str) -> Option<&'static str> {
         "zookeeper" | "zk" => "zookeeper",
         "etcd" | "etcds" => "etcd",
         "memcached" | "memcache" => "memcached",
+        "kubernetes" | "k8s" => "kubernetes",
+        "mongodb" => "mongodb",
+        "s3" | "s3a" => "s3",
         _ => return None,
     })
 }

@@ -1,6 +1,7 @@
 //! Reaching a server, and what a failure on the way means.
 
 use std::collections::HashSet;
+use std::error::Error;
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -109,6 +110,24 @@ pub async fn first_to_answer<T, F: Future<Output = StoreResult<T>>>(
 pub fn failure(error: impl Display) -> StoreError {
     let text = error.to_string();
     (TlsWords::USUAL.explain(&text)).unwrap_or_else(|| StoreError::unknown(text))
+}
+
+/// A failure of an HTTP client, whose cause is the last of its sources. `authority` is the setting that
+/// names the certificates to trust.
+pub fn http_failure(error: &(dyn Error + 'static), authority: &str) -> StoreError {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let causes: Vec<_> = causes.map(ToString::to_string).collect();
+    let cause = causes.last().cloned().unwrap_or_default();
+    if cause.contains("invalid peer certificate") {
+        StoreError::refused(format!("{cause}: check {authority}"))
+    } else if causes
+        .iter()
+        .any(|text| text.contains("client error (Connect)"))
+    {
+        StoreError::not_applied(cause)
+    } else {
+        StoreError::unknown(cause)
+    }
 }
 
 /// A server that disagrees about TLS hangs up or stays silent, so a first failure to connect is put to

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Mode;
 
 /// One request for one key, waiting or granted.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ticket {
     /// The locker's [`Context::client`](crate::Context::client) and up to 16 more hex digits. Never used twice.
     pub id: Box<str>,

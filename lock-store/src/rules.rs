@@ -20,11 +20,19 @@ pub struct Outcome {
 impl Record {
     /// Applies an operation at `now`, in microseconds.
     pub fn apply(&mut self, op: &Op, now: u64) -> Outcome {
+        self.apply_with_slack(op, now, 0)
+    }
+
+    /// For a time that is only known to be from `now` to `now + slack`. Tickets are taken to have ended
+    /// by the earliest, and are given their time from the latest.
+    pub fn apply_with_slack(&mut self, op: &Op, now: u64, slack: u64) -> Outcome {
         let purged = self.purge(now);
         let (reply, changed) = match op {
-            Op::Enter { ticket, queue } => self.enter(ticket, *queue, now),
-            Op::Renew(ticket) => self.renew(ticket, None, now),
-            Op::StartMinHold { ticket, min_hold } => self.renew(ticket, Some(*min_hold), now),
+            Op::Enter { ticket, queue } => self.enter(ticket, *queue, now, slack),
+            Op::Renew(ticket) => self.renew(ticket, None, now, slack),
+            Op::StartMinHold { ticket, min_hold } => {
+                self.renew(ticket, Some(*min_hold), now, slack)
+            }
             Op::Leave {
                 ticket,
                 keep_min_hold,
@@ -72,7 +80,7 @@ impl Record {
             .position(|entry| *entry.id == *ticket.id)
     }
 
-    fn enter(&mut self, ticket: &Ticket, queue: bool, now: u64) -> (Reply, bool) {
+    fn enter(&mut self, ticket: &Ticket, queue: bool, now: u64, slack: u64) -> (Reply, bool) {
         if self
             .tombstones
             .iter()
@@ -111,9 +119,9 @@ impl Record {
             }
             // Most polls find the place fresh enough, and so cost no write.
             let (entry, ttl) = (&mut self.tickets[index], micros(ticket.waiting_ttl()));
-            let stale = entry.expires < now + ttl - ttl / 6;
+            let stale = entry.expires < now + slack + ttl - ttl / 6;
             if stale {
-                entry.expires = now + ttl;
+                entry.expires = now + slack + ttl;
             }
             return (blocked, stale);
         }
@@ -129,7 +137,7 @@ impl Record {
             });
             entry.expires = now + micros(ticket.ttl);
         }
-        self.renew(ticket, None, now)
+        self.renew(ticket, None, now, slack)
     }
 
     fn other_permits(&self, mode: Mode) -> Option<u32> {
@@ -141,7 +149,13 @@ impl Record {
             })
     }
 
-    fn renew(&mut self, ticket: &Ticket, min_hold: Option<Duration>, now: u64) -> (Reply, bool) {
+    fn renew(
+        &mut self,
+        ticket: &Ticket,
+        min_hold: Option<Duration>,
+        now: u64,
+        slack: u64,
+    ) -> (Reply, bool) {
         let entry = self.position(ticket).map(|index| &mut self.tickets[index]);
         let Some(Entry {
             expires,
@@ -159,9 +173,9 @@ impl Record {
             return (Reply::Revoked, false);
         }
         // Never earlier than before: the clock may have stepped back.
-        *expires = (*expires).max(now + micros(ticket.ttl));
+        *expires = (*expires).max(now + slack + micros(ticket.ttl));
         if let Some(min_hold) = min_hold {
-            grant.held_until = grant.since.saturating_add(micros(min_hold));
+            grant.held_until = (grant.since.saturating_add(slack)).saturating_add(micros(min_hold));
         }
         (
             Reply::Held {

@@ -52,7 +52,11 @@ impl StoreUrl {
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
         let is_local = ["memory", "file", "sqlite", "sqlite3"].contains(&&*scheme);
-        if scheme.is_empty() || !is_scheme(&scheme) || !(is_local || rest.starts_with('/')) {
+        let is_cluster = ["kubernetes", "k8s"].contains(&&*scheme);
+        if scheme.is_empty()
+            || !is_scheme(&scheme)
+            || !(is_local || is_cluster || rest.starts_with('/'))
+        {
             return Err(StoreError::refused(
                 "the URL must start with a scheme, as in redis://host:6379, rediss://:password@host:6380 for TLS, postgres://user:password@host:5432/database, file: or memory:",
             ));

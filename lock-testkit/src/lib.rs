@@ -12,15 +12,14 @@ mod proxy;
 mod server;
 pub mod servers;
 mod store;
-mod wait;
 mod worker;
 
 pub use certs::Certs;
+pub use lock_suite::cases::{Exceptions, PATIENCE, block_until, eventually};
 pub use port::Port;
 pub use process::Process;
 pub use program::{installed, library, other_version, program, program_in, skip};
 pub use proxy::{Direction, Proxy};
 pub use server::{Server, Site, answers};
-pub use store::{Deployment, Exceptions, Route, Store};
-pub use wait::{PATIENCE, block_until, eventually};
+pub use store::{Deployment, Route, Store};
 pub use worker::{Job, Worker};

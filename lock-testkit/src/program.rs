@@ -36,7 +36,7 @@ pub fn program_in(names: &[&str], folders: &[PathBuf], package: &str) -> Option<
     installed(names, folders).or_else(|| skip(&names.join(" or "), package))
 }
 
-/// Finds a program among the other versions that `scripts/test` installs, or [`skip`]s the test.
+/// Finds a program among those that `scripts/test` installs from conda-forge, or [`skip`]s the test.
 pub fn other_version(version: &str, name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(format!("/var/tmp/lock-test-servers/{version}/bin/{name}"));
     let missing = || {

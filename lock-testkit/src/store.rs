@@ -3,11 +3,10 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::{Proxy, Server};
+use crate::{Exceptions, Proxy, Server};
 
 /// One configuration of a store.
 #[derive(Debug, Clone, Copy)]
@@ -21,50 +20,6 @@ pub struct Store {
     pub exceptions: Exceptions,
     /// Divides the counts in tests of volume: 1 for Redis, about 10 for a store that syncs a disk.
     pub slowness: usize,
-}
-
-/// Where a store departs from the promises. Start from [`Exceptions::NONE`].
-#[derive(Debug, Clone, Copy)]
-pub struct Exceptions {
-    /// Other processes can reach it.
-    pub several_processes: bool,
-    /// It has a queue, so waiters are granted in order and `list` counts them.
-    pub fair: bool,
-    /// `permits` is supported.
-    pub permits: bool,
-    /// `min_hold` is supported.
-    pub min_hold: bool,
-    /// `list` is supported.
-    pub list: bool,
-    /// Leases expire by the store's clock, not by its clients' wall clocks.
-    pub own_clock: bool,
-    /// Tokens go on growing after it has lost its data.
-    pub tokens_survive_data_loss: bool,
-    /// A revoked lease frees its key when its ttl ends, even if the holder lives and stays.
-    pub revoked_lease_expires: bool,
-    /// A client that holds nothing sends nothing: there is no session to keep alive.
-    pub silent_when_idle: bool,
-    /// For a ttl, the longest that a silent holder keeps its key, after the store's rounding.
-    pub longest_lease: fn(Duration) -> Duration,
-    /// For a ttl, the longest that a silent waiter keeps its place.
-    pub longest_place: fn(Duration) -> Duration,
-}
-
-impl Exceptions {
-    /// Keeps every promise.
-    pub const NONE: Exceptions = Exceptions {
-        several_processes: true,
-        fair: true,
-        permits: true,
-        min_hold: true,
-        list: true,
-        own_clock: true,
-        tokens_survive_data_loss: true,
-        revoked_lease_expires: true,
-        silent_when_idle: true,
-        longest_lease: |ttl| ttl,
-        longest_place: |ttl| ttl.min(Duration::from_secs(3)),
-    };
 }
 
 type Url = Box<dyn Fn(&[SocketAddr]) -> String + Send + Sync>;

@@ -108,6 +108,7 @@ fn every_store_is_compiled_in() {
         "zookeeper",
         "etcd",
         "memcached",
+        "mongodb",
     ];
     let doctor = |url: String| host.lockctl("doctor --url").arg(url).start();
     let jobs = schemes.map(|scheme| match scheme {
@@ -115,6 +116,22 @@ fn every_store_is_compiled_in() {
         _ => doctor(format!("{scheme}://{}", port.addr())),
     });
     drop(jobs.map(|job| job.exits(69)));
+    doctor(format!(
+        "s3://key:secret@bucket?endpoint=http://{}",
+        port.addr()
+    ))
+    .exits(69);
+    let kubeconfig = serde_json::json!({
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": format!("http://{}", port.addr())}}],
+    });
+    std::fs::write(host.path("kubeconfig"), kubeconfig.to_string()).unwrap();
+    doctor(format!(
+        "kubernetes:?kubeconfig={}",
+        host.path("kubeconfig").display()
+    ))
+    .exits(69);
     doctor(format!("sqlite://{}", host.path("locks.db").display())).exits(0);
     doctor("memory:".into()).exits(0);
 }

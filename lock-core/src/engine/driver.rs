@@ -1,19 +1,17 @@
 //! The threads and the clock that the engine runs on.
 
-use std::cell::OnceCell;
+use std::future::pending;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tracing::dispatcher::{self, DefaultGuard, Dispatch};
-use tracing::subscriber::NoSubscriber;
 
 use crate::LockError;
-use lock_store::{Report, StoreError, StoreResult, clock, defer};
+use lock_store::{Report, StoreError, StoreResult, clock, defer, spawn_runtime};
 
 /// Runs all store traffic and all timers, so that leases outlive a blocked or finished application
 /// runtime.
@@ -54,8 +52,8 @@ impl Driver {
 
     pub(super) fn new() -> std::io::Result<Self> {
         Ok(Self(Arc::new(Threads {
-            io: spawn_runtime("lock-driver")?,
-            deadlines: spawn_runtime("lock-deadlines")?,
+            io: spawn_runtime("lock-driver", pending())?,
+            deadlines: spawn_runtime("lock-deadlines", pending())?,
             now: clock::now,
             report: defer,
         })))
@@ -148,35 +146,5 @@ impl Driver {
             output = work => Some(output),
             () = self.sleep_until(deadline) => None,
         }
-    }
-}
-
-fn spawn_runtime(name: &str) -> std::io::Result<Handle> {
-    // Built on its own thread, because a runtime must not be dropped inside another.
-    let (started, handle) = std::sync::mpsc::channel();
-    let run = move || {
-        let mut builder = Builder::new_current_thread();
-        builder.enable_all().thread_name("lock-io");
-        match builder.on_thread_unpark(hide_subscriber).build() {
-            Ok(runtime) => {
-                let _ = started.send(Ok(runtime.handle().clone()));
-                runtime.block_on(std::future::pending())
-            }
-            Err(error) => drop(started.send(Err(error))),
-        }
-    };
-    std::thread::Builder::new().name(name.into()).spawn(run)?;
-    handle.recv().map_err(std::io::Error::other)?
-}
-
-/// Keeps the events of the stores' client crates from reaching the user's subscriber on this thread.
-///
-/// It waits until there is a subscriber: setting any would stop `tracing` from falling back on `log`.
-fn hide_subscriber() {
-    thread_local!(static HIDDEN: OnceCell<DefaultGuard> = const { OnceCell::new() });
-    if !dispatcher::get_default(Dispatch::is::<NoSubscriber>) {
-        // Unlike `Dispatch::none()` it is registered, so no event is cached as unwanted by everyone.
-        let hide = || dispatcher::set_default(&Dispatch::new(NoSubscriber::new()));
-        HIDDEN.with(|hidden| _ = hidden.get_or_init(hide));
     }
 }

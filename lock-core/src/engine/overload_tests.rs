@@ -74,7 +74,7 @@ impl Table for FarRow {
             let written = write.is_some();
             if let Some(write) = write {
                 let (version, record) = (write.version, write.record);
-                *stored = Some((Row { version, record }, write.free_at));
+                *stored = Some((Row::new(version, record), write.free_at));
             }
             let row = stored.clone().map(|(row, _)| row);
             Seen { now, written, row }

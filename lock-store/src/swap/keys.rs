@@ -4,6 +4,7 @@
 //! store's clock. The store checks both. A wrong guess brings back the row and the time, so it
 //! costs no more than the read that it replaces.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::RandomState;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -19,6 +20,9 @@ use super::table::{Row, Step, Table};
 use crate::sync::{LiveMap, Mutex};
 use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult};
 
+/// How many rows without a ticket of ours are remembered, where a write must name even a free row's version.
+const RECENT: usize = 128;
+
 pub(super) struct Keys<T> {
     pub(super) table: T,
     pub(super) context: Context,
@@ -29,8 +33,9 @@ pub(super) struct Keys<T> {
     versions: AtomicI64,
     /// The keys with a write under way.
     busy: LiveMap<Arc<str>, Batches<Pending>>,
-    /// The rows that hold a ticket of this locker.
+    /// The rows that hold a ticket of this locker, and those of `recent`.
     known: LiveMap<Arc<str>, Known>,
+    recent: Mutex<VecDeque<Arc<str>>>,
     contention: Mutex<Contention>,
     /// Set by each operation, and cleared by the sweeper.
     pub(super) was_used: AtomicBool,
@@ -38,7 +43,7 @@ pub(super) struct Keys<T> {
 
 struct Known {
     row: Row,
-    /// When this locker's last ticket in it ends.
+    /// When this locker's last ticket in it ends, or zero.
     until: u64,
     /// Whether it was last seen by waiters behind other waiters, who will have changed it by the next poll.
     is_far_back: bool,
@@ -61,6 +66,7 @@ impl<T: Table> Keys<T> {
             context,
             busy: LiveMap::default(),
             known: LiveMap::default(),
+            recent: Mutex::default(),
             contention: Mutex::default(),
             was_used: AtomicBool::new(true),
         })
@@ -140,11 +146,14 @@ impl<T: Table> Keys<T> {
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
                 return Ok(self.finish(key, plan, row));
             }
+            if read_at.is_none() && self.table.allowance().is_some() {
+                // Nothing would check the estimate, and the store's clock may have been set back.
+                plan.take_if(|plan| plan.ends_a_lease);
+            }
             let write = plan.as_mut().and_then(|plan| plan.write.take());
-            let new_row = write.as_ref().map(|write| Row {
-                version: write.version,
-                record: write.record.clone(),
-            });
+            let new_row = write
+                .as_ref()
+                .map(|write| Row::new(write.version, write.record.clone()));
             let (name, sent) = (name.clone(), Instant::now());
             let seen = self.table.exchange(Step { name, write }, alone, patience);
             let seen = self.context.timeouts.timed(seen);
@@ -199,6 +208,7 @@ impl<T: Table> Keys<T> {
                     now,
                     &self.context.client,
                     Restraint::default(),
+                    self.table.allowance(),
                 )
             });
             match plan.filter(|plan| plan.only_waits) {
@@ -219,7 +229,8 @@ impl<T: Table> Keys<T> {
     ) -> Plan {
         let ops = || batch.iter().map(|pending| &pending.op);
         let restraint = self.contention.lock().restraint(key);
-        let mut plan = Plan::new(ops(), row, at, &self.context.client, restraint);
+        let (client, allowance) = (&self.context.client, self.table.allowance());
+        let mut plan = Plan::new(ops(), row, at, client, restraint, allowance);
         if let Some(write) = &mut plan.write {
             write.version = self.versions.fetch_add(1, Ordering::Relaxed);
             // A time that was read is later than the request, so it shortens no lease however old.
@@ -236,7 +247,9 @@ impl<T: Table> Keys<T> {
 
     fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>) -> Vec<Reply> {
         let is_far_back = |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. });
-        let known = row.zip(plan.ours_until).map(|(row, until)| Known {
+        let by_version = self.table.allowance().is_some();
+        let until = plan.ours_until.or(by_version.then_some(0));
+        let known = row.zip(until).map(|(row, until)| Known {
             row,
             until,
             is_far_back: plan.replies.iter().all(is_far_back),
@@ -249,8 +262,11 @@ impl<T: Table> Keys<T> {
         for reply in &mut replies {
             match reply {
                 Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
-                Reply::Blocked { pushed, .. } if plan.has_places => {
-                    *pushed = self.table.pushes();
+                Reply::Blocked { pushed, .. } => {
+                    // Such stores charge for each request, or limit their rate. So a long wait is
+                    // left to the refreshes.
+                    *pushed =
+                        (plan.has_places && self.table.pushes()) || (by_version && plan.is_settled);
                 }
                 _ => {}
             }
@@ -260,10 +276,20 @@ impl<T: Table> Keys<T> {
 
     fn remember(&self, key: &Arc<str>, row: Option<Known>) {
         let mut known = self.known.lock();
-        match row.filter(|_| self.table.clock().is_some()) {
-            Some(row) => known.insert(key.clone(), row),
-            None => known.remove(key),
+        let can_guess = self.table.allowance().is_some() || self.table.clock().is_some();
+        let Some(row) = row.filter(|_| can_guess) else {
+            return drop(known.remove(key));
         };
+        let mut recent = self.recent.lock();
+        if row.until == 0 && !recent.contains(key) {
+            recent.push_front(key.clone());
+        }
+        known.insert(key.clone(), row);
+        if let Some(oldest) = recent.remove(RECENT)
+            && known.get(&oldest).is_some_and(|row| row.until == 0)
+        {
+            known.remove(&oldest);
+        }
     }
 
     /// Forgets the rows whose tickets ended without a `Leave`.

@@ -1,11 +1,14 @@
 //! The compare-and-swap driver: makes a [`Store`] of a [`Table`].
 //!
 //! The client computes each record, and writes it under a version check. `plan` turns operations into a
-//! write, and `keys` folds the operations of one key and repeats the write until it fits.
+//! write, and `keys` folds the operations of one key and repeats the write until it fits. `adapter`
+//! makes a `Table` of the smaller, public [`SwapStore`](public::SwapStore).
 
+pub mod adapter;
 mod contention;
 mod keys;
 mod plan;
+pub mod public;
 mod table;
 
 use std::sync::Arc;
@@ -17,18 +20,18 @@ use futures_util::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::keys::Keys;
-pub use self::table::{Listed, Page, Row, Seen, Step, Table, Write};
+pub use self::table::{Allowance, Listed, Page, Row, Seen, Step, Table, Write};
 use crate::{
-    Context, Diagnosis, Fault, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult,
-    StoreUrl, foreign_holder, report,
+    Context, Diagnosis, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
+    foreign_holder, report,
 };
+
+/// How long a free row is kept by default.
+pub const SWEEP_AFTER: Duration = Duration::from_secs(600);
 
 /// How long a free row is kept, from the option `sweep_after`.
 pub fn take_sweep_after(url: &mut StoreUrl) -> StoreResult<Duration> {
-    match url
-        .take_duration("sweep_after")?
-        .unwrap_or(Duration::from_secs(600))
-    {
+    match url.take_duration("sweep_after")?.unwrap_or(SWEEP_AFTER) {
         idle if (1..=86_400).contains(&idle.as_secs()) => Ok(idle),
         _ => Err(StoreError::refused(
             "the option `sweep_after` must be 1s to 24h",
@@ -50,6 +53,8 @@ pub fn store(table: impl Table, context: Context, idle: Duration) -> Arc<dyn Sto
 
 async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
     let (mut cursor, mut quiet_periods) = (None, 0u32);
+    let slack = keys.table.allowance().map_or(0, |it| it.slack);
+    let until_swept = idle + 3 * Duration::from_micros(slack);
     loop {
         if cursor.is_none() {
             tokio::time::sleep(idle / 2).await;
@@ -61,14 +66,16 @@ async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
                 quiet_periods.saturating_add(1)
             };
             // The rows that this locker left have been swept, so the server may go to sleep.
-            if quiet_periods > 2 {
+            if (idle / 2).saturating_mul(quiet_periods.saturating_sub(1)) >= until_swept {
                 keys.table.rest();
                 continue;
             }
         }
+        if !keys.table.is_swept() {
+            continue;
+        }
         match sweep(&keys.table, cursor.take(), idle).await {
             Ok(next) => cursor = next,
-            Err(error) if error.fault == Fault::Unsupported => {}
             Err(error) => report!(warn, %error, "cannot sweep idle lock rows"),
         }
     }

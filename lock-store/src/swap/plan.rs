@@ -1,15 +1,19 @@
 //! From operations, a row and a time to the write that applies them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::contention::{self, Restraint, Turn};
-use super::table::{Row, Write};
+use super::table::{Allowance, Row, Write};
 use crate::{Entry, Op, Record, Reply, Ticket};
 
 /// The end of the year 9999, the last time that every dialect can show.
 const LAST_TIME: u64 = 253_402_300_799_000_000;
 
 const MOST_LAG: Duration = Duration::from_millis(100);
+
+/// A holder that has stayed for so many microseconds is likely to stay for more.
+const SETTLED: u64 = 3_000_000;
 
 /// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
 /// the time were just read.
@@ -26,6 +30,10 @@ pub(super) struct Plan {
     pub(super) only_waits: bool,
     /// Whether a waiter gives up its place.
     pub(super) gives_up: bool,
+    /// Whether it takes a holder's lease to have run out.
+    pub(super) ends_a_lease: bool,
+    /// Whether the key has had the same holders for a while, or has another library's.
+    pub(super) is_settled: bool,
 }
 
 impl Plan {
@@ -39,6 +47,7 @@ impl Plan {
         at: i64,
         client: &str,
         restraint: Restraint,
+        allowance: Option<Allowance>,
     ) -> Self {
         let now = at.max(1) as u64;
         let record = match row {
@@ -59,12 +68,21 @@ impl Plan {
                 has_places: false,
                 only_waits: false,
                 gives_up: false,
+                ends_a_lease: false,
+                is_settled: true,
             };
         };
         let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
         let (mut gives_up, mut stays_out) = (false, false);
+        let has_run_out = |entry: &Entry| entry.grant.is_some() && entry.ends() <= now;
+        let ends_a_lease = record.tickets.iter().any(has_run_out);
         for op in ops {
             let mut op = allowing_for_lag(op);
+            if let (None, Some(allowance), Op::Enter { ticket, .. }) = (row, allowance, &mut op)
+                && ticket.ttl > allowance.first_ttl
+            {
+                Arc::make_mut(ticket).ttl = allowance.first_ttl;
+            }
             let entry = |ticket: &Ticket| record.tickets.iter().find(|it| *it.id == *ticket.id);
             match &mut op {
                 Op::Enter { ticket, queue } if restraint.is_overloaded => {
@@ -76,7 +94,7 @@ impl Plan {
                 }
                 _ => {}
             }
-            let outcome = record.apply(&op, now);
+            let outcome = record.apply_with_slack(&op, now, allowance.map_or(0, |it| it.slack));
             replies.push(outcome.reply);
             changed |= outcome.changed;
             wake.extend(outcome.wake);
@@ -114,6 +132,7 @@ impl Plan {
             let held_until = holders().map(|entry| entry.ends().min(LAST_TIME)).max();
             Write {
                 expected: row.map_or(0, |row| row.version),
+                etag: row.and_then(|row| row.etag.clone()),
                 at,
                 not_after,
                 record: record.encode(),
@@ -126,7 +145,13 @@ impl Plan {
         });
         let ours = record.tickets.iter().filter(|e| e.id.starts_with(client));
         let ours_until = ours.map(|entry| entry.expires).max().filter(|&t| t > now);
+        let is_settled = |entry: &Entry| {
+            let grant = entry.grant.as_ref();
+            grant.is_some_and(|grant| now.saturating_sub(grant.since) > SETTLED)
+        };
         Self {
+            ends_a_lease,
+            is_settled: record.front().iter().all(is_settled),
             replies,
             write,
             wake,
@@ -166,8 +191,6 @@ pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::Mode;
 
@@ -192,8 +215,44 @@ mod tests {
         ];
         let estimate = 1_000_000;
         let latest_grant = estimate + allowed_lag(ops.iter());
-        let plan = Plan::new(ops.iter(), None, estimate, "1", Restraint::default());
+        let plan = Plan::new(ops.iter(), None, estimate, "1", Restraint::default(), None);
         assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
+    }
+
+    #[test]
+    fn with_an_allowance_a_lease_has_slack_and_one_that_creates_its_row_ends_before_a_sweep() {
+        let ticket = Arc::new(Ticket {
+            id: "1".into(),
+            key: "k".into(),
+            owner: "o".into(),
+            mode: Mode::Exclusive,
+            ttl: Duration::from_secs(3600),
+        });
+        let allowance = Some(Allowance {
+            slack: 2_000_000,
+            first_ttl: Duration::from_secs(600),
+        });
+        let enter = [Op::Enter {
+            ticket,
+            queue: false,
+        }];
+        let free = Row::new(1, Record::default().encode());
+        for (row, seconds) in [(None, 600), (Some(&free), 3600)] {
+            let plan = Plan::new(
+                enter.iter(),
+                row,
+                1_000_000,
+                "1",
+                Restraint::default(),
+                allowance,
+            );
+            let (token, ttl) = (1_000_000, Duration::from_secs(seconds));
+            assert_eq!(plan.replies, [Reply::Held { token, ttl }]);
+            assert_eq!(
+                plan.write.unwrap().free_at as u64,
+                (1 + 2 + seconds) * 1_000_000
+            );
+        }
     }
 }
 
@@ -231,7 +290,7 @@ fn fuzz() {
     });
     lock_fuzz::fuzz(&[sample], |input| {
         let record = String::from_utf8_lossy(input).into_owned();
-        let row = Row { version: 1, record };
+        let row = Row::new(1, record);
         for op in ops.as_flattened() {
             Plan::new(
                 [op].into_iter(),
@@ -239,6 +298,7 @@ fn fuzz() {
                 1000,
                 "a",
                 Restraint::default(),
+                None,
             );
         }
         Some(Record::decode(input)?.holders("k", 1000))

@@ -18,9 +18,19 @@ pub trait Table: Send + Sync + 'static {
         patience: Duration,
     ) -> impl Future<Output = StoreResult<Option<Seen>>> + Send;
 
-    /// An estimate of the store's time, which lets a write go out with no read before it. `None` if the
-    /// store cannot check a write's `at` and `not_after`.
+    /// An estimate of the store's time, which lets a write go out with no read before it. The store must
+    /// check the write's `at` and `not_after`, or else have an [`allowance`](Self::allowance).
     fn clock(&self) -> Option<i64>;
+
+    /// Set if the store checks nothing of a write but the version.
+    fn allowance(&self) -> Option<Allowance> {
+        None
+    }
+
+    /// Whether idle rows are to be listed and deleted.
+    fn is_swept(&self) -> bool {
+        true
+    }
 
     /// Some of the rows whose names start with `prefix`, perhaps among others, and the cursor for more.
     fn page(
@@ -47,6 +57,16 @@ pub trait Table: Send + Sync + 'static {
     }
 }
 
+/// What makes up for a store that cannot check when a write arrives.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    /// The most that a time from the table is behind the store's fastest clock, in microseconds.
+    pub slack: u64,
+    /// The longest lease in a write that creates a row. Such a write fits again once the row has been
+    /// swept, when its token is stale, so its lease must be over by then.
+    pub first_ttl: Duration,
+}
+
 /// A read of one row, with a write to try first.
 pub struct Step {
     pub name: String,
@@ -60,6 +80,8 @@ pub struct Write {
     /// The stored version. Zero stands for any row that says nothing at `at`: one that is missing, or
     /// of our format with a `free_at` below `at`.
     pub expected: i64,
+    /// The [`Row::etag`] of that version.
+    pub etag: Option<String>,
     /// Whether a read has just found no row.
     pub missing: bool,
     pub at: i64,
@@ -99,6 +121,18 @@ pub struct Seen {
 pub struct Row {
     pub version: i64,
     pub record: String,
+    /// The version, where it is text that the store chooses.
+    pub etag: Option<String>,
+}
+
+impl Row {
+    pub fn new(version: i64, record: String) -> Self {
+        Self {
+            version,
+            record,
+            etag: None,
+        }
+    }
 }
 
 pub struct Page {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::kind::Kind;
-use crate::servers::{etcd, zookeeper};
+use crate::servers::{etcd, mongodb, zookeeper};
 use crate::{Deployment, Server};
 
 /// A running store, as faults see it.
@@ -133,5 +133,23 @@ impl Servers for zookeeper::Ensemble {
 
     fn await_successor(&self, _: usize) {
         self.leader();
+    }
+}
+
+impl Servers for mongodb::ReplicaSet {
+    fn deployment(&self) -> &Deployment {
+        &self.deployment
+    }
+
+    fn leader(&self, _: &mut Rng) -> usize {
+        self.primary_among(&[0, 1, 2])
+    }
+
+    fn settle(&self) {
+        self.settle();
+    }
+
+    fn await_successor(&self, out: usize) {
+        self.primary_among(&others(out));
     }
 }

@@ -6,7 +6,9 @@ use super::history::Voids::{self, *};
 use super::kind::Kind::{self, *};
 use super::redis_groups::{Cluster, Sentinel};
 use super::servers::Servers;
-use crate::servers::{etcd, local, memcached, mysql, postgres, redis, sqlite, zookeeper};
+use crate::servers::{
+    etcd, kubernetes, local, memcached, minio, mongodb, mysql, postgres, redis, sqlite, zookeeper,
+};
 use crate::{Deployment, Store};
 
 pub(super) struct Target {
@@ -58,6 +60,8 @@ const CONSENSUS: &[(Kind, Voids)] = &[
     (KillLeader, Nothing),
     (IsolateMember, Nothing),
 ];
+
+const KEEPS_ITS_DATA: &[(Kind, Voids)] = &[(PauseServer, Nothing), (RestartServer, Nothing)];
 
 /// These servers save nothing, and any fault of a master can end in a failover.
 const ASYNCHRONOUS: &[(Kind, Voids)] = &[
@@ -154,6 +158,27 @@ pub(super) const TARGETS: &[Target] = &[
     Target {
         faults: &[(PauseServer, Nothing), (WipeServer, Holders)],
         ..durable(memcached::MEMCACHED)
+    },
+    Target {
+        ttl: Duration::from_secs(2),
+        faults: KEEPS_ITS_DATA,
+        ..durable(kubernetes::KUBERNETES)
+    },
+    Target {
+        start: |_| boxed(mongodb::ReplicaSet::start()),
+        ttl: Duration::from_secs(2),
+        faults: &[
+            (PauseServer, Nothing),
+            (RestartServer, Nothing),
+            (KillLeader, Nothing),
+        ],
+        spares_one: true,
+        ..durable(mongodb::MONGODB)
+    },
+    Target {
+        ttl: Duration::from_secs(2),
+        faults: KEEPS_ITS_DATA,
+        ..durable(minio::MINIO)
     },
 ];
 

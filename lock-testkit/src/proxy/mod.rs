@@ -140,6 +140,30 @@ impl Proxy {
         self.change(|rules| rules.rewrite = Some(Arc::new(rewrite)));
     }
 
+    /// For servers that name each other to clients: has each port in a reply, if the byte `end` follows it,
+    /// become that of its proxy.
+    pub fn rewrite_ports(proxies: &[Proxy], end: u8) {
+        let swap = |proxy: &Proxy| (proxy.target().port(), proxy.addr().port());
+        let swaps: Vec<_> = proxies.iter().map(swap).collect();
+        let rewrite = move |mut bytes: Vec<u8>| {
+            for start in 1..bytes.len().saturating_sub(5) {
+                if b":\n".contains(&bytes[start - 1]) && bytes[start + 5] == end {
+                    let digits = &mut bytes[start..start + 5];
+                    let port = str::from_utf8(digits)
+                        .ok()
+                        .and_then(|port| port.parse().ok());
+                    if let Some((_, to)) = swaps.iter().find(|(from, _)| Some(*from) == port) {
+                        digits.copy_from_slice(format!("{to:05}").as_bytes());
+                    }
+                }
+            }
+            bytes
+        };
+        for proxy in proxies {
+            proxy.rewrite_replies(rewrite.clone());
+        }
+    }
+
     /// How many requests clients have sent, whatever became of them.
     ///
     /// It knows no protocol: bytes that arrive together are one request. That is exact for a

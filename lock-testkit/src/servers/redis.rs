@@ -194,23 +194,5 @@ pub fn heal(replica: &Server) {
 
 /// Makes servers that name each other name the proxies in front of them. All ports have five digits.
 fn rewrite_ports(proxies: &[Proxy]) {
-    let swap = |proxy: &Proxy| (proxy.target().port(), proxy.addr().port());
-    let swaps: Vec<_> = proxies.iter().map(swap).collect();
-    let rewrite = move |mut bytes: Vec<u8>| {
-        for start in 1..bytes.len().saturating_sub(5) {
-            if b":\n".contains(&bytes[start - 1]) && bytes[start + 5] == b'\r' {
-                let digits = &mut bytes[start..start + 5];
-                let port = str::from_utf8(digits)
-                    .ok()
-                    .and_then(|port| port.parse().ok());
-                if let Some((_, to)) = swaps.iter().find(|(from, _)| Some(*from) == port) {
-                    digits.copy_from_slice(format!("{to:05}").as_bytes());
-                }
-            }
-        }
-        bytes
-    };
-    for proxy in proxies {
-        proxy.rewrite_replies(rewrite.clone());
-    }
+    Proxy::rewrite_ports(proxies, b'\r');
 }

@@ -6,12 +6,26 @@
 //! The suite's cases mostly wait, so give them threads, as `scripts/test` does:
 //! `cargo test --workspace --all-features --test stores -- redis::suite --test-threads 24`.
 
+#[macro_use(assert_fails)]
+extern crate lock_suite;
+
+/// The value, or the end of the test if its server is not installed.
+macro_rules! started {
+    ($server:expr) => {
+        match $server {
+            Some(server) => server,
+            None => return,
+        }
+    };
+}
+
 #[macro_use]
 mod suite;
 #[macro_use]
 mod sql;
 
 mod hosted;
+mod swap;
 
 #[path = "file/mod.rs"]
 mod file_only;
@@ -24,6 +38,18 @@ conformance!(etcd, servers::etcd::ETCD);
 conformance!(etcd_cluster, servers::etcd::ETCD_CLUSTER);
 #[path = "etcd/mod.rs"]
 mod etcd_only;
+
+conformance!(kubernetes, servers::kubernetes::KUBERNETES);
+#[path = "kubernetes/mod.rs"]
+mod kubernetes_only;
+
+conformance!(mongodb, servers::mongodb::MONGODB);
+#[path = "mongodb/mod.rs"]
+mod mongodb_only;
+
+conformance!(s3, servers::minio::MINIO);
+#[path = "s3/mod.rs"]
+mod s3_only;
 
 conformance!(memcached, servers::memcached::MEMCACHED);
 #[path = "memcached/mod.rs"]

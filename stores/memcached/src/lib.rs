@@ -88,9 +88,11 @@ impl Table for Memcached {
                 }
             }
             if !written {
-                row = connection.get(&name).await?.map(|item| Row {
-                    version: item.version as i64,
-                    record: String::from_utf8_lossy(&item.data).into(),
+                row = connection.get(&name).await?.map(|item| {
+                    Row::new(
+                        item.version as i64,
+                        String::from_utf8_lossy(&item.data).into(),
+                    )
                 });
             }
             let now = unix_micros() as i64;
@@ -110,6 +112,10 @@ impl Table for Memcached {
     }
 
     /// Items expire by themselves.
+    fn is_swept(&self) -> bool {
+        false
+    }
+
     async fn delete(&self, _: Vec<String>, _: i64) -> StoreResult<()> {
         Ok(())
     }

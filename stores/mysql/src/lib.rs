@@ -144,7 +144,7 @@ impl Dialect for MySql {
                 });
             }
         };
-        let by_name = |(name, record, version)| (name, Row { version, record });
+        let by_name = |(name, record, version)| (name, Row::new(version, record));
         let mut rows: HashMap<_, _> = answer.rows.into_iter().map(by_name).collect();
         let writes = steps.iter().filter(|step| step.write.is_some()).count();
         let seen = |step: &Step| {

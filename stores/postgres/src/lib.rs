@@ -13,7 +13,6 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
 use self::error::{classify, lost_a_race};
-use self::listener::Listener;
 use self::server::{Server, Session};
 use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
 use self::table::Table;
@@ -42,7 +41,7 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let table = settings.quoted_table('"');
     let limit = context.timeouts.connect().as_millis();
     let postgres = Postgres {
-        listener: Listener::new(server.clone(), context.clone()),
+        listener: listener::subscription(server.clone(), &context),
         server,
         sql: Statements::new(&table),
         table: Table::new(&settings.table, table, names_schema),
@@ -56,7 +55,7 @@ struct Postgres {
     table: Table,
     session: String,
     sql: Statements,
-    listener: Listener,
+    listener: lock_store::Subscription,
 }
 
 struct Connection {
@@ -120,7 +119,7 @@ impl Dialect for Postgres {
             Ok(Seen {
                 now: row.try_get(0)?,
                 written: row.try_get(1)?,
-                row: stored.map(|(version, record)| Row { version, record }),
+                row: stored.map(|(version, record)| Row::new(version, record)),
             })
         };
         match rows.and_then(|rows| rows.iter().map(seen).collect()) {

@@ -162,7 +162,7 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
             written: write.is_some(),
             row: stored
                 .filter(|_| write.is_none())
-                .map(|(version, record, ..)| Row { version, record }),
+                .map(|(version, record, ..)| Row::new(version, record)),
         });
     }
     drop((read, replace));

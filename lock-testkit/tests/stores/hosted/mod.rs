@@ -1,15 +1,5 @@
 //! Servers as they are rented: their rules, certificates, passwords and URLs.
 
-/// The value, or the end of the test if its server is not installed.
-macro_rules! started {
-    ($server:expr) => {
-        match $server {
-            Some(server) => server,
-            None => return,
-        }
-    };
-}
-
 mod certificates;
 mod etcd;
 mod mariadb;
@@ -27,20 +17,20 @@ use lock_testkit::{Server, Site, servers};
 use crate::sql::*;
 
 /// All that `lockctl doctor` would warn of.
-async fn warnings(locker: &Locker) -> String {
+pub(crate) async fn warnings(locker: &Locker) -> String {
     let diagnosis = lock_core::__private::diagnose(locker).await.unwrap();
     format!("{:?}", diagnosis.warnings)
 }
 
 /// The message of a store that cannot be reached.
-async fn unavailable(url: &str) -> String {
+pub(crate) async fn unavailable(url: &str) -> String {
     let error = Locker::connect(url).await.expect_err(url);
     assert!(matches!(error, LockError::Unavailable { .. }), "{error}");
     error.to_string()
 }
 
 /// The locks of two clients exclude each other, and are renewed and handed over.
-async fn assert_works(url: &str) {
+pub(crate) async fn assert_works(url: &str) {
     let (one, other) = (connect(url).await, connect(url).await);
     let guard = one.lock("k").ttl(SHORT).acquire().await.unwrap();
     assert_kept(&guard, &other, SHORT + ms(500)).await;

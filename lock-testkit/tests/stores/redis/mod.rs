@@ -26,17 +26,6 @@ use crate::suite::{
 
 const SECRET: &str = "planted-s3cret";
 
-/// The value, or the end of the test if its server is not installed.
-macro_rules! started {
-    ($server:expr) => {
-        match $server {
-            Some(server) => server,
-            None => return,
-        }
-    };
-}
-use started;
-
 fn url(server: &Server) -> String {
     format!("redis://{}", server.addr())
 }

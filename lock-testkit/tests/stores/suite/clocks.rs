@@ -55,14 +55,11 @@ impl Clock {
 
 /// Where clients' clocks count, a sweep by the stepped client would end other cases' leases.
 async fn out_of_harms_way(case: &Case) -> Case {
-    Case {
-        deployment: match case.store.exceptions.own_clock {
-            true => case.deployment.clone(),
-            false => case.own_deployment().await.into(),
-        },
-        store: case.store,
-        namespace: case.namespace.clone(),
-    }
+    let deployment = match case.store.exceptions.own_clock {
+        true => case.deployment.clone(),
+        false => case.own_deployment().await.into(),
+    };
+    Case::new(case.store, deployment)
 }
 
 pub(crate) async fn a_step_of_the_holders_clock_matters_only_without_a_store_clock(case: &Case) {
@@ -72,7 +69,8 @@ pub(crate) async fn a_step_of_the_holders_clock_matters_only_without_a_store_clo
     let mut holder = clock.worker(case.worker_command(&case.deployment.url()));
     let old = holder.number_after("held").await;
     if case.store.exceptions.own_clock {
-        for offset in [-HOUR, HOUR] {
+        let step = case.store.exceptions.tolerated_step.as_secs() as i64;
+        for offset in [-step, step] {
             clock.step(&mut holder, offset).await;
             assert_fails!(rival.lock("k").wait(SHORT + SLACK).acquire().await, Busy);
             holder.assert_silent();
@@ -98,7 +96,8 @@ pub(crate) async fn a_step_of_a_waiters_clock_matters_only_without_a_store_clock
     case.enqueue("k", &route, start).await;
     let mut waiter = waiter.unwrap();
     if case.store.exceptions.own_clock {
-        for offset in [HOUR, -HOUR] {
+        let step = case.store.exceptions.tolerated_step.as_secs() as i64;
+        for offset in [step, -step] {
             clock.step(&mut waiter, offset).await;
             assert_kept(&guard, &holder, SHORT + SLACK).await;
             waiter.assert_silent();

@@ -2,20 +2,6 @@
 
 use super::*;
 
-pub(crate) async fn tokens_grow_however_the_last_lease_ended(case: &Case) {
-    let [a, b] = case.lockers().await;
-    let released = assert_free(&a, "k").await;
-    let dropped = take(&b, "k").await.token();
-    let forced = take(&a, "k").await;
-    assert!(b.force_release("k").await.unwrap());
-    let revoked = take(&b, "k").await;
-    assert!(a.revoke("k").await.unwrap());
-    let mut tokens = vec![0, released, dropped, forced.token(), revoked.token()];
-    drop(revoked);
-    tokens.extend([take(&a, "k").await.token(), 1 << 53]);
-    assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
-}
-
 pub(crate) async fn token_offset_lifts_tokens_above_those_of_an_old_store(case: &Case) {
     // Above any token that a clock in microseconds gives.
     let old: u64 = 4_000_000_000_000_000;
@@ -33,6 +19,8 @@ pub(crate) async fn token_offset_lifts_tokens_above_those_of_an_old_store(case: 
 pub(crate) async fn tokens_grow_after_the_store_has_lost_its_data(case: &Case) {
     let old = assert_free(&case.locker().await, "k").await;
     let empty = case.own_deployment().await;
+    // Where tokens follow a coarse clock, that must have moved on.
+    sleep(case.lease(SHORT) - SHORT).await;
     let url = match case.store.exceptions.tokens_survive_data_loss {
         true => empty.url(),
         false => with_option(&empty.url(), &format!("token_offset={old}")),

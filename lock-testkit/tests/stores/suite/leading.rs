@@ -32,29 +32,6 @@ pub(crate) async fn one_of_three_processes_leads_and_another_takes_over_in_time(
     }
 }
 
-pub(crate) async fn a_leader_stands_again_after_a_loss_and_returns_with_its_body(case: &Case) {
-    let (client, operator) = (&case.client().await, &case.locker().await);
-    let mut tokens = Vec::new();
-    let term = |lease: Lease| {
-        tokens.push(lease.token());
-        let first = tokens.len() == 1;
-        async move {
-            if first {
-                operator.force_release("k").await?;
-                pending::<()>().await;
-            }
-            Ok::<_, LockError>("retired")
-        }
-    };
-    assert_eq!(
-        client.lock("k").ttl(SHORT).lead(term).await.unwrap(),
-        "retired"
-    );
-    assert!(matches!(tokens[..], [a, b] if a < b), "{tokens:?}");
-    assert_free(operator, "k").await;
-    assert_fails!(client.lock("").lead(forbidden).await, InvalidKey);
-}
-
 pub(crate) async fn a_candidate_outwaits_an_outage_whatever_its_wait(case: &Case) {
     let client = case.client().await;
     client.route.each(Proxy::cut);

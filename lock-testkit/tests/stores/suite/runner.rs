@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
+use lock_suite::cases::{Body, Needs, block_on};
 use lock_testkit::{Deployment, Store};
 
 use super::Case;
@@ -13,22 +13,20 @@ use super::Case;
 /// first one's last cases leave idle.
 const STORES_AT_ONCE: usize = 2;
 
-/// Ends a case that hangs.
-const TIME_LIMIT: Duration = Duration::from_secs(240);
-
-/// What a case needs of a store. These are the only grounds for not running it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Needs {
-    Nothing,
-    Fairness,
-    Network,
-    SeveralProcesses,
+pub(crate) fn run_in_process(store: Store, needs: Needs, body: Body<lock_suite::cases::Case>) {
+    if let Some(case) = prepare(store, needs) {
+        block_on(body(&case));
+    }
 }
 
-pub(crate) fn run(store: Store, needs: Needs, body: fn(&Case) -> LocalBoxFuture<'_, ()>) {
-    let Some(deployment) = shared_deployment(&store) else {
-        return;
-    };
+pub(crate) fn run(store: Store, needs: Needs, body: Body<Case>) {
+    if let Some(case) = prepare(store, needs) {
+        block_on(body(&case));
+    }
+}
+
+fn prepare(store: Store, needs: Needs) -> Option<Case> {
+    let deployment = shared_deployment(&store)?;
     let applies = match needs {
         Needs::Nothing => true,
         Needs::Fairness => store.exceptions.fair,
@@ -39,17 +37,9 @@ pub(crate) fn run(store: Store, needs: Needs, body: fn(&Case) -> LocalBoxFuture<
         let thread = std::thread::current();
         let test = thread.name().unwrap_or(store.name);
         let line = format!("\nEXEMPT {test}: needs {needs:?}\n");
-        return std::io::stderr().write_all(line.as_bytes()).unwrap();
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
-    let case = Case {
-        store,
-        deployment,
-        namespace: format!("case{}", fastrand::u64(..)),
-    };
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
-    let limited = async { tokio::time::timeout(TIME_LIMIT, body(&case)).await };
-    runtime.block_on(limited).expect("the case hangs");
+    applies.then(|| Case::new(store, deployment))
 }
 
 /// The store's servers, which stop when its last running case ends.

@@ -5,7 +5,7 @@ use lock_core::LockerBuilder;
 use super::*;
 
 fn builder(case: &Case, url: &str) -> LockerBuilder {
-    Locker::builder().url(url).namespace(&case.namespace)
+    case.builder().url(url)
 }
 
 pub(crate) async fn a_lazy_locker_starts_while_its_store_is_down_and_ping_tells(case: &Case) {

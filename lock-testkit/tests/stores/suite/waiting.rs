@@ -2,18 +2,6 @@
 
 use super::*;
 
-pub(crate) async fn waiters_are_granted_in_order_of_arrival(case: &Case) {
-    let mut guard = take(&case.locker().await, "k").await;
-    let mut waiters = Vec::new();
-    for _ in 0..4 {
-        waiters.push(case.waiter("k", |request| request).await);
-    }
-    for waiter in &mut waiters {
-        guard.release().await.unwrap();
-        guard = within(PROMPT, "the next in line enters", waiter.granted()).await;
-    }
-}
-
 pub(crate) async fn try_acquire_does_not_jump_the_queue(case: &Case) {
     let holder = case.locker().await;
     let guard = take(&holder, "k").await;
@@ -23,22 +11,6 @@ pub(crate) async fn try_acquire_does_not_jump_the_queue(case: &Case) {
     guard.release().await.unwrap();
     assert_busy(&holder, "k").await;
     waiter.granted().await.check().unwrap();
-}
-
-pub(crate) async fn a_waiting_writer_holds_back_later_readers(case: &Case) {
-    let reader = case.locker().await;
-    let first = reader.lock("k").shared().acquire().await.unwrap();
-    let mut writer = case.waiter("k", |request| request).await;
-    assert_fails!(reader.lock("k").shared().try_acquire().await, Busy);
-    let mut late_reader = case.waiter("k", LockRequest::shared).await;
-    first.release().await.unwrap();
-    let writing = within(PROMPT, "the writer enters", writer.granted()).await;
-    assert!(!late_reader.task.is_finished());
-    writing.release().await.unwrap();
-    within(PROMPT, "the reader enters", late_reader.granted())
-        .await
-        .check()
-        .unwrap();
 }
 
 pub(crate) async fn a_hundred_waiters_hold_no_connections_and_all_get_a_turn(case: &Case) {
@@ -65,15 +37,6 @@ pub(crate) async fn a_hundred_waiters_hold_no_connections_and_all_get_a_turn(cas
     };
     let (turns, ()) = tokio::join!(try_join_all((0..100).map(wait)), hold);
     assert_eq!((turns.unwrap().len(), room.most()), (100, 1));
-}
-
-pub(crate) async fn wait_bounds_a_call_on_a_held_key(case: &Case) {
-    let [holder, rival] = case.lockers().await;
-    let _guard = take(&holder, "k").await;
-    let (start, wait) = (Instant::now(), ms(1500));
-    let call = rival.lock("k").wait(wait).run(forbidden);
-    assert_fails!(within(wait + ROUND_TRIP, "it ends", call).await, Busy);
-    assert!(start.elapsed() >= wait);
 }
 
 pub(crate) async fn wait_bounds_a_call_on_a_silent_store(case: &Case) {
@@ -112,20 +75,6 @@ pub(crate) async fn a_call_rides_out_an_outage_within_its_wait(case: &Case) {
     within(PROMPT, "it enters", call).await.unwrap().unwrap();
 }
 
-pub(crate) async fn a_release_just_as_a_waiter_arrives_still_wakes_it(case: &Case) {
-    let holder = case.locker().await;
-    for head_start in [0, 1, 2, 4, 8, 16] {
-        // A new locker, which has yet to subscribe.
-        let waiter = case.locker().await;
-        let guard = take(&holder, "k").await;
-        let release = async {
-            sleep(ms(head_start)).await;
-            guard.release().await.unwrap();
-        };
-        tokio::join!(assert_freed(&waiter, "k"), release);
-    }
-}
-
 pub(crate) async fn a_release_while_the_waiter_is_cut_off_still_wakes_it(case: &Case) {
     let guard = take(&case.locker().await, "k").await;
     let mut waiter = case.waiter("k", |request| request).await;
@@ -134,4 +83,14 @@ pub(crate) async fn a_release_while_the_waiter_is_cut_off_still_wakes_it(case: &
     waiter.client.route.each(Proxy::heal);
     let guard = within(SOON + SLACK, "the waiter enters", waiter.granted()).await;
     guard.check().unwrap();
+}
+
+pub(crate) async fn a_blocking_wait_on_a_silent_store_is_bounded_and_leaves_nothing(case: &Case) {
+    let (client, rival) = (case.client().await, case.locker().await);
+    client.route.each(|proxy| proxy.stall(Direction::Replies));
+    let request = client.lock("k").wait(ms(200));
+    let call = on_thread(move || request.blocking_run(|_| Ok(())));
+    assert_fails!(within(PROMPT, "it gives up", call).await, Unavailable);
+    client.route.each(Proxy::heal);
+    take(&rival, "k").await.release().await.unwrap();
 }

@@ -116,7 +116,7 @@ impl Folder {
 
     fn row(&self, record: String) -> Row {
         let version = self.versions.hash_one(&record) as i64 | 1;
-        Row { version, record }
+        Row::new(version, record)
     }
 
     pub(super) fn list(&self) -> io::Result<Vec<Listed>> {

@@ -6,7 +6,7 @@ use tokio::task::spawn_blocking;
 
 use super::*;
 
-pub(crate) async fn a_kept_lease_is_renewed_until_its_last_guard_is_gone(case: &Case) {
+pub async fn a_kept_lease_is_renewed_until_its_last_guard_is_gone(case: &Case) {
     let [locker, rival] = case.lockers().await;
     let keep = async |lease: Lease| Ok::<_, LockError>([lease.keep()?, lease.keep()?]);
     let [first, last] = locker.lock("k").ttl(SHORT).run(keep).await.unwrap();
@@ -18,7 +18,7 @@ pub(crate) async fn a_kept_lease_is_renewed_until_its_last_guard_is_gone(case: &
     assert_fails!(lease.keep(), Lost);
 }
 
-pub(crate) async fn threads_never_overlap_under_timeouts_and_revokes(case: &Case) {
+pub async fn threads_never_overlap_under_timeouts_and_revokes(case: &Case) {
     let ([first, second, operator], room) = (case.lockers().await, Arc::new(Room::default()));
     let call = async |locker: &Locker, patience| {
         let request = locker.lock("k").ttl(ms(4500)).wait(PATIENCE);
@@ -56,7 +56,7 @@ pub(crate) async fn threads_never_overlap_under_timeouts_and_revokes(case: &Case
     assert_freed(&operator, "k").await;
 }
 
-pub(crate) async fn an_ended_lease_keeps_its_key_until_its_last_guard_is_gone(case: &Case) {
+pub async fn an_ended_lease_keeps_its_key_until_its_last_guard_is_gone(case: &Case) {
     let [locker, rival] = case.lockers().await;
     let request = locker.lock("k").max_hold(ms(1000));
     let guard = request.run(async |lease| lease.keep()).await.unwrap();

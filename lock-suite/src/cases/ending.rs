@@ -2,7 +2,7 @@
 
 use super::*;
 
-pub(crate) async fn max_hold_ends_the_lease_and_the_key_waits_for_the_guard(case: &Case) {
+pub async fn max_hold_ends_the_lease_and_the_key_waits_for_the_guard(case: &Case) {
     let [holder, rival] = case.lockers().await;
     let start = Instant::now();
     let guard = holder.lock("k").max_hold(SLACK).acquire().await.unwrap();
@@ -17,7 +17,7 @@ pub(crate) async fn max_hold_ends_the_lease_and_the_key_waits_for_the_guard(case
     assert_free(&rival, "k").await;
 }
 
-pub(crate) async fn max_hold_stops_renewal_so_a_stuck_holder_expires(case: &Case) {
+pub async fn max_hold_stops_renewal_so_a_stuck_holder_expires(case: &Case) {
     let [holder, rival] = case.lockers().await;
     let request = holder.lock("k").ttl(SHORT).max_hold(SLACK);
     let stuck = request.acquire().await.unwrap();
@@ -26,7 +26,7 @@ pub(crate) async fn max_hold_stops_renewal_so_a_stuck_holder_expires(case: &Case
     assert_fails!(stuck.check(), Lost);
 }
 
-pub(crate) async fn revoke_tells_the_holder_and_the_key_waits_for_the_guard(case: &Case) {
+pub async fn revoke_tells_the_holder_and_the_key_waits_for_the_guard(case: &Case) {
     let [holder, operator] = case.lockers().await;
     assert!(!operator.revoke("k").await.unwrap());
     let guard = holder.lock("k").ttl(ms(9000)).acquire().await.unwrap();
@@ -38,20 +38,20 @@ pub(crate) async fn revoke_tells_the_holder_and_the_key_waits_for_the_guard(case
     assert_free(&operator, "k").await;
 }
 
-pub(crate) async fn a_revoked_holder_that_stays_is_not_renewed(case: &Case) {
+pub async fn a_revoked_holder_that_stays_is_not_renewed(case: &Case) {
     let [holder, operator] = case.lockers().await;
     let stuck = take_short(&holder, "k").await;
     assert!(operator.revoke("k").await.unwrap());
     let next = operator.lock("k").wait(case.lease(SHORT) + PROMPT);
     match next.run(async |_| Ok(stuck.check())).await {
         // Where the holder has to leave, its library may do so once the ttl is over.
-        Err(LockError::Busy { .. }) if !case.store.exceptions.revoked_lease_expires => {}
+        Err(LockError::Busy { .. }) if !case.exceptions.revoked_lease_expires => {}
         result => assert_fails!(result.unwrap(), Lost),
     }
     assert_fails!(stuck.check(), Lost);
 }
 
-pub(crate) async fn force_release_hands_the_key_to_the_next_waiter_at_once(case: &Case) {
+pub async fn force_release_hands_the_key_to_the_next_waiter_at_once(case: &Case) {
     let [holder, operator] = case.lockers().await;
     assert!(!operator.force_release("k").await.unwrap());
     let old = take(&holder, "k").await;
@@ -61,7 +61,7 @@ pub(crate) async fn force_release_hands_the_key_to_the_next_waiter_at_once(case:
     assert!(new.token() > old.token());
 }
 
-pub(crate) async fn revoke_and_force_release_reach_every_reader(case: &Case) {
+pub async fn revoke_and_force_release_reach_every_reader(case: &Case) {
     let [a, b, operator] = case.lockers().await;
     let read = |locker: &Locker, key| locker.lock(key).shared().ttl(SHORT).acquire();
     let readers = [(&a, "r"), (&b, "r"), (&a, "f"), (&b, "f")];
@@ -74,7 +74,7 @@ pub(crate) async fn revoke_and_force_release_reach_every_reader(case: &Case) {
     }
 }
 
-pub(crate) async fn the_key_of_an_ended_lease_waits_for_a_body_that_continues(case: &Case) {
+pub async fn the_key_of_an_ended_lease_waits_for_a_body_that_continues(case: &Case) {
     let [holder, rival] = case.lockers().await;
     let body = async |lease: Lease| {
         assert_told(&lease).await;

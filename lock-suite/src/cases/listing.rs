@@ -4,12 +4,9 @@ use lock_core::Mode;
 
 use super::*;
 
-pub(crate) async fn list_shows_key_mode_owner_token_age_time_left_and_waiters(case: &Case) {
-    let exceptions = case.store.exceptions;
-    let builder = Locker::builder().url(case.deployment.url());
-    let builder = builder
-        .namespace(&case.namespace)
-        .owner("the \"first\" owner");
+pub async fn list_shows_key_mode_owner_token_age_time_left_and_waiters(case: &Case) {
+    let exceptions = case.exceptions;
+    let builder = case.builder().owner("the \"first\" owner");
     let (holder, operator) = (builder.connect().await.unwrap(), case.locker().await);
     if !exceptions.list {
         return assert_fails!(operator.list("").await, Unsupported);
@@ -52,9 +49,9 @@ pub(crate) async fn list_shows_key_mode_owner_token_age_time_left_and_waiters(ca
     }
 }
 
-pub(crate) async fn list_takes_its_prefix_literally(case: &Case) {
+pub async fn list_takes_its_prefix_literally(case: &Case) {
     let locker = case.locker().await;
-    if !case.store.exceptions.list {
+    if !case.exceptions.list {
         return assert_fails!(locker.list("a").await, Unsupported);
     }
     let keys = [

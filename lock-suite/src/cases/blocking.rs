@@ -5,20 +5,11 @@ use std::thread;
 
 use super::*;
 
-/// Starts `work` on a plain thread.
-fn on_thread<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> impl Future<Output = T> {
-    let (done, outcome) = oneshot::channel();
-    thread::spawn(move || drop(done.send(work())));
-    async { outcome.await.expect("the thread panicked") }
-}
-
 fn token(lease: Lease) -> Result<u64, LockError> {
     Ok(lease.token())
 }
 
-pub(crate) async fn threads_lose_no_update_and_each_token_is_larger(case: &Case) {
+pub async fn threads_lose_no_update_and_each_token_is_larger(case: &Case) {
     let (lockers, times) = (case.lockers::<4>().await, case.scaled(50) as u64);
     let count = on_thread(move || {
         let (count, last_token) = (AtomicU64::new(0), AtomicU64::new(0));
@@ -40,7 +31,7 @@ pub(crate) async fn threads_lose_no_update_and_each_token_is_larger(case: &Case)
     assert_eq!(count.await, 4 * times);
 }
 
-pub(crate) async fn a_blocked_body_is_renewed_and_learns_of_its_loss(case: &Case) {
+pub async fn a_blocked_body_is_renewed_and_learns_of_its_loss(case: &Case) {
     let [locker, rival] = case.lockers().await;
     let (started, lease) = oneshot::channel();
     let body = |lease: Lease| {
@@ -55,7 +46,7 @@ pub(crate) async fn a_blocked_body_is_renewed_and_learns_of_its_loss(case: &Case
     assert_free(&rival, "k").await;
 }
 
-pub(crate) async fn every_way_out_of_a_blocking_call_frees_the_key(case: &Case) {
+pub async fn every_way_out_of_a_blocking_call_frees_the_key(case: &Case) {
     let [locker, rival] = case.lockers().await;
     let call = on_thread(move || {
         let request = || locker.lock("k").wait(SOON);
@@ -84,28 +75,18 @@ pub(crate) async fn every_way_out_of_a_blocking_call_frees_the_key(case: &Case) 
     call.await;
 }
 
-pub(crate) async fn threads_and_tasks_wait_in_one_queue(case: &Case) {
+pub async fn threads_and_tasks_wait_in_one_queue(case: &Case) {
     let guard = take(&case.locker().await, "k").await;
-    let (client, mut first) = (case.client().await, None);
+    let (client, mut first) = (case.locker().await, None);
     let request = client.lock("k").wait(PATIENCE);
     let start = || first = Some(on_thread(move || request.blocking_run(token)));
-    case.enqueue("k", &client.route, start).await;
+    case.enqueue("k", start).await;
     let mut second = case.waiter("k", |request| request).await;
     guard.release().await.unwrap();
     assert!(first.unwrap().await.unwrap() < second.granted().await.token());
 }
 
-pub(crate) async fn a_blocking_wait_on_a_silent_store_is_bounded_and_leaves_nothing(case: &Case) {
-    let (client, rival) = (case.client().await, case.locker().await);
-    client.route.each(|proxy| proxy.stall(Direction::Replies));
-    let request = client.lock("k").wait(ms(200));
-    let call = on_thread(move || request.blocking_run(token));
-    assert_fails!(within(PROMPT, "it gives up", call).await, Unavailable);
-    client.route.each(Proxy::heal);
-    take(&rival, "k").await.release().await.unwrap();
-}
-
-pub(crate) async fn a_thread_reenters_its_own_key_only_if_it_says_so(case: &Case) {
+pub async fn a_thread_reenters_its_own_key_only_if_it_says_so(case: &Case) {
     let [locker, rival] = case.lockers().await;
     let call = on_thread(move || {
         let request = || locker.lock("k").wait(Duration::MAX);

@@ -1,0 +1,41 @@
+//! The threads that leases depend on.
+
+use std::cell::OnceCell;
+
+use tokio::runtime::{Builder, Handle};
+use tracing::dispatcher::{self, DefaultGuard, Dispatch};
+use tracing::subscriber::NoSubscriber;
+
+/// Starts a thread that runs tasks until `life` ends.
+pub fn spawn_runtime(
+    name: &str,
+    life: impl Future<Output = ()> + Send + 'static,
+) -> std::io::Result<Handle> {
+    // Built on its own thread, because a runtime must not be dropped inside another.
+    let (started, handle) = std::sync::mpsc::channel();
+    let run = move || {
+        let mut builder = Builder::new_current_thread();
+        builder.enable_all().thread_name("lock-io");
+        match builder.on_thread_unpark(hide_subscriber).build() {
+            Ok(runtime) => {
+                let _ = started.send(Ok(runtime.handle().clone()));
+                runtime.block_on(life)
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    };
+    std::thread::Builder::new().name(name.into()).spawn(run)?;
+    handle.recv().map_err(std::io::Error::other)?
+}
+
+/// Keeps the events of the stores' client crates from reaching the user's subscriber on this thread.
+///
+/// It waits until there is a subscriber: setting any would stop `tracing` from falling back on `log`.
+fn hide_subscriber() {
+    thread_local!(static HIDDEN: OnceCell<DefaultGuard> = const { OnceCell::new() });
+    if !dispatcher::get_default(Dispatch::is::<NoSubscriber>) {
+        // Unlike `Dispatch::none()` it is registered, so no event is cached as unwanted by everyone.
+        let hide = || dispatcher::set_default(&Dispatch::new(NoSubscriber::new()));
+        HIDDEN.with(|hidden| _ = hidden.get_or_init(hide));
+    }
+}

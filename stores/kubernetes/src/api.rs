@@ -1,0 +1,186 @@
+//! Requests about the Leases of one namespace, and what their failures mean.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use futures_util::AsyncBufRead;
+use http::header::{CONTENT_TYPE, DATE};
+use http::{Method, Request, StatusCode};
+use kube::Client;
+use kube::client::AuthError;
+use lock_store::{Context, Diagnosis, Fault, StoreError, StoreResult, network};
+use serde_json::{Value, json};
+
+/// As a Role names it.
+#[derive(Clone, Copy)]
+pub(crate) enum Verb {
+    Get,
+    Create,
+    Patch,
+    Delete,
+    List,
+    Watch,
+}
+
+impl Verb {
+    fn name_and_method(self) -> (&'static str, Method) {
+        match self {
+            Self::Get => ("get", Method::GET),
+            Self::Create => ("create", Method::POST),
+            Self::Patch => ("patch", Method::PATCH),
+            Self::Delete => ("delete", Method::DELETE),
+            Self::List => ("list", Method::GET),
+            Self::Watch => ("watch", Method::GET),
+        }
+    }
+}
+
+pub(crate) struct Api {
+    client: Client,
+    pub(crate) context: Context,
+}
+
+pub(crate) struct Reply {
+    /// `None` after one of the statuses that were expected in place of a success.
+    pub(crate) body: Option<Value>,
+    pub(crate) date: Option<SystemTime>,
+}
+
+impl Api {
+    pub(crate) fn new(client: Client, context: Context) -> Self {
+        Self { client, context }
+    }
+
+    fn request(
+        &self,
+        verb: Verb,
+        rest: &str,
+        body: Option<Value>,
+    ) -> StoreResult<Request<Vec<u8>>> {
+        let namespace = self.client.default_namespace();
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases{rest}");
+        request(verb, &path, body)
+    }
+
+    pub(crate) async fn call(
+        &self,
+        verb: Verb,
+        rest: &str,
+        body: Option<Value>,
+        expected: &[StatusCode],
+    ) -> StoreResult<Reply> {
+        let request = self.request(verb, rest, body)?.map(Into::into);
+        let (head, body) = self
+            .client
+            .send(request)
+            .await
+            .map_err(failure)?
+            .into_parts();
+        let body = body.collect_bytes().await.map_err(failure)?;
+        let body: Option<Value> = serde_json::from_slice(&body).ok().filter(Value::is_object);
+        let date = head.headers.get(DATE).and_then(|date| date.to_str().ok());
+        let date = date.and_then(|date| httpdate::parse_http_date(date).ok());
+        match body {
+            Some(_) if head.status.is_success() => Ok(Reply { body, date }),
+            // A proxy's page is no word of the API server's.
+            Some(_) if expected.contains(&head.status) => Ok(Reply { body: None, date }),
+            _ => {
+                let message = body.as_ref().and_then(|body| body["message"].as_str());
+                Err(self.refusal(verb, head.status.as_u16(), message))
+            }
+        }
+    }
+
+    pub(crate) async fn stream(&self, query: &str) -> StoreResult<impl AsyncBufRead + use<>> {
+        let request = self.request(Verb::Watch, query, None)?;
+        let stream = self.client.request_stream(request).await;
+        stream.map_err(|error| match error {
+            kube::Error::Api(status) => {
+                self.refusal(Verb::Watch, status.code, Some(&status.message))
+            }
+            error => failure(error),
+        })
+    }
+
+    fn refusal(&self, verb: Verb, status: u16, message: Option<&str>) -> StoreError {
+        let (verb, namespace) = (verb.name_and_method().0, self.client.default_namespace());
+        let Some(message) = message.map(|text| text.replace(char::is_control, " ")) else {
+            return StoreError::unknown(format!(
+                "a reply with status {status} is not the API server's"
+            ));
+        };
+        let (fault, text) = match status {
+            // A token that once worked is being rotated, and the next connection reads it again.
+            401 if self.context.has_connected.load(Relaxed) => (Fault::NotApplied, LOGIN.into()),
+            401 => (Fault::Refused, LOGIN.into()),
+            403 if message.contains(&format!("cannot {verb} resource")) => (
+                Fault::Refused,
+                format!(
+                    "add the verb `{verb}` on leases.coordination.k8s.io to the Role in {namespace}: {message}"
+                ),
+            ),
+            400 | 403..=405 => (Fault::Refused, message),
+            400..=499 => (Fault::NotApplied, message),
+            _ => (Fault::Unknown, message),
+        };
+        StoreError::new(fault, format!("{text} (status {status})"))
+    }
+
+    pub(crate) async fn diagnose(&self) -> StoreResult<Diagnosis> {
+        let version = self.client.apiserver_version().await.map_err(failure)?;
+        let version = format!("Kubernetes {}", version.git_version.escape_debug());
+        let mut found = Diagnosis::of(version, None);
+        for (verb, effect) in [
+            ("create", "no new key can be locked"),
+            ("patch", "no lease can be renewed or released"),
+            ("watch", "waiters poll"),
+            ("list", "locks cannot be listed, and idle Leases stay"),
+            ("delete", "idle Leases stay"),
+        ] {
+            let review = json!({"spec": {"resourceAttributes": {
+                "namespace": self.client.default_namespace(),
+                "group": "coordination.k8s.io", "resource": "leases", "verb": verb,
+            }}});
+            let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+            let review = self
+                .client
+                .request(request(Verb::Create, path, Some(review))?);
+            let review: Value = review.await.map_err(failure)?;
+            if review["status"]["allowed"] != true {
+                found.warn(
+                    format!("the Role lacks `{verb}` on leases, so {effect}"),
+                    format!("add `{verb}` to its verbs"),
+                );
+            }
+        }
+        Ok(found)
+    }
+}
+
+const LOGIN: &str = "the API server does not accept the token or the client certificate";
+
+fn request(verb: Verb, path: &str, body: Option<Value>) -> StoreResult<Request<Vec<u8>>> {
+    let kind = match verb {
+        Verb::Patch => "application/merge-patch+json",
+        _ => "application/json",
+    };
+    let request = Request::builder()
+        .method(verb.name_and_method().1)
+        .uri(path);
+    let body = body.map_or_else(Vec::new, |body| body.to_string().into());
+    let request = request.header(CONTENT_TYPE, kind).body(body);
+    request.map_err(StoreError::refused)
+}
+
+pub(crate) fn failure(error: kube::Error) -> StoreError {
+    match error {
+        // Their texts have the plugin's output, which may be a token.
+        kube::Error::Auth(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_)) => {
+            StoreError::not_applied(
+                "the kubeconfig's credential plugin has failed: run it to see why",
+            )
+        }
+        kube::Error::Auth(_) | kube::Error::RustlsTls(_) => StoreError::refused(error.to_string()),
+        error => network::http_failure(&error, "the kubeconfig's `certificate-authority`"),
+    }
+}

@@ -1,0 +1,261 @@
+//! From the URL and the `AWS_` variables to a client, and from its errors to advice.
+
+use std::env;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::Uri;
+use lock_store::{
+    Context, Fault, Password, StoreError, StoreResult, StoreUrl, Tls, TlsFiles, Verify, flag,
+    network, refuse, unquote,
+};
+use object_store::RetryConfig;
+use object_store::aws::{
+    AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredentialProvider,
+};
+use object_store::path::Path;
+
+use crate::transport::{Connector, Head};
+
+/// The variables that the client gets as they are.
+const VARIABLES: [(&str, Key); 14] = [
+    ("AWS_DEFAULT_REGION", Key::Region),
+    ("AWS_REGION", Key::Region),
+    ("AWS_ACCESS_KEY_ID", Key::AccessKeyId),
+    ("AWS_SECRET_ACCESS_KEY", Key::SecretAccessKey),
+    ("AWS_SESSION_TOKEN", Key::Token),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", Key::WebIdentityTokenFile),
+    ("AWS_ROLE_ARN", Key::RoleArn),
+    ("AWS_ROLE_SESSION_NAME", Key::RoleSessionName),
+    ("AWS_ENDPOINT_URL_STS", Key::StsEndpoint),
+    (
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        Key::ContainerCredentialsRelativeUri,
+    ),
+    (
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        Key::ContainerCredentialsFullUri,
+    ),
+    (
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+        Key::ContainerAuthorizationTokenFile,
+    ),
+    ("AWS_EC2_METADATA_SERVICE_ENDPOINT", Key::MetadataEndpoint),
+    (
+        "AWS_VIRTUAL_HOSTED_STYLE_REQUEST",
+        Key::VirtualHostedStyleRequest,
+    ),
+];
+
+pub(crate) struct Bucket {
+    /// Empty, or with a `/` at its end.
+    pub(crate) prefix: String,
+    builder: AmazonS3Builder,
+    login: Option<(String, Password)>,
+    /// A role's credentials outlast a connection.
+    credentials: OnceLock<AwsCredentialProvider>,
+    context: Context,
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = env::var(name).ok()?;
+    Some(unquote(&value).to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The client panics on text that does not fit in a header.
+fn printable(name: &str, value: String) -> StoreResult<String> {
+    match value.contains(char::is_control) {
+        true => refuse(format!(
+            "{name} has a line break or another control character inside it"
+        )),
+        false => Ok(value),
+    }
+}
+
+impl Bucket {
+    pub(crate) fn take(url: &mut StoreUrl, context: &Context) -> StoreResult<Self> {
+        let is_plain = |text: &str| {
+            text.chars()
+                .all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+        };
+        let name = match &url.hosts(0)?[..] {
+            [bucket] if bucket.port == 0 && is_plain(&bucket.name) && !url.scheme.contains('+') => {
+                bucket.name.clone()
+            }
+            _ => {
+                return refuse(
+                    "write s3://bucket/prefix, and name a server other than AWS in AWS_ENDPOINT_URL",
+                );
+            }
+        };
+        let prefix = match Path::parse(url.path.trim_matches('/')) {
+            Ok(prefix) if prefix.as_ref().len() > 512 => {
+                return refuse("the prefix may have at most 512 bytes");
+            }
+            Ok(prefix) => prefix
+                .parts()
+                .map(|part| format!("{}/", part.as_ref()))
+                .collect(),
+            Err(_) => return refuse("the prefix has `//`, `.`, `..` or a control character"),
+        };
+        let login = context.login(url)?;
+        let mut builder = AmazonS3Builder::new().with_bucket_name(name);
+        for (name, key) in VARIABLES {
+            // The token belongs to the variables' key.
+            if let Some(value) = variable(name).filter(|_| login.is_none() || key != Key::Token) {
+                builder = builder.with_config(key, printable(name, value)?);
+            }
+        }
+        if let Some(region) = url.take("region") {
+            builder = builder.with_region(region.trim());
+        }
+        if builder
+            .get_config_value(&Key::Region)
+            .is_some_and(|region| !is_plain(&region))
+        {
+            return refuse("the region must be a name such as eu-west-1");
+        }
+        let endpoint = url.take_any(&["endpoint", "endpoint_url", "endpoint_override"]);
+        let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+        if let Some(endpoint) = endpoint.or_else(|| variables.into_iter().find_map(variable)) {
+            builder = builder.with_endpoint(checked_endpoint(endpoint.trim())?);
+        }
+        url.finish()?;
+        if login.is_none() {
+            check_credentials(&builder)?;
+        }
+        let names = ["AWS_CA_BUNDLE", "", ""];
+        let files = TlsFiles::read(names, [variable(names[0]), None, None])?;
+        let connector = Connector::new(
+            &Tls::new(&files, Verify::Name, &[])?,
+            context.timeouts.request,
+        );
+        let no_retries = RetryConfig {
+            max_retries: 0,
+            ..RetryConfig::default()
+        };
+        Ok(Self {
+            prefix,
+            builder: builder
+                .with_retry(no_retries)
+                .with_http_connector(connector),
+            login,
+            credentials: OnceLock::new(),
+            context: context.clone(),
+        })
+    }
+
+    pub(crate) async fn client(&self) -> StoreResult<AmazonS3> {
+        let mut builder = self.builder.clone();
+        if let Some((key, secret)) = &self.login {
+            builder = builder.with_access_key_id(printable("the access key", key.clone())?);
+            builder = builder.with_secret_access_key(secret.get().await?);
+        } else if let Some(credentials) = self.credentials.get() {
+            builder = builder.with_credentials(credentials.clone());
+        }
+        let client = builder.build().map_err(StoreError::refused)?;
+        let _ = self.credentials.set(client.credentials().clone());
+        Ok(client)
+    }
+
+    /// A reply's whole text stays out of it, since that can repeat the session token.
+    pub(crate) fn failure(
+        &self,
+        head: &Head,
+        error: &object_store::Error,
+        right: &str,
+    ) -> StoreError {
+        let text = error.to_string();
+        let field = |name| {
+            let (_, rest) = text.split_once(&format!("<{name}>"))?;
+            Some(rest.split('<').next()?.replace(char::is_control, " "))
+        };
+        let code = field("Code").unwrap_or_default();
+        let said = format!("{code} {}", field("Message").unwrap_or_default());
+        let status = match head.status() {
+            Some(status @ 300..) => status,
+            _ if !code.is_empty() => {
+                return StoreError::not_applied(format!(
+                    "cannot get the role's credentials: {said}"
+                ));
+            }
+            _ => {
+                let error = network::http_failure(error, "AWS_CA_BUNDLE");
+                let is_role = ["/latest/", "token", "credentials"]
+                    .iter()
+                    .any(|sign| text.contains(sign));
+                let is_first = !self.context.has_connected.load(Relaxed);
+                return match is_role && is_first && self.login.is_none() {
+                    true => error.and("; if this host has no role, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"),
+                    false => error,
+                };
+            }
+        };
+        let (fault, fix) = match (status, &*code) {
+            (_, "RequestTimeTooSkewed") => (Fault::NotApplied, "set this host's clock".into()),
+            (
+                _,
+                "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken",
+            ) => {
+                let fault = match self.context.has_connected.load(Relaxed) {
+                    true => Fault::NotApplied,
+                    false => Fault::Refused,
+                };
+                (fault, "check the access key and its secret".into())
+            }
+            (403, _) => (Fault::Refused, format!("allow {right}")),
+            (404, _) => (
+                Fault::Refused,
+                "check the endpoint, and create the bucket".into(),
+            ),
+            (300..=399, _) | (_, "AuthorizationHeaderMalformed") => (
+                Fault::Refused,
+                "set AWS_REGION to the bucket's region".into(),
+            ),
+            (501, _) => (
+                Fault::Refused,
+                "locks need a server with conditional writes".into(),
+            ),
+            (408 | 429 | 500.., _) | (_, "RequestTimeout") => {
+                (Fault::Unknown, "the server is failing".into())
+            }
+            _ => (Fault::Refused, "check the endpoint".into()),
+        };
+        StoreError::new(fault, format!("{fix}: status {status} {}", said.trim()))
+    }
+}
+
+fn checked_endpoint(text: &str) -> StoreResult<&str> {
+    let is_usable = |uri: Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.query().is_none()
+            && reqwest::Url::parse(text).is_ok_and(|url| url.fragment().is_none())
+            && !text.contains('@')
+    };
+    match text.parse().is_ok_and(is_usable) {
+        true => Ok(text),
+        false => {
+            refuse("the endpoint must be https://host:port or http://host:port, with no login")
+        }
+    }
+}
+
+/// With no other source the client asks the host's metadata service, which must not stand in for a profile.
+fn check_credentials(builder: &AmazonS3Builder) -> StoreResult<()> {
+    let has = |key| builder.get_config_value(&key).is_some();
+    if has(Key::AccessKeyId) != has(Key::SecretAccessKey) {
+        return refuse("set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    }
+    let has_source = has(Key::AccessKeyId)
+        || (has(Key::WebIdentityTokenFile) && has(Key::RoleArn))
+        || has(Key::ContainerCredentialsRelativeUri)
+        || (has(Key::ContainerCredentialsFullUri) && has(Key::ContainerAuthorizationTokenFile));
+    let is_off = variable("AWS_EC2_METADATA_DISABLED").and_then(|text| flag(&text)) == Some(true);
+    if !has_source && (is_off || variable("AWS_PROFILE").is_some()) {
+        return refuse(
+            "no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Profiles are not read, \
+             but `aws configure export-credentials --format env` prints their keys",
+        );
+    }
+    Ok(())
+}
