@@ -143,7 +143,7 @@ async fn a_bad_url_names_its_cause_and_no_password() {
             "LOCK_URL=redis://:hunter2@localhost",
             "must start with a scheme",
         ),
-        ("mongodb://u:hunter2@localhost", "unknown scheme"),
+        ("riak://u:hunter2@localhost", "unknown scheme"),
         ("redis://u:hunter2#x@localhost", "percent-encode"),
         ("redis://u:hunter2/x@localhost", "percent-encode"),
         ("redis://u:hunter2@local\nhost", "line break"),

@@ -1,7 +1,7 @@
 //! Makes a [`Table`] of a [`SwapStore`], whose server checks a write's version and not its time.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
@@ -25,7 +25,7 @@ const FRESH: Duration = Duration::from_secs(5);
 /// It does so only if the read took no longer than this.
 const QUICK: Duration = Duration::from_millis(100);
 
-/// The requests under way on a connection: so many that replace a row, as renewals do, and so many others.
+/// The requests under way on a connection: so many for renewals, and so many others.
 pub const AT_ONCE: usize = 32;
 
 /// A watch that has been silent for this long may be dead, and is opened again if anyone waits.
@@ -115,14 +115,14 @@ struct Adapter<S> {
 
 struct Shared<S> {
     connection: SharedConnection<Connection<S>>,
-    /// The time of the last quick read, and when it got here.
-    last_read: Mutex<Option<(i64, Instant)>>,
+    /// The time of the last quick read, and when it got here by both of this host's clocks.
+    last_read: Mutex<Option<(i64, Instant, SystemTime)>>,
     context: Context,
 }
 
 struct Connection<S> {
     store: S,
-    replacing: Semaphore,
+    renewing: Semaphore,
     others: Semaphore,
 }
 
@@ -130,7 +130,7 @@ impl<S> Connection<S> {
     fn new(store: S) -> Self {
         Self {
             store,
-            replacing: Semaphore::new(AT_ONCE),
+            renewing: Semaphore::new(AT_ONCE),
             others: Semaphore::new(AT_ONCE),
         }
     }
@@ -144,15 +144,20 @@ impl<S: SwapStore> Shared<S> {
         let now = now.ok().filter(|&now| now < LAST_TIME);
         let now = now.ok_or_else(|| StoreError::unknown("the store's clock is decades off"))?;
         let heard = clock::now();
-        *self.last_read.lock() = (heard - sent <= QUICK).then_some((now as i64, heard));
+        let read = (now as i64, heard, SystemTime::now());
+        *self.last_read.lock() = (heard - sent <= QUICK).then_some(read);
         Ok((row, now as i64))
     }
 
-    async fn exchange(&self, on: &Connection<S>, Step { name, write }: Step) -> StoreResult<Seen> {
-        let replaces = write.as_ref().is_some_and(|write| write.etag.is_some());
-        let _room = if replaces { &on.replacing } else { &on.others }
-            .acquire()
-            .await;
+    async fn exchange(&self, on: &Connection<S>, step: Step) -> StoreResult<Seen> {
+        let (name, write) = (step.name, step.write);
+        let _room = if step.renews {
+            &on.renewing
+        } else {
+            &on.others
+        }
+        .acquire()
+        .await;
         let row = |record, version| Row {
             etag: Some(version),
             ..Row::new(1, record)
@@ -247,9 +252,11 @@ impl<S: SwapStore> Table for Arc<Adapter<S>> {
     }
 
     fn clock(&self) -> Option<i64> {
-        let (time, heard) = (*self.shared.last_read.lock())?;
+        let (time, heard, dated) = (*self.shared.last_read.lock())?;
         let age = clock::now() - heard;
-        (age < FRESH).then_some(time + age.as_micros() as i64)
+        // A hypervisor may hide a pause from one clock, and then correct the other.
+        let was_paused = dated.elapsed().is_ok_and(|passed| passed > age + QUICK);
+        (age < FRESH && !was_paused).then_some(time + age.as_micros() as i64)
     }
 
     fn allowance(&self) -> Option<Allowance> {

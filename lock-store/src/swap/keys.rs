@@ -155,7 +155,13 @@ impl<T: Table> Keys<T> {
                 .as_ref()
                 .map(|write| Row::new(write.version, write.record.clone()));
             let (name, sent) = (name.clone(), Instant::now());
-            let seen = self.table.exchange(Step { name, write }, alone, patience);
+            let renews = batch.iter().any(|p| matches!(p.op, Op::Renew(_)));
+            let step = Step {
+                name,
+                write,
+                renews,
+            };
+            let seen = self.table.exchange(step, alone, patience);
             let seen = self.context.timeouts.timed(seen);
             let seen = seen.await.map_err(|error| match error.fault {
                 Fault::NotApplied if has_sent_write => StoreError::unknown(error),

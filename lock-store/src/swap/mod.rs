@@ -117,7 +117,15 @@ impl<T: Table> Store for Driver<T> {
                 match self
                     .keys
                     .table
-                    .exchange(Step { name, write }, false, patience)
+                    .exchange(
+                        Step {
+                            name,
+                            write,
+                            renews: false,
+                        },
+                        false,
+                        patience,
+                    )
                     .await?
                 {
                     Some(Seen { now, row, .. }) => {

@@ -71,6 +71,8 @@ pub struct Allowance {
 pub struct Step {
     pub name: String,
     pub write: Option<Write>,
+    /// Whether a lease depends on it, so that it should not wait behind new tickets.
+    pub renews: bool,
 }
 
 /// A new row. It is written only if the database's clock is within `at..=not_after`, and the stored row

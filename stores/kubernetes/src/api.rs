@@ -1,6 +1,7 @@
 //! Requests about the Leases of one namespace, and what their failures mean.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use futures_util::AsyncBufRead;
@@ -35,8 +36,12 @@ impl Verb {
     }
 }
 
+/// For each verb, whether this locker has used it with success.
+pub(crate) type Allowed = Arc<[AtomicBool; 6]>;
+
 pub(crate) struct Api {
     client: Client,
+    allowed: Allowed,
     pub(crate) context: Context,
 }
 
@@ -47,8 +52,12 @@ pub(crate) struct Reply {
 }
 
 impl Api {
-    pub(crate) fn new(client: Client, context: Context) -> Self {
-        Self { client, context }
+    pub(crate) fn new(client: Client, allowed: Allowed, context: Context) -> Self {
+        Self {
+            client,
+            allowed,
+            context,
+        }
     }
 
     fn request(
@@ -81,7 +90,10 @@ impl Api {
         let date = head.headers.get(DATE).and_then(|date| date.to_str().ok());
         let date = date.and_then(|date| httpdate::parse_http_date(date).ok());
         match body {
-            Some(_) if head.status.is_success() => Ok(Reply { body, date }),
+            Some(_) if head.status.is_success() => {
+                self.allowed[verb as usize].store(true, Relaxed);
+                Ok(Reply { body, date })
+            }
             // A proxy's page is no word of the API server's.
             Some(_) if expected.contains(&head.status) => Ok(Reply { body: None, date }),
             _ => {
@@ -94,6 +106,7 @@ impl Api {
     pub(crate) async fn stream(&self, query: &str) -> StoreResult<impl AsyncBufRead + use<>> {
         let request = self.request(Verb::Watch, query, None)?;
         let stream = self.client.request_stream(request).await;
+        self.allowed[Verb::Watch as usize].fetch_or(stream.is_ok(), Relaxed);
         stream.map_err(|error| match error {
             kube::Error::Api(status) => {
                 self.refusal(Verb::Watch, status.code, Some(&status.message))
@@ -103,6 +116,11 @@ impl Api {
     }
 
     fn refusal(&self, verb: Verb, status: u16, message: Option<&str>) -> StoreError {
+        // An API server that has just started may not have read the Roles yet.
+        let forbidden = match self.allowed[verb as usize].load(Relaxed) {
+            true => Fault::NotApplied,
+            false => Fault::Refused,
+        };
         let (verb, namespace) = (verb.name_and_method().0, self.client.default_namespace());
         let Some(message) = message.map(|text| text.replace(char::is_control, " ")) else {
             return StoreError::unknown(format!(
@@ -114,7 +132,7 @@ impl Api {
             401 if self.context.has_connected.load(Relaxed) => (Fault::NotApplied, LOGIN.into()),
             401 => (Fault::Refused, LOGIN.into()),
             403 if message.contains(&format!("cannot {verb} resource")) => (
-                Fault::Refused,
+                forbidden,
                 format!(
                     "add the verb `{verb}` on leases.coordination.k8s.io to the Role in {namespace}: {message}"
                 ),
@@ -173,14 +191,44 @@ fn request(verb: Verb, path: &str, body: Option<Value>) -> StoreResult<Request<V
 }
 
 pub(crate) fn failure(error: kube::Error) -> StoreError {
+    let login = match &error {
+        kube::Error::Auth(error) => Some(error),
+        kube::Error::Service(error) => error.downcast_ref(),
+        _ => None,
+    };
+    // Their texts have the plugin's output, which may be a token.
+    if let Some(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_)) = login {
+        return StoreError::not_applied(
+            "the kubeconfig's credential plugin has failed: run it to see why",
+        );
+    }
     match error {
-        // Their texts have the plugin's output, which may be a token.
-        kube::Error::Auth(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_)) => {
-            StoreError::not_applied(
-                "the kubeconfig's credential plugin has failed: run it to see why",
-            )
+        // And these have the proxy's password.
+        kube::Error::ProxyProtocolUnsupported { .. }
+        | kube::Error::ProxyProtocolDisabled { .. } => {
+            StoreError::refused("the proxy's URL must start with http://")
         }
         kube::Error::Auth(_) | kube::Error::RustlsTls(_) => StoreError::refused(error.to_string()),
         error => network::http_failure(&error, "the kubeconfig's `certificate-authority`"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_a_plugins_output_nor_a_proxys_password_is_told() {
+        let unreadable =
+            || AuthError::AuthExecParse(serde_json::from_str::<u8>("\"hunter2\"").unwrap_err());
+        let proxy_url = Box::new("socks4://user:hunter2@proxy".parse().unwrap());
+        for error in [
+            kube::Error::Auth(unreadable()),
+            kube::Error::Service(unreadable().into()),
+            kube::Error::ProxyProtocolUnsupported { proxy_url },
+        ] {
+            assert!(error.to_string().contains("hunter2"));
+            assert!(!format!("{:?}", failure(error)).contains("hunter2"));
+        }
     }
 }

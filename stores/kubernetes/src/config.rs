@@ -68,7 +68,11 @@ impl Cluster {
         if CryptoProvider::get_default().is_none() {
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
-        Client::try_from(config).map_err(|error| crate::api::failure(error).before_sending())
+        // It runs the credential plugin, and meanwhile the last connection may be renewing leases.
+        let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+        client
+            .map_err(StoreError::not_applied)?
+            .map_err(|error| crate::api::failure(error).before_sending())
     }
 }
 

@@ -21,9 +21,6 @@ const RECORD: &str = "lock-core/record";
 /// The `renewTime` that was written with the record. With any other, the spec is someone else's.
 const RENEWED: &str = "lock-core/renewed";
 
-/// What the rounding of a time and a skew between API servers may take from another library's lease.
-const MARGIN: Duration = Duration::from_secs(2);
-
 fn is_part(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     !text.is_empty() && text.chars().all(allowed) && text.trim_matches('-') == text
@@ -68,24 +65,25 @@ pub(crate) fn annotated_record(lease: &Value) -> Option<&str> {
 }
 
 /// While another library holds the Lease, this is no record, so the driver waits and writes nothing.
-pub(crate) fn record(lease: &Value, now: SystemTime) -> String {
+/// `skew` is how far two of the API servers' times may be apart.
+pub(crate) fn record(lease: &Value, now: SystemTime, skew: Duration) -> String {
     let spec = &lease["spec"];
     let has_holder = spec["holderIdentity"]
         .as_str()
         .is_some_and(|name| !name.is_empty());
     let is_ours = annotation(lease, RENEWED).is_some_and(|time| spec["renewTime"] == time);
-    if has_holder && !is_ours && foreign_expiry(lease).is_none_or(|end| now < end) {
+    if has_holder && !is_ours && foreign_expiry(lease, skew).is_none_or(|end| now < end) {
         return String::new();
     }
     annotated_record(lease).map_or_else(|| Record::default().encode(), String::from)
 }
 
 /// `renewTime` is by its writer's clock, so this counts from the API server's own note of the last change.
-fn foreign_expiry(lease: &Value) -> Option<SystemTime> {
+fn foreign_expiry(lease: &Value, skew: Duration) -> Option<SystemTime> {
     let changes = lease["metadata"]["managedFields"].as_array()?.iter();
     let times = changes.filter_map(|change| change["time"].as_str()?.parse::<Timestamp>().ok());
     let seconds = lease["spec"]["leaseDurationSeconds"].as_u64()?;
-    let duration = Duration::from_secs(seconds).checked_add(MARGIN)?;
+    let duration = Duration::from_secs(seconds).checked_add(skew)?;
     SystemTime::from(times.max()?).checked_add(duration)
 }
 
@@ -148,7 +146,13 @@ mod tests {
     #[test]
     fn a_foreign_holder_lasts_from_the_servers_note_whatever_its_own_clock_says() {
         let lease = serde_json::from_str(FOREIGN).unwrap();
-        let at = |seconds| record(&lease, UNIX_EPOCH + Duration::from_secs(seconds));
+        let at = |seconds| {
+            record(
+                &lease,
+                UNIX_EPOCH + Duration::from_secs(seconds),
+                Duration::from_secs(2),
+            )
+        };
         assert_eq!([at(116), at(117)], ["", "ours"]);
     }
 
@@ -177,7 +181,7 @@ mod tests {
     fn fuzz() {
         lock_fuzz::fuzz(&[FOREIGN], |input| {
             let lease = serde_json::from_slice(input).ok()?;
-            Some((record(&lease, UNIX_EPOCH), version(&lease)))
+            Some((record(&lease, UNIX_EPOCH, Duration::ZERO), version(&lease)))
         });
     }
 }

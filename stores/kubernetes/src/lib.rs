@@ -14,7 +14,7 @@ use lock_store::{Connecting, Context, Diagnosis, StoreResult, StoreUrl};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use self::api::{Api, Verb};
+use self::api::{Allowed, Api, Verb};
 use self::config::Cluster;
 use self::lease::{FORMAT, SEVERAL, WAKE, object_name};
 
@@ -25,27 +25,35 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let settings = Settings::take(&mut url, Duration::from_secs(1), true)?;
     let (cluster, shared) = (Cluster::take(&mut url)?, context.clone());
     url.finish()?;
+    let allowed = Allowed::default();
     let connect = move || {
-        let (cluster, context) = (cluster.clone(), shared.clone());
-        async move { Ok(Leases(Api::new(cluster.client().await?, context))) }
+        let (cluster, allowed, context) = (cluster.clone(), allowed.clone(), shared.clone());
+        async move {
+            let api = Api::new(cluster.client().await?, allowed, context);
+            let skew = settings.skew;
+            Ok(Leases { api, skew })
+        }
     };
     Ok(Box::pin(adapter::open(connect, settings, context)))
 }
 
-struct Leases(Api);
+struct Leases {
+    api: Api,
+    skew: Duration,
+}
 
 impl SwapStore for Leases {
     async fn read(&self, name: &str) -> Result<Reading, Error> {
         let path = format!("/{}", object_name(name));
         let reply = self
-            .0
+            .api
             .call(Verb::Get, &path, None, &[StatusCode::NOT_FOUND])
             .await?;
         let now = reply
             .date
             .ok_or("the API server's reply has no Date header")?;
         let row = |lease: Value| Row {
-            record: lease::record(&lease, now),
+            record: lease::record(&lease, now, self.skew),
             version: lease::version(&lease),
         };
         Ok(Reading {
@@ -66,7 +74,7 @@ impl SwapStore for Leases {
             Some(_) => (Verb::Patch, format!("/{}", object_name(name)), &STALE),
             None => (Verb::Create, String::new(), &[StatusCode::CONFLICT]),
         };
-        let reply = self.0.call(verb, &path, Some(lease), lost).await?;
+        let reply = self.api.call(verb, &path, Some(lease), lost).await?;
         Ok(reply.body.as_ref().map(lease::version))
     }
 
@@ -74,7 +82,7 @@ impl SwapStore for Leases {
         let (uid, version) = version.split_once(' ').unwrap_or_default();
         let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
         let path = format!("/{}", object_name(name));
-        self.0
+        self.api
             .call(Verb::Delete, &path, Some(options), &STALE)
             .await?;
         Ok(())
@@ -83,12 +91,17 @@ impl SwapStore for Leases {
     async fn list(&self, _: &str, cursor: Option<&str>) -> Result<Page, Error> {
         let cursor = utf8_percent_encode(cursor.unwrap_or_default(), NON_ALPHANUMERIC);
         let query = format!("?labelSelector={FORMAT}&limit={PAGE}&continue={cursor}");
-        let reply = self.0.call(Verb::List, &query, None, &[]).await?;
+        let reply = self.api.call(Verb::List, &query, None, &[]).await?;
         let now = reply
             .date
             .ok_or("the API server's reply has no Date header")?;
         let list = reply.body.unwrap_or_default();
-        let row = |lease| Some((lease::name(lease)?.into(), lease::record(lease, now)));
+        let row = |lease| {
+            Some((
+                lease::name(lease)?.into(),
+                lease::record(lease, now, self.skew),
+            ))
+        };
         let leases = list["items"].as_array().into_iter().flatten();
         let next = list["metadata"]["continue"].as_str();
         Ok(Page {
@@ -99,10 +112,10 @@ impl SwapStore for Leases {
 
     /// The label picks the writes that concern this locker, so it hears no one else's renewals.
     async fn watch(&self) -> Result<Option<Changes>, Error> {
-        let client = &self.0.context.client;
+        let client = &self.api.context.client;
         let query =
             format!("?watch=true&resourceVersion=0&labelSelector={WAKE}+in+({client},{SEVERAL})");
-        let events = self.0.stream(&query).await?.lines();
+        let events = self.api.stream(&query).await?.lines();
         let events = events.take_while(|line| std::future::ready(line.is_ok()));
         let records = events.filter_map(|line| async {
             let event: Value = serde_json::from_str(&line.ok()?).ok()?;
@@ -113,7 +126,7 @@ impl SwapStore for Leases {
     }
 
     async fn diagnose(&self) -> Result<Diagnosis, Error> {
-        Ok(self.0.diagnose().await?)
+        Ok(self.api.diagnose().await?)
     }
 }
 

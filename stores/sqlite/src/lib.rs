@@ -142,7 +142,7 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
     ))?;
     let now = unix_micros() as i64;
     let mut seen = Vec::new();
-    for Step { name, write } in steps {
+    for Step { name, write, .. } in steps {
         let stored: Option<(i64, String, i64)> =
             read.query_row([name], |row| row.try_into()).optional()?;
         let (version, free_at) = stored.as_ref().map_or((0, 0), |row| (row.0, row.2));

@@ -67,7 +67,7 @@ impl Folder {
     }
 
     /// Never waits: that would tie up a thread for as long as a stopped process has the stripe.
-    pub(super) fn exchange(&self, Step { name, write }: Step) -> io::Result<Option<Seen>> {
+    pub(super) fn exchange(&self, Step { name, write, .. }: Step) -> io::Result<Option<Seen>> {
         let [path, stripe_path] = self.paths(&name);
         let mut stripe = self.open_stripe(&stripe_path)?;
         if write.is_some() && !stripe.try_lock()? {
