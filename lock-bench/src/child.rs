@@ -14,6 +14,7 @@ use crate::client::{Job, Outcome};
 /// The contenders that `peers` has.
 pub(crate) const CRATES: [&str; 3] = ["rslock", "distributed-lock", "its try_acquire"];
 pub(crate) const CURATOR: &str = "Curator";
+pub(crate) const REDIS_PY: &str = "redis-py";
 
 /// Built on first use, with this program's profile, and put beside it.
 static PEERS: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -49,8 +50,9 @@ impl Child {
         let folder = (name == CURATOR).then(Site::new);
         let mut command = match &folder {
             Some(folder) => curator(folder, url)?,
-            None if CRATES.contains(&name) => rust(&PEERS, &[name, url]),
-            None => rust(&this_program(), &["--client", name, url]),
+            None if name == REDIS_PY => redis_py(url)?,
+            None if CRATES.contains(&name) => program(&PEERS, &[name, url]),
+            None => program(&this_program(), &["--client", name, url]),
         };
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let outcomes = BufReader::new(process.child().stdout.take().expect("it is piped"));
@@ -64,7 +66,9 @@ impl Child {
 
     pub(crate) fn run(&mut self, job: Job, length: Duration) -> Outcome {
         let mut line = match (self.name, job) {
-            (CURATOR, Job::Cycle { tasks, keys: 1 }) => format!("{tasks} {}", length.as_nanos()),
+            (CURATOR | REDIS_PY, Job::Cycle { tasks, keys: 1 }) => {
+                format!("{tasks} {}", length.as_nanos())
+            }
             _ => serde_json::json!((job, length)).to_string(),
         };
         let jobs = self.process.child().stdin.as_mut().expect("it is piped");
@@ -75,8 +79,8 @@ impl Child {
     }
 }
 
-fn rust(program: &Path, args: &[&str]) -> Command {
-    let mut command = Command::new(program);
+fn program(path: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(path);
     command.args(args);
     command
 }
@@ -88,4 +92,11 @@ fn curator(folder: &Site, url: &str) -> Option<Command> {
     command.arg(folder.write("Curator.java", include_str!("Curator.java")));
     command.arg(url.trim_start_matches("zookeeper://"));
     Some(command)
+}
+
+/// Debian's Python, which has Debian's redis-py.
+fn redis_py(url: &str) -> Option<Command> {
+    let python = |code| program(Path::new("/usr/bin/python3"), &["-c", code, url]);
+    let is_installed = python("import redis").output().ok()?.status.success();
+    is_installed.then(|| python(include_str!("redis_py.py")))
 }

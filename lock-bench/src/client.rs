@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use tokio::task::{JoinHandle, JoinSet};
 
 pub(crate) const TTL: Duration = Duration::from_secs(30);
-pub(crate) const KEPT_TTL: Duration = Duration::from_secs(3);
 /// How long after its planned end a job is given up.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -32,8 +31,8 @@ pub(crate) trait Lock: Sized + Send + Sync + 'static {
         section: impl Future<Output = ()> + Send,
     ) -> impl Future<Output = ()> + Send;
 
-    /// Takes the key for [`KEPT_TTL`], and has it renewed.
-    async fn keep(&self, _key: String) -> Kept {
+    /// Takes the key for this ttl, and has it renewed.
+    async fn keep(&self, _key: String, _ttl: Duration) -> Kept {
         panic!("this contender does not renew")
     }
 
@@ -59,6 +58,7 @@ pub(crate) enum Job {
     },
     Keep {
         locks: usize,
+        ttl: Duration,
     },
     /// Starts a call every `period`, whether or not the earlier ones have returned, until `Release`.
     Load {
@@ -137,8 +137,8 @@ impl<L: Lock> Client<'_, L> {
                 }
                 return contend(&self.locks[..clients], prefix, tasks, section, length).await;
             }
-            Job::Keep { locks } => {
-                let keep = |n| self.locks[0].keep(format!("kept-{prefix}-{n}"));
+            Job::Keep { locks, ttl } => {
+                let keep = |n| self.locks[0].keep(format!("kept-{prefix}-{n}"), ttl);
                 self.kept = stream::iter(0..locks)
                     .map(keep)
                     .buffer_unordered(64)

@@ -13,7 +13,7 @@ use lock_tower::LockLayer;
 use redis::aio::MultiplexedConnection;
 use tower::ServiceExt;
 
-use crate::client::{self, KEPT_TTL, Kept, Lock, PATIENCE, TTL};
+use crate::client::{self, Kept, Lock, PATIENCE, TTL};
 
 /// The nested calls in one cycle of `re-entry`.
 pub(crate) const REENTRIES: u32 = 1000;
@@ -21,6 +21,7 @@ pub(crate) const REENTRIES: u32 = 1000;
 pub(crate) fn serve(name: &str, url: &str) {
     match name {
         "ours" => client::serve::<Locker>(url),
+        "blocking_run" => client::serve::<Blocking>(url),
         "floor" => client::serve::<Floor>(url),
         "two writes" => crate::bare::serve(url),
         "route" => client::serve::<Routes<'r'>>(url),
@@ -45,8 +46,8 @@ impl Lock for Locker {
         guard.release().await.expect("cannot release");
     }
 
-    async fn keep(&self, key: String) -> Kept {
-        let guard = self.lock(key).ttl(KEPT_TTL).acquire().await;
+    async fn keep(&self, key: String, ttl: Duration) -> Kept {
+        let guard = self.lock(key).ttl(ttl).acquire().await;
         let guard = guard.expect("cannot acquire");
         Box::new(move || guard.release().map(|held| held.is_ok()).boxed())
     }
@@ -57,6 +58,22 @@ impl Lock for Locker {
         };
         let _ = guard.release().await;
         true
+    }
+}
+
+/// It blocks the runtime's thread, so it is for one task and no section.
+struct Blocking(Locker);
+
+impl Lock for Blocking {
+    async fn connect(url: &str) -> Self {
+        Blocking(<Locker as Lock>::connect(url).await)
+    }
+
+    async fn with(&self, key: &str, _: impl Future<Output = ()> + Send) {
+        let request = self.0.lock(key).ttl(TTL).wait(PATIENCE);
+        request
+            .blocking_run(|lease| lease.check())
+            .expect("cannot lock");
     }
 }
 

@@ -13,7 +13,7 @@ pub(crate) struct Options {
     /// Rounds for each contender. The slow rows run at most 3
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) rounds: u16,
-    /// Seconds in a round. `redis-hot` runs 3 times as long, `redis-held` 5 times, and a freeze 10 or 60 times
+    /// Seconds in a round. `redis-hot` runs 3 times as long, `redis-held` 5 times, `redis-million` 180 times, and a freeze 10 or 60 times
     #[arg(long, default_value = "1", value_parser = seconds)]
     pub(crate) seconds: Duration,
     /// Adds 1 ms to each round trip

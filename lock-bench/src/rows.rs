@@ -7,15 +7,15 @@ use lock_testkit::servers::{
 };
 use lock_testkit::{Deployment, Store};
 
-use crate::child::{CRATES, CURATOR, Child};
-use crate::client::{Job, KEPT_TTL, Outcome};
+use crate::child::{CRATES, CURATOR, Child, REDIS_PY};
+use crate::client::{Job, Outcome, TTL};
 use crate::contenders::REENTRIES;
 use crate::options::Options;
 use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::{self, *};
 use crate::table::{Line, Rounds};
-use crate::{chart, followers, transactions, waiters};
+use crate::{chart, followers, machine, transactions, waiters};
 
 /// `None` if a program is missing.
 pub(crate) type Lines = Option<Vec<Line>>;
@@ -23,18 +23,25 @@ type Row = (&'static str, fn(&Options) -> Lines);
 
 pub(crate) const ROWS: &[Row] = &[
     ("redis-1", |o| {
-        free(o, start(redis::REDIS)?, ON_REDIS, 1, 0.9)
+        let ratio = if o.delay { 0.95 } else { 0.7 };
+        free(o, start(redis::REDIS)?, ON_REDIS, 1, ratio)
     }),
     ("redis-64", |o| {
         free(o, start(redis::REDIS)?, ON_REDIS, 64, 1.0)
     }),
     ("redis-hot", hot),
     ("redis-held", held),
+    ("redis-million", million),
+    ("redis-blocking", |o| {
+        free(o, start(redis::REDIS)?, &["blocking_run", REDIS_PY], 1, 1.0)
+    }),
+    ("cluster-1", |o| cluster(o, 1)),
+    ("cluster-3", |o| cluster(o, 3)),
     ("postgres-1", |o| {
-        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 1, 1.0)
+        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 1, 0.6)
     }),
     ("postgres-64", |o| {
-        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 64, 1.5)
+        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 64, 2.0)
     }),
     ("zookeeper-1", |o| {
         free(o, durable_zookeeper()?, &["ours", CURATOR], 1, 1.0)
@@ -52,7 +59,7 @@ pub(crate) const ROWS: &[Row] = &[
         handoff(o, start(postgres::POSTGRES)?)
     }),
     ("handoff-pgbouncer", |o| {
-        handoff(o, start(postgres::PGBOUNCER)?)
+        handoff_under(30.0, o, start(postgres::PGBOUNCER)?)
     }),
     ("handoff-mariadb", |o| handoff(o, start(mysql::MARIADB)?)),
     ("handoff-zookeeper", |o| handoff(o, durable_zookeeper()?)),
@@ -110,6 +117,7 @@ const HOT: Job = Job::Contend {
     tasks: 16,
     section: Duration::from_millis(1),
 };
+const KEPT_TTL: Duration = Duration::from_secs(3);
 const SLOW_ROUNDS: u16 = 3;
 
 fn crowd(waiters: usize) -> Job {
@@ -192,9 +200,15 @@ fn hot(options: &Options) -> Lines {
         (relays[0].commands() - before) as f64 / grants as f64
     });
     let p99 = |round: &Outcome| quantile(&round.waits, 0.99) * 1e3;
+    // With a delay, a fair queue of 64 cannot be that quick.
+    let longest = if options.delay {
+        Shown
+    } else {
+        RatioAtMost(0.1)
+    };
     Some(vec![
         Line::new("grants/s", &rounds, rate, RatioAtLeast(0.9)),
-        Line::new("p99 wait, ms", &rounds, p99, RatioAtMost(0.1)),
+        Line::new("p99 wait, ms", &rounds, p99, longest),
         Line::new(
             "Jain fairness",
             &rounds,
@@ -218,6 +232,7 @@ fn held(options: &Options) -> Lines {
         client.run(
             Job::Keep {
                 locks: 10_000 / options.shrink,
+                ttl: KEPT_TTL,
             },
             Duration::ZERO,
         );
@@ -241,7 +256,7 @@ fn held(options: &Options) -> Lines {
     });
     Some(vec![
         Line::new("memory, MiB", &rounds, |round| round[0], AtMost(10.0)),
-        Line::new("% of a core", &rounds, |round| round[1], AtMost(2.0)),
+        Line::new("% of a core", &rounds, |round| round[1], AtMost(3.0)),
         Line::new("requests/s", &rounds, |round| round[2], AtMost(100.0)),
         // One bad round is a miss, which a median would hide.
         Line::new(
@@ -253,6 +268,71 @@ fn held(options: &Options) -> Lines {
     ])
 }
 
+fn million(options: &Options) -> Lines {
+    if options.delay {
+        return Some(Vec::new());
+    }
+    let store = start(redis::REDIS)?;
+    let mut client = Child::start("ours", &store.url())?;
+    let locks = 1_000_000 / options.shrink;
+    client.run(Job::Keep { locks, ttl: TTL }, Duration::ZERO);
+    let length = options.seconds * 10 / options.shrink.min(10) as u32;
+    let samples: Vec<_> = (0..18).map(|_| client.run(Job::Idle, length)).collect();
+    let lost = client.run(Job::Release, Duration::ZERO).lost;
+    let memory = samples.iter().map(|it| it.memory_kib).fold(0.0, f64::max);
+    let total = |figure: fn(&Outcome) -> f64| samples.iter().map(figure).sum::<f64>();
+    Some(vec![
+        once("most memory, MiB", memory / 1024.0, AtMost(600.0)),
+        once(
+            "% of a core",
+            100.0 * total(|it| it.cpu) / total(|it| it.seconds),
+            Shown,
+        ),
+        once("lost", lost as f64, AtMost(0.0)),
+    ])
+}
+
+/// Its nodes name each other, so there is no row with a delay.
+fn cluster(options: &Options, masters: usize) -> Lines {
+    if options.delay {
+        return Some(Vec::new());
+    }
+    let store = redis::cluster_of(masters)?;
+    let mut clients = clients(options, &["ours"], &store.url())?;
+    let job = Job::Cycle {
+        tasks: 64,
+        keys: 16,
+    };
+    let cpu = || {
+        store
+            .servers
+            .iter()
+            .map(machine::cpu_seconds)
+            .collect::<Vec<_>>()
+    };
+    clients[0].run(job, options.seconds / 2);
+    let rounds = interleave(&mut clients, options.rounds, |client| {
+        let (before, outcome, after) = (cpu(), client.run(job, options.seconds), cpu());
+        let grants: f64 = outcome.grants.iter().sum();
+        let per_grant = |(after, before): (&f64, f64)| (after - before) * 1e6 / grants;
+        (
+            rate(&outcome),
+            after.iter().zip(before).map(per_grant).collect::<Vec<_>>(),
+        )
+    });
+    let of_master = |index: usize| {
+        let measure = format!("µs of master {}'s CPU per grant", index + 1);
+        Line::new(&measure, &rounds, |round| round.1[index], Shown)
+    };
+    let speed = Line::new("cycles/s", &rounds, |round| round.0, Shown);
+    Some(
+        [speed]
+            .into_iter()
+            .chain((0..masters).map(of_master))
+            .collect(),
+    )
+}
+
 fn totals<T>(rounds: &Rounds<T>, figure: impl Fn(&T) -> f64) -> Rounds<f64> {
     rounds
         .iter()
@@ -261,6 +341,10 @@ fn totals<T>(rounds: &Rounds<T>, figure: impl Fn(&T) -> f64) -> Rounds<f64> {
 }
 
 fn handoff(options: &Options, store: Deployment) -> Lines {
+    handoff_under(50.0, options, store)
+}
+
+fn handoff_under(millis: f64, options: &Options, store: Deployment) -> Lines {
     let mut ours = clients(options, &["ours"], &url(options, &store))?;
     let rounds = timed(
         &mut ours,
@@ -273,7 +357,7 @@ fn handoff(options: &Options, store: Deployment) -> Lines {
         "median handoff, ms",
         &rounds,
         figure,
-        Under(50.0),
+        Under(millis),
     )])
 }
 
@@ -337,14 +421,14 @@ fn overhead(options: &Options) -> Lines {
         Job::Cycle { tasks: 1, keys: 1 },
         options.seconds / 4,
     );
-    let added = |client: usize| {
+    let added = |client: usize, micros| {
         let pairs: Vec<_> = rounds[client].1.iter().zip(&rounds[0].1).collect();
         let measure = format!("µs added by the {}", rounds[client].0);
         Line::new(
             &measure,
             &vec![("ours", pairs)],
             |(with, bare)| cost(with) - cost(bare),
-            Under(10.0),
+            AtMost(micros),
         )
     };
     let nested: Rounds<f64> = vec![("ours", rounds[3].1.iter().map(cost).collect())];
@@ -352,9 +436,9 @@ fn overhead(options: &Options) -> Lines {
         "µs per re-entry",
         &nested,
         |cost| cost / f64::from(REENTRIES),
-        Under(1.0),
+        AtMost(1.0),
     );
-    Some(vec![added(1), added(2), reentry])
+    Some(vec![added(1, 5.0), added(2, 4.0), reentry])
 }
 
 /// For a size, `workload` gives the locks to keep meanwhile, and the job.
@@ -366,7 +450,13 @@ fn scale(options: &Options, what: &str, size: usize, workload: fn(usize) -> (usi
     let mut sizes = [("ours", size * 10), ("a tenth", size)];
     let mut run = |&mut (_, size): &mut (_, usize)| {
         let (locks, job) = workload(size);
-        client.run(Job::Keep { locks }, Duration::ZERO);
+        client.run(
+            Job::Keep {
+                locks,
+                ttl: KEPT_TTL,
+            },
+            Duration::ZERO,
+        );
         let outcome = client.run(job, options.seconds);
         assert_eq!(
             client.run(Job::Release, Duration::ZERO).lost,

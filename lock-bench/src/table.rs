@@ -19,6 +19,8 @@ pub(crate) enum Target {
     Under(f64),
     RatioAtLeast(f64),
     RatioAtMost(f64),
+    /// No bound.
+    Shown,
 }
 
 #[derive(Debug)]
@@ -52,6 +54,7 @@ impl fmt::Display for Line {
         let ratios = peer.map(|(_, theirs)| ratios(ours, theirs));
         let (figure, ratio) = (median(ours), ratios.as_deref().map(median));
         let (target, met) = match self.target {
+            Target::Shown => (String::new(), None),
             Target::AtLeast(bound) => (format!("≥ {bound}"), Some(figure >= bound)),
             Target::AtMost(bound) => (format!("≤ {bound}"), Some(figure <= bound)),
             Target::Under(bound) => (format!("< {bound}"), Some(figure < bound)),
@@ -66,6 +69,7 @@ impl fmt::Display for Line {
         let result = match met {
             Some(true) => "met",
             Some(false) => "**missed**",
+            None if target.is_empty() => "",
             None => "no peer",
         };
         let beside = |(name, figures): &(_, Vec<_>)| format!("{name} {}", summary(figures));

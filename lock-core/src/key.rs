@@ -17,9 +17,7 @@ use crate::error::invalid_key;
 #[derive(Clone)]
 pub struct Key {
     pub(crate) text: Arc<str>,
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub(crate) template: Template,
-    flaw: Option<Arc<str>>,
 }
 
 /// The template that a key came from, which labels its metrics.
@@ -29,6 +27,8 @@ pub enum Template {
     Static(&'static str),
     /// From the layer.
     Shared(Arc<str>),
+    /// It could not be rendered, for this reason.
+    Flawed(Arc<str>),
 }
 
 impl Key {
@@ -38,11 +38,11 @@ impl Key {
     }
 
     pub(crate) fn check(&self) -> Result<(), LockError> {
-        let reason = match (&self.flaw, self.text.len()) {
-            (Some(flaw), _) => flaw.to_string(),
-            (None, 0) => "the key is empty: name what is locked, as in \"order:7\"".into(),
-            (None, 1..=KEY_BYTES) => return Ok(()),
-            (None, length) => {
+        let reason = match (&self.template, self.text.len()) {
+            (Template::Flawed(flaw), _) => flaw.to_string(),
+            (_, 0) => "the key is empty: name what is locked, as in \"order:7\"".into(),
+            (_, 1..=KEY_BYTES) => return Ok(()),
+            (_, length) => {
                 format!(
                     "the key has {length} bytes and the limit is {KEY_BYTES}: use a shorter value"
                 )
@@ -73,7 +73,6 @@ pub fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
 pub struct KeyBuilder {
     text: String,
     template: Template,
-    flaw: Option<Arc<str>>,
 }
 
 impl KeyBuilder {
@@ -82,7 +81,6 @@ impl KeyBuilder {
         Self {
             text: String::with_capacity(64),
             template: template.into(),
-            flaw: None,
         }
     }
 
@@ -96,8 +94,10 @@ impl KeyBuilder {
     pub fn value(mut self, name: &str, value: &dyn Display, raw: bool) -> Self {
         let mut text = String::new();
         if write!(text, "{value}").is_err() || text.is_empty() {
-            self.flaw
-                .get_or_insert(format!("the value of `<{name}>` is empty: give it one").into());
+            if !matches!(self.template, Template::Flawed(_)) {
+                let flaw = format!("the value of `<{name}>` is empty: give it one");
+                self.template = Template::Flawed(flaw.into());
+            }
         } else if raw {
             self.text.push_str(&text);
         } else {
@@ -111,7 +111,6 @@ impl KeyBuilder {
         Key {
             text: self.text.into(),
             template: self.template,
-            flaw: self.flaw,
         }
     }
 }
@@ -130,6 +129,8 @@ fn push_normalised(key: &mut String, value: &str) {
             uuid.hyphenated()
                 .encode_lower(&mut uuid::Uuid::encode_buffer()),
         );
+    } else if !value.bytes().any(|byte| b"%/:".contains(&byte)) {
+        key.push_str(value);
     } else {
         for character in value.chars() {
             match character {
@@ -160,7 +161,6 @@ impl<T: AsRef<str>> From<T> for Key {
         Self {
             text: text.as_ref().into(),
             template: Template::Static("(plain)"),
-            flaw: None,
         }
     }
 }

@@ -88,6 +88,10 @@ impl Store for Lazy {
         Box::pin(async { self.connected().await?.ping(unused).await })
     }
 
+    fn folds(&self) -> bool {
+        self.store.get().is_some_and(|store| store.folds())
+    }
+
     fn server_of(&self, key: &str) -> u64 {
         self.store.get().map_or(0, |store| store.server_of(key))
     }

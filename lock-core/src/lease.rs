@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::engine::{Engine, Grant, Hold};
 use crate::slot::Slot;
+use crate::terms::Terms;
 use crate::{Key, LockError, Mode};
 
 /// A view of a held lock: its keys, its fencing tokens and whether it is still good.
@@ -16,8 +19,6 @@ use crate::{Key, LockError, Mode};
 #[derive(Clone)]
 pub struct Lease {
     pub(crate) grant: Arc<Grant>,
-    /// Sorted by key, and never empty.
-    pub(crate) tokens: Arc<[(Key, u64)]>,
     mode: Mode,
     engine: Weak<Engine>,
     pub(crate) ownership: Weak<Ownership>,
@@ -28,43 +29,58 @@ pub(crate) struct Ownership {
     /// First, so that the lease has ended before anyone else has a turn.
     pub(crate) hold: Hold,
     pub(crate) lease: Lease,
-    /// One for each of the lease's keys.
-    pub(crate) slots: Vec<Slot>,
-    reentered: Reentered,
+    min_hold: Option<Duration>,
+    /// Most leases neither re-enter nor are re-entered, and go without.
+    nesting: OnceLock<Box<Nesting>>,
 }
 
-/// What a nested call has of the calls around it.
+/// What ties a lease to the calls around it and inside it.
 #[derive(Default)]
-pub(crate) struct Reentered {
+pub(crate) struct Nesting {
+    /// One for each of the lease's keys.
+    pub(crate) slots: SmallVec<[Slot; 1]>,
     /// Its turn at each key that it re-entered.
-    pub(crate) turns: Vec<OwnedMutexGuard<()>>,
+    pub(crate) turns: SmallVec<[OwnedMutexGuard<()>; 2]>,
     /// Those that hold these keys.
-    pub(crate) holders: Vec<Arc<Ownership>>,
+    pub(crate) holders: SmallVec<[Arc<Ownership>; 2]>,
 }
 
 impl Ownership {
-    pub(crate) fn new(hold: Hold, slots: Vec<Slot>, reentered: Reentered) -> Arc<Self> {
+    pub(crate) fn new(hold: Hold, terms: &Terms, nesting: Option<Box<Nesting>>) -> Arc<Self> {
         Arc::new_cyclic(|ownership| Self {
             lease: Lease {
                 grant: hold.grant.clone(),
-                tokens: hold.tokens.clone(),
-                mode: hold.terms.mode,
+                mode: terms.mode,
                 engine: Arc::downgrade(&hold.engine),
                 ownership: ownership.clone(),
             },
             hold,
-            slots,
-            reentered,
+            min_hold: terms.min_hold,
+            nesting: nesting.map_or_else(OnceLock::new, OnceLock::from),
         })
+    }
+
+    pub(crate) fn slot(&self, index: usize) -> &Slot {
+        let from_store = || {
+            let slot = |_| Slot::new(self.lease.mode, self.min_hold);
+            let slots = self.lease.grant.tokens().map(slot).collect();
+            Box::new(Nesting {
+                slots,
+                ..Nesting::default()
+            })
+        };
+        &self.nesting.get_or_init(from_store).slots[index]
     }
 
     /// Releases the lease unless someone else has a share in it, and then those that only it kept.
     pub(crate) async fn release(self: Arc<Self>) -> Result<(), LockError> {
-        let (mut next, mut rest, mut outcome) = (Some(self), Vec::new(), Ok(()));
+        let (mut next, mut rest, mut outcome) = (Some(self), SmallVec::<[_; 2]>::new(), Ok(()));
         while let Some(share) = next {
             if let Some(mut last) = Arc::into_inner(share) {
                 outcome = outcome.and(last.hold.give_back().await);
-                rest.append(&mut last.reentered.holders);
+                if let Some(nesting) = last.nesting.get_mut() {
+                    rest.append(&mut nesting.holders);
+                }
             }
             next = rest.pop();
         }
@@ -75,7 +91,7 @@ impl Ownership {
 impl Lease {
     /// The key. Of several, the first in sorted order.
     pub fn key(&self) -> &Key {
-        &self.tokens[0].0
+        self.grant.key()
     }
 
     /// The fencing token of [`key`](Self::key). It is below 2<sup>53</sup>, and for an exclusive lease
@@ -84,16 +100,12 @@ impl Lease {
     /// Nothing can stop a paused process or recall a write that was sent. So give the token to the
     /// resource, and have it refuse a write with a smaller token than one it has seen.
     pub fn token(&self) -> u64 {
-        self.tokens[0].1
+        self.grant.token(0)
     }
 
     /// The fencing token of one of several keys, or `None` if this lease does not have that key.
     pub fn token_for(&self, key: impl Into<Key>) -> Option<u64> {
-        self.position(&key.into()).map(|index| self.tokens[index].1)
-    }
-
-    pub(crate) fn position(&self, key: &Key) -> Option<usize> {
-        self.tokens.binary_search_by(|(held, _)| held.cmp(key)).ok()
+        Some(self.grant.token(self.grant.index_of(&key.into())?))
     }
 
     /// Whether the lease is good at this instant. It reads the clock and does no I/O.
@@ -127,8 +139,11 @@ impl Lease {
 }
 
 /// Each key with its token, in order, and whether the lease is exclusive.
-pub fn fencing_tokens(lease: &Lease) -> (&[(Key, u64)], bool) {
-    (&lease.tokens, lease.mode == Mode::Exclusive)
+pub fn fencing_tokens(lease: &Lease) -> (Vec<(&Key, u64)>, bool) {
+    (
+        lease.grant.tokens().collect(),
+        lease.mode == Mode::Exclusive,
+    )
 }
 
 // A panic leaves nothing half changed that a lease can show.
@@ -138,7 +153,7 @@ impl RefUnwindSafe for Lease {}
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lease")
-            .field("tokens", &self.tokens)
+            .field("tokens", &fencing_tokens(self).0)
             .finish_non_exhaustive()
     }
 }

@@ -121,11 +121,11 @@ impl LockedCall {
     /// The innermost call that holds a key.
     pub(crate) fn holder<'a>(&'a self, engine: &Arc<Engine>, key: &Key) -> Option<Holder<'a>> {
         self.of(engine).find_map(|Self { ownership, .. }| {
-            let index = ownership.lease.position(key)?;
+            let index = ownership.lease.grant.index_of(key)?;
             Some(Holder {
                 ownership,
-                slot: &ownership.slots[index],
-                token: ownership.lease.tokens[index].1,
+                slot: ownership.slot(index),
+                token: ownership.lease.grant.token(index),
             })
         })
     }

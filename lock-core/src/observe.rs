@@ -5,80 +5,75 @@ use std::time::{Duration, Instant};
 
 use tracing::{Span, debug, info, info_span, warn};
 
+use crate::engine::{Driver, Grant, Moment};
 use crate::{Key, LockError, Mode};
 
 /// A wait for keys from the store. It is measured when dropped, however it ended.
 pub(crate) struct Waiting {
     pub(crate) span: Span,
+    key: Key,
     mode: Mode,
-    timer: Timer,
+    now: fn() -> Instant,
+    started: Instant,
 }
 
 impl Waiting {
     pub(crate) fn start(key: &Key, mode: Mode, now: fn() -> Instant) -> Self {
-        let span = info_span!("lock_wait", ?key, %mode);
         Self {
-            span,
+            span: info_span!("lock_wait", ?key, %mode),
+            key: key.clone(),
             mode,
-            timer: Timer::start("lock_wait_seconds", key.clone(), now),
+            now,
+            started: now(),
         }
     }
 
     pub(crate) fn failed(&self, error: &LockError) {
         if let LockError::Busy { key, .. } = error {
-            self.span.in_scope(|| busy(key, &self.timer.key));
+            self.span.in_scope(|| busy(key, &self.key));
         }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        meter::record("lock_wait_seconds", &self.key, || {
+            (self.now)() - self.started
+        });
     }
 }
 
 /// The time from a grant until its guard is gone.
 pub(crate) struct Holding {
-    /// Never entered, so that `Span::current()` in a body stays the user's own span.
-    span: Span,
-    timer: Timer,
+    started: Moment,
+    /// Needed only if someone listens, or if the first key was re-entered. The span is never entered,
+    /// so that `Span::current()` in a body stays the user's own.
+    details: Option<Box<(Span, Key)>>,
 }
 
 impl Holding {
-    pub(crate) fn start(Waiting { mode, timer, .. }: Waiting, token: u64) -> Self {
-        let key = &timer.key;
+    pub(crate) fn start(waiting: Waiting, grant: &Grant, driver: &Driver) -> Self {
+        let (key, mode, token) = (&waiting.key, waiting.mode, grant.token(0));
         let span = info_span!("lock_hold", ?key, %mode, token);
         debug!(parent: &span, ?key, token, "lock acquired");
         meter::add("lock_held", key, 1.0);
+        let is_plain = span.is_none() && key == grant.key();
         Self {
-            span,
-            timer: Timer::start("lock_hold_seconds", key.clone(), timer.now),
+            started: driver.moment(driver.now()),
+            details: (!is_plain).then(|| Box::new((span, key.clone()))),
         }
     }
-}
 
-impl Drop for Holding {
-    fn drop(&mut self) {
-        debug!(parent: &self.span, key = ?self.timer.key, "lock released");
-        meter::add("lock_held", &self.timer.key, -1.0);
-    }
-}
-
-struct Timer {
-    histogram: &'static str,
-    key: Key,
-    now: fn() -> Instant,
-    started: Instant,
-}
-
-impl Timer {
-    fn start(histogram: &'static str, key: Key, now: fn() -> Instant) -> Self {
-        Self {
-            histogram,
-            key,
-            now,
-            started: now(),
-        }
-    }
-}
-
-impl Drop for Timer {
-    fn drop(&mut self) {
-        meter::record(self.histogram, &self.key, || (self.now)() - self.started);
+    pub(crate) fn end(self, first: &Key, driver: &Driver) {
+        let none = Span::none();
+        let (span, key) = self
+            .details
+            .as_deref()
+            .map_or((&none, first), |(span, key)| (span, key));
+        debug!(parent: span, ?key, "lock released");
+        meter::add("lock_held", key, -1.0);
+        let held = || driver.moment(driver.now()).saturating_sub(self.started);
+        meter::record("lock_hold_seconds", key, || Duration::from_nanos(held()));
     }
 }
 
@@ -135,6 +130,7 @@ mod meter {
         match &key.template {
             Template::Static(template) => (*template).into(),
             Template::Shared(template) => template.clone().into(),
+            Template::Flawed(_) => "(invalid)".into(),
         }
     }
 

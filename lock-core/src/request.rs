@@ -244,7 +244,7 @@ impl LockRequest {
             engine,
             Wanted {
                 keys,
-                parents: Vec::new(),
+                parents: Default::default(),
                 terms,
                 owner,
                 deadline,

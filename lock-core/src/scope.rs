@@ -9,9 +9,10 @@ use std::sync::{Arc, Weak};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use smallvec::SmallVec;
 
 use crate::engine::{Engine, Wanted};
-use crate::lease::{Ownership, Reentered};
+use crate::lease::{Nesting, Ownership};
 use crate::locked_call::LockedCall;
 use crate::slot::Slot;
 use crate::{Lease, LockError, OnLost, observe};
@@ -69,7 +70,7 @@ impl Scope {
     pub async fn watch<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
         let Ownership { hold, lease, .. } = &*self.0.ownership;
         let (mut body, mut lost) = (pin!(body), pin!(lease.lost()));
-        let cancels = hold.terms.on_lost == OnLost::Cancel;
+        let cancels = hold.on_lost == OnLost::Cancel;
         let output = poll_fn(|cx| {
             if cancels {
                 lease.check()?;
@@ -105,7 +106,7 @@ impl Scope {
         let mut losses = FuturesUnordered::new();
         for call in successors(self.0.outer.as_deref(), |call| call.outer.as_deref()) {
             let Ownership { hold, lease, .. } = &*call.ownership;
-            if hold.terms.on_lost == OnLost::Cancel {
+            if hold.on_lost == OnLost::Cancel {
                 losses.push(lease.lost().map(move |()| lease.check()));
             }
         }
@@ -152,43 +153,51 @@ pub(crate) async fn take(
     mut wanted: Wanted,
     outer: Option<&LockedCall>,
 ) -> Result<Arc<Ownership>, LockError> {
-    let (mut slots, mut holders) = (Vec::new(), Vec::new());
+    let nesting = match outer {
+        Some(outer) => Some(reenter(&engine, &mut wanted, outer).await?),
+        None => None,
+    };
+    let terms = wanted.terms;
+    let hold = engine.acquire(wanted).await?;
+    Ok(Ownership::new(hold, &terms, nesting))
+}
+
+/// Notes in `wanted` which keys are held already, and waits for its turn at each.
+async fn reenter(
+    engine: &Arc<Engine>,
+    wanted: &mut Wanted,
+    outer: &LockedCall,
+) -> Result<Box<Nesting>, LockError> {
+    let (mut nesting, mut holders) = (Box::<Nesting>::default(), SmallVec::<[_; 1]>::new());
+    let (terms, parents) = (&wanted.terms, &mut wanted.parents);
     for (key, token) in &mut wanted.keys {
-        let Some(holder) = outer.and_then(|outer| outer.holder(&engine, key)) else {
-            slots.push(Slot::new(&wanted.terms));
+        let Some(holder) = outer.holder(engine, key) else {
+            nesting.slots.push(Slot::new(terms.mode, terms.min_hold));
             continue;
         };
-        slots.push(holder.slot.nest(key, &wanted.terms)?);
+        nesting.slots.push(holder.slot.nest(key, terms)?);
         *token = Some(holder.token);
         let grant = &holder.ownership.hold.grant;
         for parent in grant.parents.iter().chain([grant]) {
-            if !wanted
-                .parents
-                .iter()
-                .any(|known| Arc::ptr_eq(known, parent))
-            {
-                wanted.parents.push(parent.clone());
+            if !parents.iter().any(|known| Arc::ptr_eq(known, parent)) {
+                parents.push(parent.clone());
             }
         }
-        holders.push((key.clone(), holder));
+        holders.push((&*key, holder));
     }
-    let mut reentered = Reentered::default();
     for (key, holder) in holders {
         holder.ownership.lease.check()?;
-        let turn = engine
-            .driver
-            .until(wanted.deadline, holder.slot.turn.clone().lock_owned());
+        let turn = holder.slot.turn().lock_owned();
         // Without this a task that has used up its budget would find a free turn taken.
-        let turn = tokio::task::unconstrained(turn).await;
+        let turn = tokio::task::unconstrained(engine.driver.until(wanted.deadline, turn)).await;
         let Some(turn) = turn else {
-            observe::busy(key.as_str(), &key);
-            return Err(wanted.terms.busy(&key));
+            observe::busy(key.as_str(), key);
+            return Err(terms.busy(key));
         };
-        reentered.turns.push(turn);
-        reentered.holders.push(holder.ownership.clone());
+        nesting.turns.push(turn);
+        nesting.holders.push(holder.ownership.clone());
     }
-    let hold = engine.acquire(wanted).await?;
-    Ok(Ownership::new(hold, slots, reentered))
+    Ok(nesting)
 }
 
 impl fmt::Debug for Scope {

@@ -1,6 +1,6 @@
 //! What a lease offers to the calls that re-enter one of its keys.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -13,17 +13,22 @@ pub(crate) struct Slot {
     mode: Mode,
     min_hold: Option<Duration>,
     /// The calls nested directly in the lease take turns on this.
-    pub(crate) turn: Arc<Mutex<()>>,
+    turn: OnceLock<Arc<Mutex<()>>>,
 }
 
 impl Slot {
     /// For a key that came from the store.
-    pub(crate) fn new(terms: &Terms) -> Self {
+    pub(crate) fn new(mode: Mode, min_hold: Option<Duration>) -> Self {
+        let turn = OnceLock::new();
         Self {
-            mode: terms.mode,
-            min_hold: terms.min_hold,
-            turn: Arc::default(),
+            mode,
+            min_hold,
+            turn,
         }
+    }
+
+    pub(crate) fn turn(&self) -> Arc<Mutex<()>> {
+        self.turn.get_or_init(Arc::default).clone()
     }
 
     /// The slot of a call that re-enters this key, if the lease covers what that call asks for.
@@ -37,10 +42,7 @@ impl Slot {
             "this call has a min_hold that the enclosing lease lacks: give it to the outer lock"
                 .into()
         } else {
-            return Ok(Self {
-                turn: Arc::default(),
-                ..*self
-            });
+            return Ok(Self::new(self.mode, self.min_hold));
         };
         Err(LockError::Conflict {
             key: key.to_string(),

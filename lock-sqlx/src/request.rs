@@ -63,7 +63,7 @@ pub fn fence<'a, DB: Database>(tx: &'a mut Transaction<'_, DB>, lease: &Lease) -
     let (tokens, _) = fencing_tokens(lease);
     Request {
         lease: Some(lease.clone()),
-        ..lock_all(tx, tokens.iter().map(|(key, _)| key))
+        ..lock_all(tx, tokens.into_iter().map(|(key, _)| key))
     }
 }
 

@@ -4,8 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use super::errands::timeout;
 use super::{PATIENT, Reply, StoreResult};
 
 /// A network may have forgotten an idle connection. So a `Leave` that is unanswered for this long is
@@ -20,8 +21,8 @@ pub async fn leave_until_confirmed<F: Future<Output = StoreResult<Reply>>>(
 ) -> StoreResult<()> {
     let mut first = pin!(send(PATIENT));
     let mut reply = match timeout(SECOND_TRY, &mut first).await {
-        Ok(reply) => reply,
-        Err(_) => match select(first, Box::pin(send(SECOND_TRY * 3 / 4))).await {
+        Some(reply) => reply,
+        None => match select(first, Box::pin(send(SECOND_TRY * 3 / 4))).await {
             Either::Left((Err(_), second)) => second.await,
             Either::Right((Err(_), first)) => first.await,
             Either::Left((reply, _)) | Either::Right((reply, _)) => reply,

@@ -16,6 +16,7 @@ pub mod clock;
 mod connection;
 mod context;
 mod diagnosis;
+pub mod errands;
 mod error;
 mod info;
 mod leave;

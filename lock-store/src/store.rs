@@ -39,6 +39,11 @@ pub trait Store: Send + Sync + 'static {
         renewed.map(|reply| reply.map(drop)).boxed()
     }
 
+    /// Whether a `Leave` and an `Enter` that are applied together share a request, in that order.
+    fn folds(&self) -> bool {
+        false
+    }
+
     /// Tells apart the keys of servers that can fail separately.
     fn server_of(&self, _key: &str) -> u64 {
         0

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
+use crate::errands::timeout;
 use crate::{StoreError, StoreResult};
 
 /// The usual limit of one operation, and the measure of pauses that are no limits.
@@ -35,9 +38,12 @@ impl Timeouts {
     }
 
     /// Gives a request its time to finish.
-    pub async fn timed<T>(self, request: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
-        let reply = tokio::time::timeout(self.request, request).await;
-        reply.unwrap_or_else(|_| Err(self.no_reply()))
+    pub fn timed<T>(
+        self,
+        request: impl Future<Output = StoreResult<T>>,
+    ) -> impl Future<Output = StoreResult<T>> {
+        timeout(self.request, request)
+            .map(move |reply| reply.unwrap_or_else(|| Err(self.no_reply())))
     }
 
     pub fn no_reply(self) -> StoreError {

@@ -3,13 +3,15 @@
 #[path = "../../src/client.rs"]
 mod client;
 
+use std::time::Duration;
+
 use distributed_lock_core::traits::{DistributedLock, LockHandle, LockProvider};
 use distributed_lock_postgres::PostgresLockProvider;
 use futures_util::FutureExt;
 use rslock::LockManager;
 use tokio::sync::oneshot;
 
-use client::{KEPT_TTL, Kept, Lock, PATIENCE, TTL, serve};
+use client::{Kept, Lock, PATIENCE, TTL, serve};
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -33,7 +35,7 @@ impl Lock for LockManager {
     }
 
     /// `using` is its only way to renew, and needs a task for each lock.
-    async fn keep(&self, key: String) -> Kept {
+    async fn keep(&self, key: String, ttl: Duration) -> Kept {
         let (manager, (taken, is_taken)) = (self.clone(), oneshot::channel());
         let (stop, stopped) = oneshot::channel::<()>();
         let task = tokio::spawn(async move {
@@ -42,7 +44,7 @@ impl Lock for LockManager {
                 let _ = stopped.await;
             };
             manager
-                .using(key.as_bytes(), KEPT_TTL, routine)
+                .using(key.as_bytes(), ttl, routine)
                 .await
                 .is_ok()
         });

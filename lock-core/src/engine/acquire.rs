@@ -1,15 +1,15 @@
 //! Takes a request's keys from the store, all or none.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::Engine;
-use super::gateway::PendingTicket;
-use super::grant::{Grant, Held, valid_until};
+use super::gateway::{PendingTicket, PendingTickets};
+use super::grant::{Grant, valid_until};
 use super::hold::Hold;
 use super::retry_delay::RetryDelay;
 use crate::observe::{Holding, Waiting};
@@ -31,9 +31,9 @@ const UNUSED: &str = "the lease ended before it could be used";
 /// What to acquire.
 pub(crate) struct Wanted {
     /// Sorted. A key with a token is re-entered, and the others come from the store.
-    pub(crate) keys: Vec<(Key, Option<u64>)>,
+    pub(crate) keys: SmallVec<[(Key, Option<u64>); 1]>,
     /// The grants that hold the re-entered keys.
-    pub(crate) parents: Vec<Arc<Grant>>,
+    pub(crate) parents: SmallVec<[Arc<Grant>; 2]>,
     pub(crate) terms: Terms,
     /// In place of the locker's label.
     pub(crate) owner: Option<Arc<str>>,
@@ -53,34 +53,38 @@ impl Engine {
     /// Records the wait and the start of the hold too. Dropping the future withdraws the request.
     pub(crate) async fn acquire(self: &Arc<Self>, wanted: Wanted) -> Result<Hold, LockError> {
         let Some((key, _)) = wanted.keys.iter().find(|(_, token)| token.is_none()) else {
-            return self.take_keys(wanted).await;
+            self.check_open(&wanted)?;
+            return Ok(self.hold(self.new_grant(&wanted), &wanted));
         };
         let waiting = Waiting::start(key, wanted.terms.mode, self.driver.now);
-        let taken = self.take_keys(wanted).instrument(waiting.span.clone());
+        let taken = self
+            .take_keys(Arc::new(wanted))
+            .instrument(waiting.span.clone());
         let mut hold = taken.await.inspect_err(|error| waiting.failed(error))?;
-        hold.holding = Some(Holding::start(waiting, hold.tokens[0].1));
+        hold.holding = Some(Holding::start(waiting, &hold.grant, &self.driver));
         Ok(hold)
     }
 
-    async fn take_keys(self: &Arc<Self>, wanted: Wanted) -> Result<Hold, LockError> {
-        if self.shutdown.refuses(wanted.nested).is_cancelled() {
-            return Err(LockError::ShuttingDown {});
+    fn check_open(&self, wanted: &Wanted) -> Result<(), LockError> {
+        match self.shutdown.refuses(wanted.nested).is_cancelled() {
+            true => Err(LockError::ShuttingDown {}),
+            false => Ok(()),
         }
-        if wanted.keys.iter().all(|(_, token)| token.is_some()) {
-            return Ok(self.hold(self.new_grant(&wanted), &wanted));
-        }
+    }
+
+    async fn take_keys(self: &Arc<Self>, wanted: Arc<Wanted>) -> Result<Hold, LockError> {
+        self.check_open(&wanted)?;
         let supported = self
             .store
             .supports(wanted.terms.mode, wanted.terms.min_hold.is_some());
         supported.map_err(|error| self.error(error))?;
-        let (wanted, mut is_last_try) = (Arc::new(wanted), false);
-        let timeout = self.context.timeouts.request;
+        let (timeout, mut is_last_try) = (self.context.timeouts.request, false);
         let mut overdue = wanted.deadline + timeout;
         loop {
             let (reply, replied) = oneshot::channel();
             let (engine, work) = (self.clone(), self.shutdown.work.token());
             let asked = wanted.clone();
-            self.driver.start(async move {
+            self.driver.errands.start(async move {
                 Acquisition::new(&engine, &asked).run(reply, overdue).await;
                 drop(work);
             });
@@ -90,7 +94,7 @@ impl Engine {
                 return Ok(hold);
             }
             // This future was not polled for a whole ttl, so the keys were given up.
-            let _ = hold.give_back().await;
+            let _ = Box::pin(hold.give_back()).await;
             if is_last_try {
                 return Err(self.error(StoreError::unknown(UNUSED)));
             }
@@ -100,11 +104,7 @@ impl Engine {
     }
 
     fn new_grant(&self, wanted: &Wanted) -> Arc<Grant> {
-        Grant::new(
-            wanted.keys[0].0.clone(),
-            wanted.parents.clone(),
-            self.driver.clone(),
-        )
+        Grant::new(wanted, self.driver.clone())
     }
 
     /// `grant` has a ticket for each key that is not re-entered, in order.
@@ -113,13 +113,8 @@ impl Engine {
             grant.set_max_hold(self.driver.after(max_hold));
             self.renewer.update(&grant);
         }
-        let mut granted = grant.tokens().into_iter();
-        let with_token = |(key, token): &(Key, Option<u64>)| {
-            let token = token.or_else(|| Some(granted.next()? + self.token_offset));
-            (key.clone(), token.expect("each key has been taken"))
-        };
-        let tokens = wanted.keys.iter().map(with_token).collect();
-        Hold::new(self.clone(), grant, tokens, wanted.terms)
+        grant.set_tokens(wanted, self.token_offset);
+        Hold::new(self.clone(), grant, &wanted.terms)
     }
 }
 
@@ -131,7 +126,7 @@ struct Acquisition<'a> {
     /// The keys taken so far, which are renewed while the rest are awaited.
     grant: Arc<Grant>,
     /// The tickets for the next keys, in order.
-    next: VecDeque<PendingTicket>,
+    next: PendingTickets,
 }
 
 /// Why an attempt at the keys stopped.
@@ -147,7 +142,7 @@ impl<'a> Acquisition<'a> {
             engine,
             wanted,
             grant: engine.new_grant(wanted),
-            next: VecDeque::with_capacity(1),
+            next: PendingTickets::new(),
         }
     }
 
@@ -174,11 +169,11 @@ impl<'a> Acquisition<'a> {
     }
 
     /// Starts to withdraw tickets. The future resolves once they have left, or after a round trip.
-    fn withdraw(&self, tickets: Vec<PendingTicket>) -> impl Future<Output: Sized> + use<> {
+    fn withdraw(&self, tickets: PendingTickets) -> impl Future<Output: Sized> + use<> {
         let (report, reported) = oneshot::channel();
         let report = |left| drop(report.send(left));
         let leaving = self.engine.leaving(tickets, false, report);
-        self.engine.driver.start(leaving);
+        self.engine.driver.errands.start(leaving);
         reported
     }
 
@@ -214,7 +209,7 @@ impl<'a> Acquisition<'a> {
     async fn take_in_order(&mut self) -> Result<(), Stop> {
         let wanted = self.wanted;
         let from_store = wanted.keys.iter().filter(|(_, token)| token.is_none());
-        let keys: Vec<_> = from_store.map(|(key, _)| key).collect();
+        let keys: SmallVec<[_; 1]> = from_store.map(|(key, _)| key).collect();
         let (mut rest, mut at_once) = (&keys[..], 1);
         while !rest.is_empty() {
             let taken = match rest[..at_once.min(rest.len())] {
@@ -262,9 +257,7 @@ impl<'a> Acquisition<'a> {
 
     /// Moves the next ticket into the grant.
     fn keep(&mut self, token: u64, sent: Instant, ttl: Duration) {
-        if let Some(pending) = self.next.pop_front() {
-            self.grant.add(Held::new(pending, token, sent, ttl));
-        }
+        self.grant.add(self.next.remove(0), token, sent, ttl);
     }
 
     /// Waits for one key, and adds it to the grant.
@@ -310,10 +303,11 @@ impl<'a> Acquisition<'a> {
     async fn take_from_store(&mut self, key: &Key) -> Result<(), Stop> {
         let (engine, terms, deadline) = (self.engine, &self.wanted.terms, self.wanted.deadline);
         if self.next.is_empty() {
-            self.next.push_back(self.wanted.ticket(engine, key));
+            self.next.push(self.wanted.ticket(engine, key));
         }
         let ticket = self.next[0].ticket.clone();
-        let listener = engine.context.wakeups.listen(&ticket);
+        let wakeups = &engine.context.wakeups;
+        let (since, mut listener) = (wakeups.moment(), None);
         let mut delay = RetryDelay::new(&ticket);
         // One more try, even past the deadline: an idle connection may have been closed under us.
         let mut spare_try = true;
@@ -358,6 +352,7 @@ impl<'a> Acquisition<'a> {
                 continue;
             }
             let next = now + pause;
+            let listener = listener.get_or_insert_with(|| wakeups.listen(&ticket, since));
             // A waiter asks once more as its wait ends: the key may have come free since its last poll.
             let woken = now < deadline
                 && tokio::select! {

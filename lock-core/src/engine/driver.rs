@@ -3,7 +3,6 @@
 use std::future::pending;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
@@ -11,21 +10,26 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::LockError;
+use lock_store::errands::{Errands, Unless, put_off};
 use lock_store::{Report, StoreError, StoreResult, clock, defer, spawn_runtime};
 
 /// Runs all store traffic and all timers, so that leases outlive a blocked or finished application
 /// runtime.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Driver(Arc<Threads>);
 
-#[derive(Debug)]
 pub(crate) struct Threads {
     io: Handle,
+    pub(super) errands: Arc<Errands>,
     /// Runs no store's code, so leases end on time whatever becomes of the other thread.
     pub(super) deadlines: Handle,
     pub(crate) now: fn() -> Instant,
+    epoch: Instant,
     report: fn(Report),
 }
+
+/// An instant in half the space: nanoseconds since the driver started.
+pub(crate) type Moment = u64;
 
 impl Deref for Driver {
     type Target = Threads;
@@ -51,8 +55,11 @@ impl Driver {
     }
 
     pub(super) fn new() -> std::io::Result<Self> {
+        let io = spawn_runtime("lock-driver", pending())?;
         Ok(Self(Arc::new(Threads {
-            io: spawn_runtime("lock-driver", pending())?,
+            errands: Errands::new(io.clone()),
+            io,
+            epoch: clock::now(),
             deadlines: spawn_runtime("lock-deadlines", pending())?,
             now: clock::now,
             report: defer,
@@ -63,6 +70,8 @@ impl Driver {
     pub(crate) fn of_test() -> Self {
         Self(Arc::new(Threads {
             io: Handle::current(),
+            errands: Errands::new(Handle::current()),
+            epoch: tokio::time::Instant::now().into_std(),
             deadlines: Handle::current(),
             now: || tokio::time::Instant::now().into_std(),
             report: |report| report(),
@@ -71,6 +80,10 @@ impl Driver {
 
     pub(crate) fn now(&self) -> Instant {
         (self.now)()
+    }
+
+    pub(crate) fn moment(&self, at: Instant) -> Moment {
+        at.saturating_duration_since(self.epoch).as_nanos() as Moment
     }
 
     /// The instant `duration` from now, where `Duration::MAX` means never.
@@ -88,20 +101,6 @@ impl Driver {
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
         self.io.spawn(task)
-    }
-
-    /// Spawns a task after polling it once in place. So requests reach the store in the order of the
-    /// calls, and one that needs no I/O needs no other thread.
-    pub(crate) fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let mut task = Box::pin(task);
-        let _inside = self.io.enter();
-        if task
-            .as_mut()
-            .poll(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
-        {
-            self.io.spawn(task);
-        }
     }
 
     /// Runs a store's request on the driver, to its end.
@@ -128,6 +127,7 @@ impl Driver {
 
     /// A timer that works from any runtime.
     pub(crate) async fn sleep_until(&self, deadline: Instant) {
+        put_off(deadline.saturating_duration_since(self.now())).await;
         let sleep = {
             let _inside = self.io.enter();
             tokio::time::sleep(deadline.saturating_duration_since(self.now()))
@@ -136,15 +136,12 @@ impl Driver {
     }
 
     /// `None` if the deadline comes first.
-    pub(crate) async fn until<T>(
+    pub(crate) fn until<T>(
         &self,
         deadline: Instant,
         work: impl Future<Output = T>,
-    ) -> Option<T> {
-        tokio::select! {
-            biased;
-            output = work => Some(output),
-            () = self.sleep_until(deadline) => None,
-        }
+    ) -> impl Future<Output = Option<T>> {
+        let timer = self.sleep_until(deadline);
+        Unless { work, timer }
     }
 }

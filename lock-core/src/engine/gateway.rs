@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use smallvec::SmallVec;
 use tokio_util::sync::CancellationToken;
 
 use super::Driver;
@@ -48,6 +49,8 @@ pub(crate) struct PendingTicket {
     /// Its `Enter`, while that is on the wire, whether it queues, and when it was sent.
     entering: Option<(BoxFuture<'static, StoreResult<Reply>>, bool, Instant)>,
 }
+
+pub(crate) type PendingTickets = SmallVec<[PendingTicket; 1]>;
 
 impl PendingTicket {
     pub(super) fn unsent(ticket: Arc<Ticket>) -> Self {
@@ -153,19 +156,27 @@ impl Gateway {
     /// Removes tickets. `report` hears the outcome, or after a round trip that there is none yet.
     pub(super) async fn leave(
         &self,
-        tickets: Vec<PendingTicket>,
+        mut tickets: PendingTickets,
         keep_min_hold: bool,
         report: impl FnOnce(StoreResult<()>),
     ) {
         let leave = |pending| self.leave_one(pending, keep_min_hold);
-        let mut leaves = pin!(join_all(tickets.into_iter().map(leave)));
+        let mut leaves = pin!(async move {
+            match tickets.len() {
+                1 => leave(tickets.remove(0)).await,
+                _ => join_all(tickets.into_iter().map(leave))
+                    .await
+                    .into_iter()
+                    .collect(),
+            }
+        });
         let limit = self.driver.after(self.timeouts.request);
         if let Some(left) = self.driver.until(limit, &mut leaves).await {
-            return report(left.into_iter().collect());
+            return report(left);
         }
         let late = "the release is unconfirmed, and goes on in the background";
         report(Err(StoreError::unknown(late)));
-        leaves.await;
+        let _ = leaves.await;
     }
 
     async fn leave_one(&self, mut pending: PendingTicket, keep_min_hold: bool) -> StoreResult<()> {

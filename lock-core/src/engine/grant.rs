@@ -1,71 +1,70 @@
 //! Whether a lease is still good. This is the holder's half of exclusion.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::select_all;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::Driver;
-use super::gateway::PendingTicket;
+use super::gateway::{PendingTicket, PendingTickets};
+use super::wheel::Position;
+use super::{Driver, Moment, Wanted};
 use crate::{Key, LockError, LossKind, observe};
 use lock_store::sync::Mutex;
 use lock_store::{Reply, StoreError, Ticket};
 
+pub(super) const NEVER: Moment = Moment::MAX;
+
+const MILLI: u64 = 1_000_000;
+
 /// The granted tickets of one request. They end together, and never come back.
-#[derive(Debug)]
+///
+/// A process may have a million, so the usual one is a single small allocation.
 pub(crate) struct Grant {
-    /// The first key, for errors and metrics.
-    pub(crate) key: Key,
+    /// Sorted, and never empty. The tokens are set before the caller has the grant.
+    keys: SmallVec<[(Key, AtomicU64); 1]>,
     /// The enclosing grants whose keys this one re-entered, and theirs.
-    pub(crate) parents: Vec<Arc<Grant>>,
-    /// Orders grants that are due at the same instant.
-    pub(super) serial: u64,
+    pub(crate) parents: Box<[Arc<Grant>]>,
+    pub(super) position: Position,
     driver: Driver,
     state: Mutex<State>,
     ended: Notify,
 }
 
-#[derive(Debug, Default)]
 struct State {
     end: Option<LossKind>,
-    held: Vec<Held>,
-    max_hold: Option<Instant>,
+    held: SmallVec<[Held; 1]>,
+    max_hold: Moment,
     /// Unless the caller has collected the grant by then, it has stopped asking.
-    offered_until: Option<Instant>,
+    offered_until: Moment,
     /// Why the last renewal failed, unless one has succeeded since.
-    failure: Option<StoreError>,
-    /// This grant's entry in the renewer's schedule.
-    scheduled: Option<Instant>,
+    failure: Option<Box<StoreError>>,
 }
 
 /// A granted ticket.
-#[derive(Debug)]
-pub(super) struct Held {
+struct Held {
     ticket: Arc<Ticket>,
     /// See [`PendingTicket::unanswered`].
     unanswered: bool,
     token: u64,
     /// The holder trusts the ticket until then.
-    valid_until: Instant,
-    renew_at: Instant,
-    /// The lesser of the ttl that was asked for and the one that the store gave.
-    pace: Duration,
+    valid_until: Moment,
+    renew_at: Moment,
+    /// The lesser of the ttl that was asked for and the one that the store gave, in milliseconds.
+    pace: u32,
 }
 
 impl Held {
-    /// A ticket that the store confirmed for `ttl`, in answer to a request made at `sent`.
-    pub(super) fn new(pending: PendingTicket, token: u64, sent: Instant, ttl: Duration) -> Self {
-        let pace = ttl.min(pending.ticket.ttl);
-        Self {
-            ticket: pending.ticket,
-            unanswered: pending.unanswered,
-            token,
-            valid_until: valid_until(sent, ttl),
-            renew_at: sent + pace / 3,
-            pace,
-        }
+    fn part_of_pace(&self, parts: u64) -> u64 {
+        u64::from(self.pace) * MILLI / parts
+    }
+
+    /// Renewals fall on a grid with this step, so that they form batches. A longer one would have very
+    /// many leases renewed in bursts that hold up other requests.
+    fn step(&self) -> u64 {
+        self.part_of_pace(48).clamp(1, 125 * MILLI)
     }
 }
 
@@ -86,29 +85,64 @@ pub(super) struct Renewal {
 }
 
 impl State {
-    fn expiry(&self) -> Option<(Instant, LossKind)> {
-        let tickets = self
-            .held
-            .iter()
-            .map(|held| (held.valid_until, LossKind::Expired));
-        tickets
-            .chain(self.max_hold.map(|at| (at, LossKind::MaxHold)))
-            .chain(self.offered_until.map(|at| (at, LossKind::Released)))
-            .min_by_key(|&(at, _)| at)
+    fn expiry(&self) -> (Moment, LossKind) {
+        let tickets = self.held.iter().map(|held| held.valid_until).min();
+        let tickets = (tickets.unwrap_or(NEVER), LossKind::Expired);
+        let limits = [
+            (self.max_hold, LossKind::MaxHold),
+            (self.offered_until, LossKind::Released),
+        ];
+        let first = |one, other| std::cmp::min_by_key(one, other, |&(at, _)| at);
+        limits.into_iter().fold(tickets, first)
     }
 }
 
 impl Grant {
-    pub(super) fn new(key: Key, parents: Vec<Arc<Grant>>, driver: Driver) -> Arc<Self> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
+    pub(super) fn new(wanted: &Wanted, driver: Driver) -> Arc<Self> {
+        let with_token =
+            |(key, token): &(Key, Option<u64>)| (key.clone(), token.unwrap_or(0).into());
         Arc::new(Self {
-            key,
-            parents,
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            keys: wanted.keys.iter().map(with_token).collect(),
+            parents: wanted.parents[..].into(),
+            position: Position::none(),
             driver,
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                end: None,
+                held: SmallVec::new(),
+                max_hold: NEVER,
+                offered_until: NEVER,
+                failure: None,
+            }),
             ended: Notify::new(),
         })
+    }
+
+    /// The first key, for errors and metrics.
+    pub(crate) fn key(&self) -> &Key {
+        &self.keys[0].0
+    }
+
+    pub(crate) fn index_of(&self, key: &Key) -> Option<usize> {
+        self.keys.binary_search_by(|(held, _)| held.cmp(key)).ok()
+    }
+
+    pub(crate) fn token(&self, index: usize) -> u64 {
+        self.keys[index].1.load(Relaxed)
+    }
+
+    pub(crate) fn tokens(&self) -> impl ExactSizeIterator<Item = (&Key, u64)> {
+        self.keys
+            .iter()
+            .map(|(key, token)| (key, token.load(Relaxed)))
+    }
+
+    /// Gives each key that is not re-entered the token of its ticket.
+    pub(super) fn set_tokens(&self, wanted: &Wanted, offset: u64) {
+        let keys = self.keys.iter().zip(&wanted.keys);
+        let from_store = keys.filter(|(_, (_, token))| token.is_none());
+        for (((_, token), _), held) in from_store.zip(&self.state.lock().held) {
+            token.store(held.token + offset, Relaxed);
+        }
     }
 
     /// Runs `change` unless the lease has ended, and ends it if `change` says so.
@@ -120,13 +154,15 @@ impl Grant {
         if state.end.is_some() {
             return state.end;
         }
-        let expired = state.expiry().filter(|&(at, _)| at <= self.driver.now());
-        let end = expired.map(|(_, end)| end).or_else(|| change(&mut state))?;
+        let end = match state.expiry() {
+            (at, end) if at != NEVER && at <= self.driver.moment(self.driver.now()) => end,
+            _ => change(&mut state)?,
+        };
         state.end = Some(end);
         drop(state);
         self.ended.notify_waiters();
         if end != LossKind::Released {
-            let (key, reason) = (self.key.clone(), self.reason(end));
+            let (key, reason) = (self.key().clone(), self.reason(end));
             self.driver.report(move || observe::lost(&key, &reason));
         }
         Some(end)
@@ -137,7 +173,7 @@ impl Grant {
         match grants.find_map(|grant| Some((grant, grant.while_live(|_| None)?))) {
             None => Ok(()),
             Some((ended, kind)) => Err(LockError::Lost {
-                key: self.key.to_string(),
+                key: self.key().to_string(),
                 reason: ended.reason(kind),
                 kind,
             }),
@@ -171,31 +207,37 @@ impl Grant {
         }
     }
 
-    /// Adds a ticket. An ended grant takes it too, so that it is released with the others.
-    pub(super) fn add(&self, held: Held) {
-        let mut state = self.state.lock();
-        state.held.reserve_exact(1);
-        state.held.push(held);
+    /// Adds a ticket that the store confirmed for `ttl`, in answer to a request made at `sent`. An ended
+    /// grant takes it too, so that it is released with the others.
+    pub(super) fn add(&self, pending: PendingTicket, token: u64, sent: Instant, ttl: Duration) {
+        let mut held = Held {
+            pace: ttl.min(pending.ticket.ttl).as_millis() as u32,
+            ticket: pending.ticket,
+            unanswered: pending.unanswered,
+            token,
+            valid_until: self.driver.moment(valid_until(sent, ttl)),
+            renew_at: self.driver.moment(sent),
+        };
+        held.renew_at += held.part_of_pace(3);
+        self.state.lock().held.push(held);
     }
 
     pub(super) fn set_max_hold(&self, until: Instant) {
-        self.state.lock().max_hold = Some(until);
+        self.state.lock().max_hold = self.driver.moment(until);
     }
 
     /// Has the grant end at `until`, unless it is collected first.
     pub(super) fn offer(&self, until: Instant) {
-        self.state.lock().offered_until = Some(until);
+        self.state.lock().offered_until = self.driver.moment(until);
     }
 
     /// Returns whether the offer still stood.
     pub(super) fn collect(&self) -> bool {
-        let collect = |state: &mut State| state.offered_until.take().and(None);
+        let collect = |state: &mut State| {
+            state.offered_until = NEVER;
+            None
+        };
         self.while_live(collect) != Some(LossKind::Released)
-    }
-
-    pub(super) fn tokens(&self) -> Vec<u64> {
-        let state = self.state.lock();
-        state.held.iter().map(|held| held.token).collect()
     }
 
     pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
@@ -208,7 +250,7 @@ impl Grant {
     }
 
     /// Ends the lease, which stops renewal, and hands over the tickets that must now leave the store.
-    pub(super) fn surrender(&self) -> Vec<PendingTicket> {
+    pub(super) fn surrender(&self) -> PendingTickets {
         self.end(LossKind::Released);
         let held = std::mem::take(&mut self.state.lock().held);
         let pending = |held: Held| PendingTicket::granted(held.ticket, held.unanswered);
@@ -222,9 +264,10 @@ impl Grant {
             match reply {
                 // Another token means that the ticket lapsed, and a late `Enter` brought it back.
                 Reply::Held { token, ttl } if token == held.token => {
-                    if valid_until(sent, ttl) >= held.valid_until {
-                        held.valid_until = valid_until(sent, ttl);
-                        held.renew_at = sent + held.pace / 3;
+                    let valid_until = self.driver.moment(valid_until(sent, ttl));
+                    if valid_until >= held.valid_until {
+                        held.valid_until = valid_until;
+                        held.renew_at = self.driver.moment(sent) + held.part_of_pace(3);
                     }
                     state.failure = None;
                     None
@@ -236,49 +279,41 @@ impl Grant {
     }
 
     pub(super) fn renewal_failed(&self, error: StoreError) {
-        let (key, failure) = (self.key.clone(), error.clone());
+        let (key, failure) = (self.key().clone(), Box::new(error.clone()));
         self.driver
             .report(move || observe::renewal_failed(&key, &error));
         self.while_live(|state| state.failure.replace(failure).and(None));
     }
 
     /// Collects the renewals that are due, and sets the time of their next attempt.
-    pub(super) fn collect_due(self: &Arc<Self>, now: Instant, due: &mut Vec<Renewal>) {
+    pub(super) fn collect_due(self: &Arc<Self>, now: Moment, due: &mut Vec<Renewal>) {
         let mut state = self.state.lock();
         for (index, held) in state.held.iter_mut().enumerate() {
-            if held.renew_at <= now + held.pace / GRID {
-                let retry_in =
-                    (held.pace / 10).clamp(Duration::from_millis(40), Duration::from_secs(1));
+            if held.renew_at <= now + held.step() {
+                let retry_in = held.part_of_pace(10).clamp(40 * MILLI, 1000 * MILLI);
                 // The renewer comes up to one step of the grid early.
-                held.renew_at = now + retry_in + held.pace / GRID;
+                held.renew_at = now + retry_in + held.step();
                 due.push(Renewal {
                     grant: self.clone(),
                     ticket: held.ticket.clone(),
                     index,
-                    retry_in,
+                    retry_in: Duration::from_nanos(retry_in),
                 });
             }
         }
     }
 
-    /// Swaps the time at which the renewer last meant to come back for the time at which it now must.
-    /// `epoch` is the origin of the grid.
-    pub(super) fn reschedule(&self, epoch: Instant) -> (Option<Instant>, Option<Instant>) {
-        let mut state = self.state.lock();
-        let on_grid = |held: &Held| {
-            let step = (held.pace / GRID).as_nanos().max(1);
-            let past_step = held.renew_at.saturating_duration_since(epoch).as_nanos() % step;
-            held.renew_at - Duration::from_nanos(past_step as u64)
-        };
-        let times = state
+    /// When the renewer must come back.
+    pub(super) fn next_visit(&self) -> Moment {
+        let state = self.state.lock();
+        if state.end.is_some() {
+            return NEVER;
+        }
+        let on_grid = |held: &Held| held.renew_at - held.renew_at % held.step();
+        state
             .held
             .iter()
             .map(on_grid)
-            .chain(state.expiry().map(|(at, _)| at));
-        let next = times.min().filter(|_| state.end.is_none());
-        (std::mem::replace(&mut state.scheduled, next), next)
+            .fold(state.expiry().0, Moment::min)
     }
 }
-
-/// Renewals fall on a grid of this many steps per ttl, so that they form batches.
-const GRID: u32 = 48;

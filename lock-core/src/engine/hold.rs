@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use lock_store::StoreError;
+use lock_store::{StoreError, StoreResult};
 use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Engine, Grant};
 use crate::observe::{self, Holding};
 use crate::terms::Terms;
-use crate::{Key, LockError};
+use crate::{LockError, OnLost};
 
 /// A grant that the caller has collected. Dropping it releases in the background.
 pub(crate) struct Hold {
     pub(crate) grant: Arc<Grant>,
-    /// Sorted by key, and never empty.
-    pub(crate) tokens: Arc<[(Key, u64)]>,
     pub(crate) engine: Arc<Engine>,
-    pub(crate) terms: Terms,
+    pub(crate) on_lost: OnLost,
+    has_min_hold: bool,
     /// Set once the caller has keys from the store. Until then a `min_hold` does not bind.
     pub(crate) holding: Option<Holding>,
     released: bool,
@@ -25,18 +24,13 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    pub(crate) fn new(
-        engine: Arc<Engine>,
-        grant: Arc<Grant>,
-        tokens: Arc<[(Key, u64)]>,
-        terms: Terms,
-    ) -> Self {
+    pub(crate) fn new(engine: Arc<Engine>, grant: Arc<Grant>, terms: &Terms) -> Self {
         let _counted = engine.shutdown.guards.token();
         Self {
             grant,
-            tokens,
             engine,
-            terms,
+            on_lost: terms.on_lost,
+            has_min_hold: terms.min_hold.is_some(),
             holding: None,
             released: false,
             _counted,
@@ -44,48 +38,65 @@ impl Hold {
     }
 
     pub(crate) async fn give_back(mut self) -> Result<(), LockError> {
-        self.released = true;
-        let engine = &self.engine;
-        let tickets = engine.surrender(&self.grant);
-        if tickets.is_empty() {
+        let mut outcome = None;
+        self.release(true, || {
+            let (report, reported) = oneshot::channel();
+            outcome = Some(reported);
+            |result| drop(report.send(result))
+        });
+        let Some(reported) = outcome else {
             return Ok(());
-        }
-        let (report, reported) = oneshot::channel();
-        engine
-            .driver
-            .start(engine.leaving(tickets, self.keeps_min_hold(), |result| {
-                drop(report.send(result))
-            }));
+        };
         let stopped = |_| Err(StoreError::unknown("the locker's runtime has stopped"));
         let Err(error) = reported.await.unwrap_or_else(stopped) else {
             return Ok(());
         };
-        observe::release_failed(&self.grant.key, &error);
-        Err(engine.error(error))
+        observe::release_failed(self.grant.key(), &error);
+        Err(self.engine.error(error))
     }
 
-    fn keeps_min_hold(&self) -> bool {
-        self.holding.is_some() && self.terms.min_hold.is_some()
+    /// Ends the lease. If it has tickets, they start to leave, and `reporter` gives what hears the outcome.
+    fn release<R: FnOnce(StoreResult<()>) + Send + 'static>(
+        &mut self,
+        may_poll: bool,
+        reporter: impl FnOnce() -> R,
+    ) {
+        self.released = true;
+        let (engine, tickets) = (&self.engine, self.engine.surrender(&self.grant));
+        let Some(key) = tickets.first().map(|first| &first.ticket.key) else {
+            return;
+        };
+        let (wakeups, errands) = (&engine.context.wakeups, &engine.driver.errands);
+        // Our own waiter may be next. Asking in the same request saves it a round trip.
+        let next = (engine.store.folds() && wakeups.has_waiter(key))
+            .then(|| (wakeups.clone(), key.clone()));
+        let keeps_min_hold = self.holding.is_some() && self.has_min_hold;
+        let leaving = engine.leaving(tickets, keeps_min_hold, reporter());
+        match next {
+            Some((wakeups, key)) => errands.defer(async move {
+                wakeups.wake_first(&key);
+                leaving.await;
+            }),
+            None if may_poll => errands.start(leaving),
+            None => errands.defer(leaving),
+        }
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if self.released {
-            return;
-        }
-        let tickets = self.engine.surrender(&self.grant);
-        if !tickets.is_empty() {
-            let (key, driver) = (self.grant.key.clone(), self.engine.driver.clone());
-            let report = move |result: Result<(), StoreError>| {
+        if !self.released {
+            let (key, driver) = (self.grant.key().clone(), self.engine.driver.clone());
+            let report = move |result: StoreResult<()>| {
                 if let Err(error) = result {
                     driver.report(move || observe::release_failed(&key, &error));
                 }
             };
-            // Spawned without a first poll in place, because this thread may be unwinding or exiting.
-            self.engine
-                .driver
-                .spawn(self.engine.leaving(tickets, self.keeps_min_hold(), report));
+            // This thread may be unwinding or exiting.
+            self.release(false, || report);
+        }
+        if let Some(holding) = self.holding.take() {
+            holding.end(self.grant.key(), &self.engine.driver);
         }
     }
 }

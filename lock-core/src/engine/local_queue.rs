@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use crate::Mode;
 use lock_store::sync::LiveMap;
@@ -15,8 +15,10 @@ pub(super) struct LocalQueues<K> {
     queues: LiveMap<K, LocalQueue>,
 }
 
+#[derive(Default)]
 struct LocalQueue {
-    front: Arc<Semaphore>,
+    /// The free seats at the front, once it has been full.
+    seats: Option<Arc<Semaphore>>,
     length: usize,
     /// The latest request from this queue that the store blocked: its mode, and when it was sent.
     blocked: Option<(Mode, Instant)>,
@@ -31,8 +33,8 @@ pub(super) struct Place<K: Eq + Hash> {
     name: K,
     /// How many were in the queue before it.
     pub(super) ahead: usize,
-    front: Arc<Semaphore>,
-    _seat: Option<OwnedSemaphorePermit>,
+    /// `None` once it is at the front.
+    awaited: Option<Arc<Semaphore>>,
 }
 
 impl<K: Clone + Eq + Hash> LocalQueues<K> {
@@ -52,20 +54,18 @@ impl<K: Clone + Eq + Hash> LocalQueues<K> {
 
     pub(super) fn join(self: &Arc<Self>, name: K) -> Place<K> {
         let mut queues = self.queues.lock();
-        let queue = queues.entry(name.clone()).or_insert_with(|| LocalQueue {
-            front: Arc::new(Semaphore::new(self.front)),
-            length: 0,
-            blocked: None,
-            last_grant: None,
-            needed: Duration::ZERO,
-        });
+        let queue = queues.entry(name.clone()).or_default();
+        if queue.length == self.front {
+            queue
+                .seats
+                .get_or_insert_with(|| Arc::new(Semaphore::new(0)));
+        }
         queue.length += 1;
         Place {
             queues: self.clone(),
             name,
             ahead: queue.length - 1,
-            front: queue.front.clone(),
-            _seat: None,
+            awaited: queue.seats.clone(),
         }
     }
 }
@@ -73,9 +73,13 @@ impl<K: Clone + Eq + Hash> LocalQueues<K> {
 impl<K: Eq + Hash> Place<K> {
     /// Waits its turn, in order of arrival.
     pub(super) async fn reach_front(mut self) -> Self {
-        // A yield to the scheduler here would let a later caller pass.
-        let seat = tokio::task::unconstrained(self.front.clone().acquire_owned());
-        self._seat = seat.await.ok();
+        if let Some(seats) = &self.awaited {
+            // A yield to the scheduler here would let a later caller pass.
+            if let Ok(seat) = tokio::task::unconstrained(seats.acquire()).await {
+                seat.forget();
+            }
+        }
+        self.awaited = None;
         self
     }
 
@@ -112,11 +116,15 @@ impl<K: Eq + Hash> Place<K> {
 impl<K: Eq + Hash> Drop for Place<K> {
     fn drop(&mut self) {
         let mut queues = self.queues.queues.lock();
-        if let Some(queue) = queues.get_mut(&self.name) {
-            queue.length -= 1;
-            if queue.length == 0 {
-                queues.remove(&self.name);
-            }
+        let Some(queue) = queues.get_mut(&self.name) else {
+            return;
+        };
+        queue.length -= 1;
+        if queue.length == 0 {
+            queues.remove(&self.name);
+        } else if let (Some(seats), None) = (queue.seats.clone(), &self.awaited) {
+            drop(queues);
+            seats.add_permits(1);
         }
     }
 }

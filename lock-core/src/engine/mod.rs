@@ -16,8 +16,9 @@ mod shutdown;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod wheel;
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -25,8 +26,8 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::acquire::Wanted;
-pub(crate) use self::driver::Driver;
-use self::gateway::{Gateway, PendingTicket};
+pub(crate) use self::driver::{Driver, Moment};
+use self::gateway::{Gateway, PendingTickets};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
 use self::local_queue::LocalQueues;
@@ -76,7 +77,7 @@ impl Engine {
             token_offset,
             context,
         } = settings;
-        let renewer = Arc::new(Renewer::new(driver.now()));
+        let renewer = Arc::new(Renewer::default());
         let gateway = Gateway::new(store.clone(), &address, &driver, context.timeouts);
         let renewal = driver.deadlines.spawn(renewer.clone().run(gateway.clone()));
         Arc::new(Self {
@@ -102,8 +103,11 @@ impl Engine {
 
     pub(crate) fn ticket(&self, key: &Key, terms: &Terms, owner: Option<&Arc<str>>) -> Arc<Ticket> {
         let serial = self.tickets_issued.fetch_add(1, Ordering::Relaxed);
+        let digits = (serial | 1).ilog(16) as usize + 1;
+        let mut id = String::with_capacity(self.context.client.len() + digits);
+        let _ = write!(id, "{}{serial:x}", self.context.client);
         Arc::new(Ticket {
-            id: format!("{}{serial:x}", self.context.client).into(),
+            id: id.into(),
             key: key.text.clone(),
             owner: owner.unwrap_or(&self.owner).clone(),
             mode: terms.mode,
@@ -112,16 +116,16 @@ impl Engine {
     }
 
     /// Ends a lease and its renewal. The caller must make the returned tickets leave.
-    pub(crate) fn surrender(&self, grant: &Arc<Grant>) -> Vec<PendingTicket> {
+    pub(crate) fn surrender(&self, grant: &Arc<Grant>) -> PendingTickets {
         let tickets = grant.surrender();
-        self.renewer.update(grant);
+        self.renewer.forget(grant);
         tickets
     }
 
-    /// The task that removes tickets from the store and reports the outcome. Shutdown waits for it.
+    /// The work that removes tickets from the store and reports the outcome. Shutdown waits for it.
     pub(crate) fn leaving<R: FnOnce(StoreResult<()>) + Send + 'static>(
         &self,
-        tickets: Vec<PendingTicket>,
+        tickets: PendingTickets,
         keep_min_hold: bool,
         report: R,
     ) -> impl Future<Output = ()> + Send + use<R> {

@@ -39,6 +39,9 @@ impl Outages {
     pub(crate) fn note<T>(&self, server: u64, sent: Instant, outcome: &StoreResult<T>) {
         let mut failing = self.failing.lock();
         let Err(error) = outcome else {
+            if failing.is_empty() {
+                return;
+            }
             let outage = failing.remove(&server);
             drop(failing);
             if let Some(outage) = outage.filter(|outage| outage.warned.is_some()) {

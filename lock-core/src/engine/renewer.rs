@@ -1,62 +1,55 @@
 //! Renews every lease of one locker, and ends each at its deadline.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::Moment;
 use super::gateway::Gateway;
-use super::grant::{Grant, Renewal};
+use super::grant::{Grant, NEVER, Renewal};
+use super::wheel::Wheel;
 use crate::{LockError, LossKind};
 use lock_store::sync::Mutex;
 
 /// Timers stand still while the host is suspended, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 pub(super) struct Renewer {
-    epoch: Instant,
     schedule: Mutex<Schedule>,
     earlier: Notify,
 }
 
 #[derive(Default)]
 struct Schedule {
-    /// By time, then by serial number.
-    grants: BTreeMap<(Instant, u64), Arc<Grant>>,
+    wheel: Wheel,
     /// When the task next looks by itself.
-    asleep_until: Option<Instant>,
+    asleep_until: Option<Moment>,
     closed: bool,
 }
 
 impl Renewer {
-    pub(super) fn new(epoch: Instant) -> Self {
-        Self {
-            epoch,
-            schedule: Mutex::default(),
-            earlier: Notify::new(),
-        }
-    }
-
     /// Brings a grant's entry up to date: adds, moves or, once it has ended, removes it.
     pub(super) fn update(&self, grant: &Arc<Grant>) {
         let mut schedule = self.schedule.lock();
-        let id = grant.serial;
-        let (old, new) = grant.reschedule(self.epoch);
-        if let Some(old) = old {
-            schedule.grants.remove(&(old, id));
-        }
-        let Some(new) = new else { return };
-        if schedule.closed {
+        let (next, closed) = (grant.next_visit(), schedule.closed);
+        schedule.wheel.set(grant, if closed { NEVER } else { next });
+        if closed {
             drop(schedule);
-            return grant.end(LossKind::Shutdown);
-        }
-        schedule.grants.insert((new, id), grant.clone());
-        if schedule.asleep_until.is_none_or(|at| new < at) {
-            schedule.asleep_until = Some(new);
+            grant.end(LossKind::Shutdown);
+        } else if next < schedule.asleep_until.unwrap_or(NEVER) {
+            schedule.asleep_until = Some(next);
             self.earlier.notify_one();
+        }
+    }
+
+    /// Removes a grant that has ended. One that only re-enters was never added.
+    pub(super) fn forget(&self, grant: &Arc<Grant>) {
+        if grant.position.is_set() {
+            self.schedule.lock().wheel.set(grant, NEVER);
         }
     }
 
@@ -69,13 +62,13 @@ impl Renewer {
     }
 
     pub(super) fn grants(&self) -> Vec<Arc<Grant>> {
-        self.schedule.lock().grants.values().cloned().collect()
+        self.due(NEVER)
     }
 
     pub(super) async fn run(self: Arc<Self>, gateway: Arc<Gateway>) {
         let (driver, _if_it_panics) = (&gateway.driver, Closing(&self));
         loop {
-            let now = driver.now();
+            let now = driver.moment(driver.now());
             let mut due = Vec::new();
             for grant in self.due(now) {
                 match grant.check() {
@@ -91,7 +84,8 @@ impl Renewer {
             }
             match self.next_time(now) {
                 Some(at) => {
-                    let pause = at.saturating_duration_since(driver.now());
+                    let pause =
+                        Duration::from_nanos(at.saturating_sub(driver.moment(driver.now())));
                     let _ = timeout(pause.min(LONGEST_SLEEP), self.earlier.notified()).await;
                 }
                 None => self.earlier.notified().await,
@@ -99,15 +93,13 @@ impl Renewer {
         }
     }
 
-    fn due(&self, now: Instant) -> Vec<Arc<Grant>> {
-        let schedule = self.schedule.lock();
-        let due = schedule.grants.range(..(now, u64::MAX));
-        due.map(|(_, grant)| grant.clone()).collect()
+    fn due(&self, now: Moment) -> Vec<Arc<Grant>> {
+        self.schedule.lock().wheel.until(now).cloned().collect()
     }
 
-    fn next_time(&self, now: Instant) -> Option<Instant> {
+    fn next_time(&self, now: Moment) -> Option<Moment> {
         let mut schedule = self.schedule.lock();
-        let first = schedule.grants.first_key_value().map(|(&(at, _), _)| at);
+        let first = schedule.wheel.first();
         // A time is kept even if its grant has gone, or each short lease would wake this task again.
         let planned = schedule.asleep_until.filter(|&at| at > now);
         schedule.asleep_until = first.into_iter().chain(planned).min();

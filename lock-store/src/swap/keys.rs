@@ -144,7 +144,7 @@ impl<T: Table> Keys<T> {
                 .or_else(|| self.table.clock().filter(|_| guesses))
                 .map(|at| self.plan(key, batch, row.as_ref(), at, read_at.is_some()));
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
-                return Ok(self.finish(key, plan, row));
+                return Ok(self.finish(key, batch, plan, row));
             }
             if read_at.is_none() && self.table.allowance().is_some() {
                 // Nothing would check the estimate, and the store's clock may have been set back.
@@ -171,7 +171,7 @@ impl<T: Table> Keys<T> {
             match (seen, plan) {
                 (Some(seen), Some(plan)) if seen.written => {
                     self.contention.lock().won(key);
-                    return Ok(self.finish(key, plan, seen.row.or(new_row)));
+                    return Ok(self.finish(key, batch, plan, seen.row.or(new_row)));
                 }
                 (Some(seen), plan) => {
                     if read_at.is_some() {
@@ -251,7 +251,13 @@ impl<T: Table> Keys<T> {
         plan
     }
 
-    fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>) -> Vec<Reply> {
+    fn finish(
+        &self,
+        key: &Arc<str>,
+        batch: &[Pending],
+        plan: Plan,
+        row: Option<Row>,
+    ) -> Vec<Reply> {
         let is_far_back = |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. });
         let by_version = self.table.allowance().is_some();
         let until = plan.ours_until.or(by_version.then_some(0));
@@ -264,15 +270,30 @@ impl<T: Table> Keys<T> {
         for id in &plan.wake {
             self.context.wakeups.wake(id);
         }
+        let polls = |pending: &Pending| match (&pending.op, &plan.poller) {
+            (Op::Enter { ticket, .. }, Some(poller)) => *ticket.id == **poller,
+            _ => false,
+        };
+        // A waiter takes over the polling when the one before it has been granted or has left.
+        let may_take_over = |(pending, reply): (&Pending, &Reply)| {
+            !matches!(pending.op, Op::Renew(_)) && !matches!(reply, Reply::Blocked { .. })
+        };
+        if let Some(poller) = &plan.poller
+            && batch.iter().zip(&plan.replies).any(may_take_over)
+            && !batch.iter().any(polls)
+            && !self.table.pushes()
+        {
+            self.context.wakeups.wake(poller);
+        }
         let mut replies = plan.replies;
-        for reply in &mut replies {
+        for (reply, pending) in replies.iter_mut().zip(batch) {
             match reply {
                 Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
                 Reply::Blocked { pushed, .. } => {
                     // Such stores charge for each request, or limit their rate. So a long wait is
                     // left to the refreshes.
-                    *pushed =
-                        (plan.has_places && self.table.pushes()) || (by_version && plan.is_settled);
+                    *pushed = (plan.has_places && (self.table.pushes() || !polls(pending)))
+                        || (by_version && plan.is_settled);
                 }
                 _ => {}
             }

@@ -109,6 +109,10 @@ impl<T: Table> Store for Driver<T> {
             .boxed()
     }
 
+    fn folds(&self) -> bool {
+        true
+    }
+
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let read = async move {
             loop {

@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub(super) write: Option<Write>,
     /// This locker's tickets whose turn has come.
     pub(super) wake: Vec<String>,
+    /// The first of this locker's waiters whose turn has not come. Its polls serve those behind it.
+    pub(super) poller: Option<String>,
     /// When the last ticket that this locker may still renew or withdraw ends.
     pub(super) ours_until: Option<u64>,
     /// Whether this locker's waiters are in the row, so that a release will name them.
@@ -64,6 +66,7 @@ impl Plan {
                 replies: ops.map(Op::reply_if_foreign).collect(),
                 write: None,
                 wake: Vec::new(),
+                poller: None,
                 ours_until: None,
                 has_places: false,
                 only_waits: false,
@@ -107,6 +110,8 @@ impl Plan {
         let is_due = |entry: &&Entry| entry.grant.is_none() && entry.id.starts_with(client);
         let due = record.front().iter().filter(is_due);
         let wake = due.map(|entry| entry.id.clone()).collect();
+        let mut behind = record.tickets[record.front().len()..].iter();
+        let poller = behind.find(is_due).map(|entry| entry.id.clone());
         let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
         let turn = match changed && only_waits {
             true => contention::turn(&record, now),
@@ -155,6 +160,7 @@ impl Plan {
             replies,
             write,
             wake,
+            poller,
             ours_until,
             has_places: ours_until.is_some() && !is_left_out && !stays_out,
             only_waits,

@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use redis::{Cmd, Value};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::connection::{Address, Connection, read};
 use super::script::{self, Request};
 use super::{Setup, errors};
+use lock_store::errands::{is_in_place, timeout};
 use lock_store::sync::Mutex;
 use lock_store::{Batches, PATIENT, SharedConnection, StoreError, StoreResult, no_connection};
 
@@ -111,10 +112,14 @@ impl BatchingConnection {
             sending,
             answer,
         });
+        let was_idle = batches.is_idle();
         let (worker, is_first) = (self.hire(&mut batches), batches.pending.len() == 1);
         drop(batches);
-        if worker.is_some() || is_first {
-            self.setup.runtime.spawn(self.clone().work(worker));
+        if was_idle && is_in_place() {
+            // There is nothing to fold it with, so waking the driver would only delay it.
+            self.setup.errands.start(self.clone().work(worker));
+        } else if worker.is_some() || is_first {
+            self.setup.errands.defer(self.clone().work(worker));
         }
         answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
     }
@@ -169,7 +174,7 @@ impl BatchingConnection {
         let timeouts = self.setup.context.timeouts;
         let answers = timeout(timeouts.request, exchange)
             .await
-            .unwrap_or_else(|_| {
+            .unwrap_or_else(|| {
                 Err(match connected {
                     true => timeouts.no_reply(),
                     false => no_connection(timeouts.request),

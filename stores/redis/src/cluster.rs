@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use redis::{Value, cmd};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batching::{Answer, Failure, Sending};
@@ -17,6 +17,7 @@ use super::connection::read;
 use super::script::{Request, unexpected};
 use super::server::Server;
 use super::{Setup, Topology};
+use lock_store::errands::timeout;
 use lock_store::sync::Mutex;
 use lock_store::{Host, StoreError, StoreResult, network, report};
 
@@ -185,8 +186,8 @@ impl Topology for Cluster {
             let mut redirects = 0;
             loop {
                 let answer = match timeout(SUSPICION, &mut sent).await {
-                    Ok(answer) => answer,
-                    Err(_) => {
+                    Some(answer) => answer,
+                    None => {
                         routes.doubted.notify_one();
                         sent.await
                     }

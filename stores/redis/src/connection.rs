@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
+use lock_store::errands::Standing;
 use lock_store::network::{self, Stream};
 use lock_store::{Host, StoreError, StoreResult, Tls};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::options::Login;
 use super::proxy::{self, Shards};
@@ -59,7 +61,7 @@ impl fmt::Display for Address {
 
 pub(crate) struct Connection {
     inner: MultiplexedConnection,
-    _traffic: AbortOnDropHandle<()>,
+    traffic: Standing,
     opened: Instant,
     /// What was left of `restart_grace` then. A restart ends the connection, so once is enough.
     grace: Duration,
@@ -77,7 +79,7 @@ impl Connection {
         let (inner, traffic) = opened.map_err(errors::from_client)?;
         Ok(Self {
             inner,
-            _traffic: AbortOnDropHandle::new(tokio::spawn(traffic)),
+            traffic: Standing::new(traffic),
             opened: Instant::now(),
             grace: Duration::ZERO,
             folds: false,
@@ -162,7 +164,13 @@ impl Connection {
     /// One reply for each command, error replies included.
     pub(crate) async fn exchange(&self, commands: &Pipeline) -> StoreResult<Vec<Value>> {
         let mut inner = self.inner.clone();
-        let replies = inner.send_packed_commands(commands, 0, commands.len());
+        let mut replies = pin!(inner.send_packed_commands(commands, 0, commands.len()));
+        // The first poll only hands the commands to the traffic, which then writes them from this thread.
+        let mut is_first = true;
+        let replies = poll_fn(|cx| match std::mem::take(&mut is_first) {
+            true => self.traffic.poll_after(|| replies.as_mut().poll(cx)),
+            false => replies.as_mut().poll(cx),
+        });
         replies.await.map_err(errors::from_client)
     }
 

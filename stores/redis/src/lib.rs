@@ -33,6 +33,7 @@ use self::script::Request;
 use self::server::{Server, Topology};
 use self::setup::Setup;
 use self::subscriber::Subscriber;
+use lock_store::errands::Errands;
 use lock_store::{
     Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, network,
 };
@@ -59,7 +60,7 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
         context,
         cluster,
         releases: Releases::limit(&layout),
-        runtime: Handle::current(),
+        errands: Errands::new(Handle::current()),
     });
     let node = match layout {
         Layout::Single(host) => Server::at(&host, &setup),
@@ -110,6 +111,10 @@ impl<T: Topology> Store for RedisStore<T> {
             }
             Ok(reply)
         }))
+    }
+
+    fn folds(&self) -> bool {
+        true
     }
 
     fn server_of(&self, key: &str) -> u64 {

@@ -1,7 +1,9 @@
 //! What all connections of one locker share.
 
 use lock_store::Context;
-use tokio::runtime::Handle;
+use std::sync::Arc;
+
+use lock_store::errands::Errands;
 
 use super::names::Names;
 use super::options::Options;
@@ -13,5 +15,5 @@ pub(crate) struct Setup {
     pub(crate) cluster: bool,
     /// How many releases to remember for each master.
     pub(crate) releases: Option<usize>,
-    pub(crate) runtime: Handle,
+    pub(crate) errands: Arc<Errands>,
 }

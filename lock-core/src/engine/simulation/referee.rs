@@ -112,7 +112,7 @@ impl Referee {
         if lease.check().is_ok() {
             let holders = self.holders();
             let stored = |token| holders.iter().any(|holder| holder.token == Some(token));
-            let backed = lease.tokens.iter().all(|&(_, token)| stored(token));
+            let backed = lease.grant.tokens().all(|(_, token)| stored(token));
             self.expect(backed, || format!("loss is told in time: {lease:?}"));
         }
     }
