@@ -5,7 +5,7 @@ use std::time::Duration;
 use lock_testkit::servers::{
     etcd, kubernetes, local, memcached, minio, mongodb, mysql, postgres, redis, sqlite, zookeeper,
 };
-use lock_testkit::{Deployment, Store};
+use lock_testkit::{Deployment, Server, Store};
 
 use crate::child::{CRATES, CURATOR, Child, REDIS_PY};
 use crate::client::{Job, Outcome, TTL};
@@ -15,7 +15,7 @@ use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::{self, *};
 use crate::table::{Line, Rounds};
-use crate::{chart, followers, machine, transactions, waiters};
+use crate::{chart, followers, transactions, waiters};
 
 /// `None` if a program is missing.
 pub(crate) type Lines = Option<Vec<Line>>;
@@ -297,19 +297,13 @@ fn cluster(options: &Options, masters: usize) -> Lines {
     if options.delay {
         return Some(Vec::new());
     }
-    let store = redis::cluster_of(masters)?;
+    let store = redis::cluster::start_with(masters, 0, None)?;
     let mut clients = clients(options, &["ours"], &store.url())?;
     let job = Job::Cycle {
         tasks: 64,
         keys: 16,
     };
-    let cpu = || {
-        store
-            .servers
-            .iter()
-            .map(machine::cpu_seconds)
-            .collect::<Vec<_>>()
-    };
+    let cpu = || store.servers.iter().map(cpu_seconds).collect::<Vec<_>>();
     clients[0].run(job, options.seconds / 2);
     let rounds = interleave(&mut clients, options.rounds, |client| {
         let (before, outcome, after) = (cpu(), client.run(job, options.seconds), cpu());
@@ -331,6 +325,13 @@ fn cluster(options: &Options, masters: usize) -> Lines {
             .chain((0..masters).map(of_master))
             .collect(),
     )
+}
+
+fn cpu_seconds(server: &Server) -> f64 {
+    let seconds = |field| redis::info(server, field)?.parse::<f64>().ok();
+    let used = ["used_cpu_sys", "used_cpu_user"].into_iter().map(seconds);
+    used.sum::<Option<f64>>()
+        .expect("the server does not tell its CPU time")
 }
 
 fn totals<T>(rounds: &Rounds<T>, figure: impl Fn(&T) -> f64) -> Rounds<f64> {

@@ -32,6 +32,8 @@ pub enum Job {
     /// Locks `keys` new keys of 128 bytes, waits for them and lets them go in different ways, then says
     /// `heap BYTES`, for ever.
     Churn { keys: usize },
+    /// Takes and releases a free key again and again, and says `allocations COUNT` of the median cycle.
+    Cycle,
     /// Moves money between random pairs of `accounts`, each a file with a balance.
     Transfer {
         accounts: Vec<PathBuf>,

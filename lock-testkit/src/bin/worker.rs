@@ -59,6 +59,19 @@ async fn main() -> Outcome {
             }
             Ok(())
         }
+        Job::Cycle => {
+            let (mut counts, count) = ([0; 201], || {
+                HEAP.stats().allocations + HEAP.stats().reallocations
+            });
+            for slot in &mut counts {
+                let before = count();
+                locker.lock("k").acquire().await?.release().await?;
+                *slot = count() - before;
+            }
+            counts.sort_unstable();
+            println!("allocations {}", counts[100]);
+            Ok(())
+        }
         Job::Transfer {
             accounts,
             times,

@@ -1,7 +1,6 @@
 //! A cluster of three masters, each with a replica.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 
 use super::{Member, ask, hosts, info, rewrite_ports, start_member, tell, try_ask};
 use crate::{Certs, Deployment, Exceptions, Server, Site, Store, block_until};
@@ -14,13 +13,16 @@ pub const CLUSTER: Store = Store {
     slowness: 2,
 };
 
-const RANGES: [Range<u16>; 3] = [0..5461, 5461..10923, 10923..16384];
-
 /// Starts the cluster. It is slow to fail over by itself until [`hasten`]. With `certs`, the URL has
 /// `rediss+cluster://`, lacks the certificates, and cannot go through proxies.
 pub fn start(certs: Option<&Certs>) -> Option<Deployment> {
+    start_with(3, 3, certs)
+}
+
+/// Starts so many masters, and then a replica for each of the first few.
+pub fn start_with(masters: usize, replicas: usize, certs: Option<&Certs>) -> Option<Deployment> {
     let mut members: Vec<Member> = Vec::new();
-    for index in 0..6 {
+    for index in 0..masters + replicas {
         let site = Site::new();
         // Beside the data folder, so that a node that loses its data is still a member.
         let file = site.write("nodes.conf", "");
@@ -33,8 +35,11 @@ pub fn start(certs: Option<&Certs>) -> Option<Deployment> {
         let member = start_member(site, args.as_flattened(), certs)?;
         let server = &member.server;
         tell(server, &format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
-        if let Some(range) = RANGES.get(index) {
-            let slots: String = range.clone().map(|slot| format!(" {slot}")).collect();
+        if index < masters {
+            let start = |index| (16384 * index + masters / 2) / masters;
+            let slots: String = (start(index)..start(index + 1))
+                .map(|slot| format!(" {slot}"))
+                .collect();
             tell(server, &format!("CLUSTER ADDSLOTS{slots}"));
         }
         for other in &members {
@@ -45,17 +50,20 @@ pub fn start(certs: Option<&Certs>) -> Option<Deployment> {
     }
     let tls: Option<Vec<_>> = certs.map(|_| members.iter().map(|one| one.public).collect());
     let servers: Vec<_> = members.into_iter().map(|one| one.server).collect();
-    for (master, replica) in servers.iter().zip(&servers[3..]) {
+    for (master, replica) in servers.iter().zip(&servers[masters..]) {
         let follow = ["CLUSTER", "REPLICATE", &id(master)];
         block_until("the replica knows its master", || {
             try_ask::<()>(replica, &follow).is_ok()
         });
     }
-    for (master, replica) in servers.iter().zip(&servers[3..]) {
+    for (master, replica) in servers.iter().zip(&servers[masters..]) {
         block_until("the replica follows", || {
             info(replica, "master_link_status").as_deref() == Some("up") && is_up(master)
         });
     }
+    block_until("every master serves", || {
+        servers[..masters].iter().all(is_up)
+    });
     let url = move |addrs: &[SocketAddr]| match &tls {
         Some(addrs) => format!("rediss+cluster://{}", hosts(addrs)),
         None => format!("redis+cluster://{}", hosts(addrs)),
