@@ -53,7 +53,7 @@ fn each_workload_runs_and_counts() {
     let Some(lines) = table(&[&rows[..], &options].concat()) else {
         return;
     };
-    assert_eq!(lines.len(), 19);
+    assert_eq!(lines.len(), 20);
     for line in &lines {
         let ours = last_number(&line[2]);
         match (&*line[0], &*line[1]) {
@@ -74,7 +74,7 @@ fn each_workload_runs_and_counts() {
             ),
         }
     }
-    for (line, other) in [(0, "floor"), (11, "Curator")] {
+    for (line, other) in [(0, "floor"), (10, "redis-py"), (12, "Curator")] {
         let beside = &lines[line][3];
         assert!(
             beside.starts_with(other) && last_number(beside) > 0.0,
@@ -105,6 +105,22 @@ fn the_rows_of_transactions_and_followers_run_and_count() {
 }
 
 #[test]
+fn the_rows_that_take_no_delay_run_and_count() {
+    let Some(lines) = table(&["redis-million", "cluster-3", "swap-s3"]) else {
+        return;
+    };
+    assert_eq!(lines.len(), 10);
+    for line in &lines {
+        let ours = last_number(&line[2]);
+        match &*line[1] {
+            "lost" => assert_eq!(ours, 0.0),
+            "% of a core" => assert!(ours.is_finite(), "{line:?}"),
+            _ => assert!(ours > 0.0, "{line:?}"),
+        }
+    }
+}
+
+#[test]
 fn a_recovery_row_measures_both_loads_around_both_freezes() {
     let Some(lines) = table(&["recovery-redis"]) else {
         return;
@@ -131,7 +147,8 @@ fn a_recovery_row_measures_both_loads_around_both_freezes() {
 #[test]
 #[ignore = "builds the other crates, which takes minutes"]
 fn the_other_crates_run_and_count() {
-    let Some(lines) = table(&["redis", "postgres"]) else {
+    let rows = ["redis-1", "redis-64", "redis-hot", "redis-held", "postgres"];
+    let Some(lines) = table(&rows) else {
         return;
     };
     assert_eq!(lines.len(), 12);

@@ -26,10 +26,11 @@ pub struct Context {
 
 impl Context {
     pub fn new(namespace: &str, client: u64) -> Self {
+        let client: Arc<str> = format!("{client:016x}").into();
         Self {
             namespace: namespace.into(),
-            client: format!("{client:016x}").into(),
-            wakeups: Arc::default(),
+            wakeups: Arc::new(Wakeups::new(client.clone())),
+            client,
             timeouts: Timeouts::default(),
             changing_password: None,
             has_connected: Arc::default(),

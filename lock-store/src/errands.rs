@@ -10,6 +10,7 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -37,6 +38,8 @@ type Work = BoxFuture<'static, ()>;
 pub struct Errands {
     runtime: Handle,
     lists: Mutex<Lists>,
+    /// The deferred errands that have not had their first poll. It grows only while `lists` is locked.
+    deferred: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -66,16 +69,23 @@ enum State {
 
 impl Errands {
     pub fn new(runtime: Handle) -> Arc<Self> {
-        let lists = Mutex::default();
-        Arc::new(Self { runtime, lists })
+        Arc::new(Self {
+            runtime,
+            lists: Mutex::default(),
+            deferred: 0.into(),
+        })
     }
 
-    /// Polls the work once in place. So requests reach the store in the order of the calls, and one that
-    /// needs no I/O needs no other thread.
+    /// Polls the work once in place, unless it would overtake deferred work. So requests reach the store in
+    /// the order of the calls, and one that needs no I/O needs no other thread.
     pub fn start(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let work = Box::pin(unconstrained(work));
+        if self.deferred.load(SeqCst) > 0 {
+            return self.line_up(work);
+        }
         let (errand, _inside) = (self.errand(false), self.runtime.enter());
         let outer = IN_PLACE.replace(true);
-        let is_pending = errand.poll(Box::pin(unconstrained(work)));
+        let is_pending = errand.poll(work);
         IN_PLACE.set(outer);
         if is_pending {
             self.tell_runner(false, |lists| lists.unswept.push(errand));
@@ -84,8 +94,13 @@ impl Errands {
 
     /// Leaves the first poll to the runtime, after the tasks that are ready there.
     pub fn defer(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
-        let (errand, work) = (self.errand(false), Box::pin(unconstrained(work)));
+        self.line_up(Box::pin(unconstrained(work)));
+    }
+
+    fn line_up(self: &Arc<Self>, work: Work) {
+        let errand = self.errand(false);
         self.tell_runner(true, |lists| {
+            self.deferred.fetch_add(1, SeqCst);
             lists.unswept.push(errand.clone());
             lists.woken.push((errand, work));
         });
@@ -114,11 +129,18 @@ impl Errands {
 
     /// Polls those that have been woken, and has the caller woken when there are more.
     fn poll_woken(&self, batch: &mut Vec<(Arc<Errand>, Work)>, runner: &Waker) {
-        mem::swap(batch, &mut self.lists.lock().woken);
-        for (errand, work) in batch.drain(..) {
-            errand.poll(work);
-        }
         let mut lists = self.lists.lock();
+        // What the first round wakes goes before the tasks that it starts, which so can serve both.
+        for _ in 0..2 {
+            mem::swap(batch, &mut lists.woken);
+            let deferred = self.deferred.load(SeqCst);
+            drop(lists);
+            for (errand, work) in batch.drain(..) {
+                errand.poll(work);
+            }
+            self.deferred.fetch_sub(deferred, SeqCst);
+            lists = self.lists.lock();
+        }
         if lists.woken.is_empty() {
             lists.idle_runner = Some(runner.clone());
         } else {
@@ -163,7 +185,9 @@ impl Drop for Runner {
     fn drop(&mut self) {
         if let Some(errands) = &self.0 {
             let lists = mem::take(&mut *errands.lists.lock());
-            lists.unswept.iter().for_each(|errand| drop(errand.end()));
+            // All end first, or dropping one could wake the next, and so on down the stack.
+            let ended: Vec<_> = lists.unswept.iter().map(|errand| errand.end()).collect();
+            drop(ended);
         }
     }
 }

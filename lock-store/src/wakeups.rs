@@ -12,6 +12,8 @@ use crate::sync::LiveMap;
 /// This locker's tickets that wait. A wake-up is only a hint, so a spare one does no harm.
 #[derive(Debug, Default)]
 pub struct Wakeups {
+    /// The start of each of this locker's ticket ids.
+    client: Arc<str>,
     by_id: LiveMap<Box<str>, Arc<Notify>>,
     /// In the order in which they began to wait.
     by_key: LiveMap<Arc<str>, VecDeque<Arc<Notify>>>,
@@ -21,11 +23,19 @@ pub struct Wakeups {
 }
 
 impl Wakeups {
+    pub fn new(client: Arc<str>) -> Self {
+        Self {
+            client,
+            ..Self::default()
+        }
+    }
+
     /// Wakes the ticket, if it is ours and still waits.
     pub fn wake(&self, id: &str) {
         match self.by_id.lock().get(id) {
             Some(waiter) => waiter.notify_one(),
-            None => _ = self.unheard.fetch_add(1, Relaxed),
+            None if id.starts_with(&*self.client) => _ = self.unheard.fetch_add(1, Relaxed),
+            None => {}
         }
     }
 
@@ -112,7 +122,7 @@ mod tests {
             mode: crate::Mode::Exclusive,
             ttl: crate::ROUND_TRIP,
         };
-        let wakeups = Wakeups::default();
+        let wakeups = Wakeups::new("1".into());
         let hears = |meanwhile: fn(&Wakeups)| {
             let since = wakeups.moment();
             meanwhile(&wakeups);
@@ -123,6 +133,7 @@ mod tests {
                 .is_some()
         };
         assert!(hears(|all| all.wake("1")) && hears(Wakeups::wake_all) && !hears(|_| ()));
+        assert!(!hears(|all| all.wake("2")), "it is another locker's");
         assert!(!wakeups.has_waiter("k"));
     }
 }

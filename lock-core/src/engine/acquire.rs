@@ -352,12 +352,12 @@ impl<'a> Acquisition<'a> {
                 continue;
             }
             let next = now + pause;
-            let listener = listener.get_or_insert_with(|| wakeups.listen(&ticket, since));
+            let listen = || wakeups.listen(&ticket, since);
             // A waiter asks once more as its wait ends: the key may have come free since its last poll.
             let woken = now < deadline
                 && tokio::select! {
                     biased;
-                    () = listener.woken() => true,
+                    () = listener.get_or_insert_with(listen).woken() => true,
                     () = self.grant.ended() => return Err(Stop::StartOver),
                     () = engine.driver.sleep_until(next.min(deadline)) => next < deadline || error.is_none(),
                 };

@@ -53,6 +53,21 @@ async fn a_panic_ends_only_its_own_errand() {
     ended.await.unwrap();
 }
 
+#[tokio::test]
+async fn work_that_starts_in_place_does_not_overtake_deferred_work() {
+    let (errands, (send, mut sent)) = (Errands::new(Handle::current()), mpsc::unbounded_channel());
+    let say = |word| {
+        let send = send.clone();
+        async move { send.send((word, is_in_place())).unwrap() }
+    };
+    errands.defer(say("first"));
+    errands.start(say("second"));
+    assert_eq!(sent.recv().await, Some(("first", false)));
+    assert_eq!(sent.recv().await, Some(("second", false)));
+    errands.start(say("third"));
+    assert_eq!(sent.try_recv(), Ok(("third", true)));
+}
+
 #[test]
 fn a_runtime_that_ends_drops_its_errands_and_later_ones() {
     let runtime = tokio::runtime::Runtime::new().unwrap();

@@ -47,6 +47,7 @@ struct Known {
     until: u64,
     /// Whether it was last seen by waiters behind other waiters, who will have changed it by the next poll.
     is_far_back: bool,
+    poller: Option<String>,
 }
 
 struct Pending {
@@ -265,8 +266,9 @@ impl<T: Table> Keys<T> {
             row,
             until,
             is_far_back: plan.replies.iter().all(is_far_back),
+            poller: plan.poller.clone(),
         });
-        self.remember(key, known);
+        let last_poller = self.remember(key, known).and_then(|last| last.poller);
         for id in &plan.wake {
             self.context.wakeups.wake(id);
         }
@@ -274,12 +276,9 @@ impl<T: Table> Keys<T> {
             (Op::Enter { ticket, .. }, Some(poller)) => *ticket.id == **poller,
             _ => false,
         };
-        // A waiter takes over the polling when the one before it has been granted or has left.
-        let may_take_over = |(pending, reply): (&Pending, &Reply)| {
-            !matches!(pending.op, Op::Renew(_)) && !matches!(reply, Reply::Blocked { .. })
-        };
+        // A waiter takes over the polling when the one before it has been granted or has lost its place.
         if let Some(poller) = &plan.poller
-            && batch.iter().zip(&plan.replies).any(may_take_over)
+            && plan.poller != last_poller
             && !batch.iter().any(polls)
             && !self.table.pushes()
         {
@@ -301,22 +300,24 @@ impl<T: Table> Keys<T> {
         replies
     }
 
-    fn remember(&self, key: &Arc<str>, row: Option<Known>) {
+    /// Returns what was known before.
+    fn remember(&self, key: &Arc<str>, row: Option<Known>) -> Option<Known> {
         let mut known = self.known.lock();
         let can_guess = self.table.allowance().is_some() || self.table.clock().is_some();
         let Some(row) = row.filter(|_| can_guess) else {
-            return drop(known.remove(key));
+            return known.remove(key);
         };
         let mut recent = self.recent.lock();
         if row.until == 0 && !recent.contains(key) {
             recent.push_front(key.clone());
         }
-        known.insert(key.clone(), row);
+        let last = known.insert(key.clone(), row);
         if let Some(oldest) = recent.remove(RECENT)
             && known.get(&oldest).is_some_and(|row| row.until == 0)
         {
             known.remove(&oldest);
         }
+        last
     }
 
     /// Forgets the rows whose tickets ended without a `Leave`.

@@ -219,12 +219,18 @@ mod tests {
 
     #[test]
     fn neither_a_plugins_output_nor_a_proxys_password_is_told() {
-        let unreadable =
-            || AuthError::AuthExecParse(serde_json::from_str::<u8>("\"hunter2\"").unwrap_err());
+        let failed = || AuthError::AuthExecRun {
+            cmd: "plugin --password hunter2".into(),
+            out: Box::new(std::process::Output {
+                status: Default::default(),
+                stdout: Vec::new(),
+                stderr: Vec::new(),
+            }),
+        };
         let proxy_url = Box::new("socks4://user:hunter2@proxy".parse().unwrap());
         for error in [
-            kube::Error::Auth(unreadable()),
-            kube::Error::Service(unreadable().into()),
+            kube::Error::Auth(failed()),
+            kube::Error::Service(failed().into()),
             kube::Error::ProxyProtocolUnsupported { proxy_url },
         ] {
             assert!(error.to_string().contains("hunter2"));

@@ -114,12 +114,14 @@ impl BatchingConnection {
         });
         let was_idle = batches.is_idle();
         let (worker, is_first) = (self.hire(&mut batches), batches.pending.len() == 1);
+        // With nothing to fold it with, waking the driver would only delay it. The batch is taken at once,
+        // so that a thread which is held up here holds up no other's request.
+        let own = (was_idle && is_in_place()).then(|| take(&mut batches, worker));
         drop(batches);
-        if was_idle && is_in_place() {
-            // There is nothing to fold it with, so waking the driver would only delay it.
-            self.setup.errands.start(self.clone().work(worker));
+        if let Some(batch) = own {
+            self.setup.errands.start(self.clone().work(worker, batch));
         } else if worker.is_some() || is_first {
-            self.setup.errands.defer(self.clone().work(worker));
+            self.setup.errands.defer(self.clone().work(worker, None));
         }
         answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
     }
@@ -145,17 +147,13 @@ impl BatchingConnection {
         batches.hire(if self.replicas > 0 { 1 } else { WINDOW })
     }
 
-    async fn work(self: Arc<Self>, mut worker: Option<u64>) {
+    async fn work(self: Arc<Self>, mut worker: Option<u64>, mut first: Option<Vec<Pending>>) {
         if worker.is_none() {
             sleep(WINDOW_WAIT).await;
             worker = self.hire(&mut self.batches.lock());
         }
-        let take = || {
-            self.batches
-                .lock()
-                .take(worker?, |pending| std::mem::take(pending).into())
-        };
-        while let Some(batch) = take() {
+        let next = || take(&mut self.batches.lock(), worker);
+        while let Some(batch) = first.take().or_else(next) {
             self.flush(batch).await;
         }
     }
@@ -320,4 +318,8 @@ impl BatchingConnection {
         }
         Failure::Error(errors::from_server(text))
     }
+}
+
+fn take(batches: &mut Batches<Pending>, worker: Option<u64>) -> Option<Vec<Pending>> {
+    batches.take(worker?, |pending| std::mem::take(pending).into())
 }

@@ -162,7 +162,8 @@ impl Sentinels {
 
 impl Topology for Sentinel {
     fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
-        self.master.lock().submit(request, sending)
+        let master = self.master.lock().clone();
+        master.submit(request, sending)
     }
 
     async fn masters(&self) -> StoreResult<Vec<Server>> {

@@ -1,6 +1,9 @@
 //! One server: what goes over the wire, and what the server may do to us.
 
+use std::process::Command;
+
 use futures_util::future::try_join_all;
+use lock_testkit::{Job, Worker};
 
 use super::*;
 
@@ -29,6 +32,47 @@ async fn a_free_lock_costs_one_request_to_take_and_one_to_release() {
     guard.release().await.unwrap();
     assert_eq!((proxy.requests() - before, script_calls(&proxy)), (2, 2));
     assert_eq!(proxy.connections(), 1);
+}
+
+#[tokio::test]
+async fn a_free_cycle_allocates_no_more_than_it_must() {
+    let server = started!(servers::start(&[]));
+    for (url, limit) in [("memory:".into(), 0), (url(&server), 0)] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_worker"));
+        command.env("LOCK_URL", &url);
+        let mut worker = Worker::spawn(command, &Job::Cycle);
+        let count = worker.number_after("allocations").await;
+        assert!((1..=limit).contains(&count), "{count} on {url}");
+    }
+}
+
+#[tokio::test]
+async fn a_try_does_not_overtake_the_release_of_a_guard_that_was_just_dropped() {
+    let server = started!(servers::start(&[]));
+    for url in ["memory:".into(), url(&server)] {
+        let request = connect(&url).await.lock("dropped").wait(Duration::ZERO);
+        for _ in 0..200 {
+            drop(request.clone().acquire().await.unwrap());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_release_and_the_same_lockers_next_waiter_share_one_request() {
+    let server = started!(servers::start(&[]));
+    let (locker, proxy) = proxied(&server).await;
+    let guard = take(&locker, "k").await;
+    proxy.record();
+    let waiter = queued(&locker).await;
+    // It asks once more when it has subscribed, and then not for a second.
+    let asks = |sent: &[u8]| String::from_utf8_lossy(sent).matches("\nenter\r").count();
+    eventually("it waits", async || asks(&proxy.recorded().concat()) >= 2).await;
+    locker.holders("k").await.unwrap();
+    guard.release().await.unwrap();
+    waiter.await.unwrap().unwrap().check().unwrap();
+    let sent = String::from_utf8_lossy(&proxy.recorded().concat()).into_owned();
+    let release = sent.split("EVALSHA").find(|call| call.contains("withdraw"));
+    assert_eq!(asks(release.unwrap().as_bytes()), 1, "{sent}");
 }
 
 #[tokio::test]
