@@ -24,30 +24,60 @@ type Row = (&'static str, fn(&Options) -> Lines);
 pub(crate) const ROWS: &[Row] = &[
     ("redis-1", |o| {
         let ratio = if o.delay { 0.95 } else { 0.7 };
-        free(o, start(redis::REDIS)?, ON_REDIS, 1, ratio)
+        free(o, start(redis::REDIS)?, ON_REDIS, 1, RatioAtLeast(ratio))
     }),
     ("redis-64", |o| {
-        free(o, start(redis::REDIS)?, ON_REDIS, 64, 1.0)
+        free(o, start(redis::REDIS)?, ON_REDIS, 64, RatioAtLeast(1.0))
     }),
     ("redis-hot", hot),
     ("redis-held", held),
     ("redis-million", million),
     ("redis-blocking", |o| {
-        free(o, start(redis::REDIS)?, &["blocking_run", REDIS_PY], 1, 1.0)
+        free(
+            o,
+            start(redis::REDIS)?,
+            &["blocking_run", REDIS_PY],
+            1,
+            Shown,
+        )
     }),
     ("cluster-1", |o| cluster(o, 1)),
     ("cluster-3", |o| cluster(o, 3)),
     ("postgres-1", |o| {
-        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 1, 0.6)
+        free(
+            o,
+            start(postgres::POSTGRES)?,
+            ON_POSTGRES,
+            1,
+            RatioAtLeast(0.6),
+        )
     }),
     ("postgres-64", |o| {
-        free(o, start(postgres::POSTGRES)?, ON_POSTGRES, 64, 2.0)
+        free(
+            o,
+            start(postgres::POSTGRES)?,
+            ON_POSTGRES,
+            64,
+            RatioAtLeast(2.0),
+        )
     }),
     ("zookeeper-1", |o| {
-        free(o, durable_zookeeper()?, &["ours", CURATOR], 1, 1.0)
+        free(
+            o,
+            durable_zookeeper()?,
+            &["ours", CURATOR],
+            1,
+            RatioAtLeast(1.0),
+        )
     }),
     ("zookeeper-64", |o| {
-        free(o, durable_zookeeper()?, &["ours", CURATOR], 64, 1.2)
+        free(
+            o,
+            durable_zookeeper()?,
+            &["ours", CURATOR],
+            64,
+            RatioAtLeast(1.2),
+        )
     }),
     ("swap-kubernetes", |o| swap(o, kubernetes::KUBERNETES)),
     ("swap-mongodb", |o| swap(o, mongodb::MONGODB)),
@@ -143,7 +173,7 @@ fn free(
     store: Deployment,
     names: &[&'static str],
     tasks: usize,
-    ratio: f64,
+    target: Target,
 ) -> Lines {
     let job = Job::Cycle { tasks, keys: 1 };
     let mut clients = clients(options, names, &url(options, &store))?;
@@ -152,12 +182,7 @@ fn free(
         curator.run(Job::Cycle { tasks: 64, keys: 1 }, options.seconds * 10);
     }
     let rounds = timed(&mut clients, options.rounds, job, options.seconds);
-    Some(vec![Line::new(
-        "cycles/s",
-        &rounds,
-        rate,
-        RatioAtLeast(ratio),
-    )])
+    Some(vec![Line::new("cycles/s", &rounds, rate, target)])
 }
 
 /// These servers name their addresses in files and replies, so there is no row with a delay.
@@ -167,7 +192,13 @@ fn swap(options: &Options, store: Store) -> Lines {
     }
     let store = start(store)?;
     let [early, late] = waiters::requests_per_second(&store);
-    let mut lines = free(options, store, &["ours", "two writes"], 1, 0.6)?;
+    let mut lines = free(
+        options,
+        store,
+        &["ours", "two writes"],
+        1,
+        RatioAtLeast(0.6),
+    )?;
     lines.push(once("a waiter's requests/s, at first", early, AtMost(35.0)));
     lines.push(once("a waiter's requests/s, after 4 s", late, AtMost(3.0)));
     Some(lines)

@@ -29,7 +29,7 @@ pub(crate) struct Ownership {
     /// First, so that the lease has ended before anyone else has a turn.
     pub(crate) hold: Hold,
     pub(crate) lease: Lease,
-    min_hold: Option<Duration>,
+    min_hold: Option<Box<Duration>>,
     /// Most leases neither re-enter nor are re-entered, and go without.
     nesting: OnceLock<Box<Nesting>>,
 }
@@ -55,14 +55,14 @@ impl Ownership {
                 ownership: ownership.clone(),
             },
             hold,
-            min_hold: terms.min_hold,
+            min_hold: terms.min_hold.map(Box::new),
             nesting: nesting.map_or_else(OnceLock::new, OnceLock::from),
         })
     }
 
     pub(crate) fn slot(&self, index: usize) -> &Slot {
         let from_store = || {
-            let slot = |_| Slot::new(self.lease.mode, self.min_hold);
+            let slot = |_| Slot::new(self.lease.mode, self.min_hold.as_deref().copied());
             let slots = self.lease.grant.tokens().map(slot).collect();
             Box::new(Nesting {
                 slots,

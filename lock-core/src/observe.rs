@@ -1,6 +1,7 @@
 //! Every span, event and metric about a lease. A metric's only label is the key's template.
 
 use std::fmt::Display;
+use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 use tracing::{Span, debug, info, info_span, warn};
@@ -45,7 +46,8 @@ impl Drop for Waiting {
 
 /// The time from a grant until its guard is gone.
 pub(crate) struct Holding {
-    started: Moment,
+    /// One more than the moment, so that an `Option` of this takes no more room.
+    started: NonZero<Moment>,
     /// Needed only if someone listens, or if the first key was re-entered. The span is never entered,
     /// so that `Span::current()` in a body stays the user's own.
     details: Option<Box<(Span, Key)>>,
@@ -57,9 +59,9 @@ impl Holding {
         let span = info_span!("lock_hold", ?key, %mode, token);
         debug!(parent: &span, ?key, token, "lock acquired");
         meter::add("lock_held", key, 1.0);
-        let is_plain = span.is_none() && key == grant.key();
+        let is_plain = span.is_disabled() && key == grant.key();
         Self {
-            started: driver.moment(driver.now()),
+            started: NonZero::<Moment>::MIN.saturating_add(driver.moment(driver.now())),
             details: (!is_plain).then(|| Box::new((span, key.clone()))),
         }
     }
@@ -72,7 +74,11 @@ impl Holding {
             .map_or((&none, first), |(span, key)| (span, key));
         debug!(parent: span, ?key, "lock released");
         meter::add("lock_held", key, -1.0);
-        let held = || driver.moment(driver.now()).saturating_sub(self.started);
+        let held = || {
+            driver
+                .moment(driver.now())
+                .saturating_sub(self.started.get() - 1)
+        };
         meter::record("lock_hold_seconds", key, || Duration::from_nanos(held()));
     }
 }

@@ -49,7 +49,7 @@ pub use self::record::{Entry, Record, StoredMode, unix_micros};
 pub use self::reporter::{Report, defer};
 pub use self::rules::{Outcome, room};
 pub use self::runtime::spawn_runtime;
-pub use self::store::{Connecting, Store};
+pub use self::store::{Connecting, Store, renew_each};
 pub use self::subscription::Subscription;
 pub use self::timeouts::{PATIENT, ROUND_TRIP, TOMBSTONE, Timeouts, no_connection};
 pub use self::tls::{Tls, TlsFiles, TlsWords, Verify};

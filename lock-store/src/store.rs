@@ -27,10 +27,7 @@ pub trait Store: Send + Sync + 'static {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        let renew = |ticket| self.apply(Op::Renew(ticket), patience);
-        let numbered = |(index, ticket)| renew(ticket).map(move |reply| (index, reply));
-        let renewals = tickets.into_iter().enumerate().map(numbered);
-        renewals.collect::<FuturesUnordered<_>>().boxed()
+        renew_each(self, tickets, patience)
     }
 
     /// One round trip that changes no lock. `unused` is a ticket that has never entered.
@@ -70,3 +67,15 @@ pub trait Store: Send + Sync + 'static {
 
 /// A store whose URL has been checked. Nothing happens until it is polled.
 pub type Connecting = BoxFuture<'static, StoreResult<Arc<dyn Store>>>;
+
+/// [`Store::renew`], by one [`Store::apply`] for each ticket.
+pub fn renew_each<S: Store + ?Sized>(
+    store: &S,
+    tickets: Vec<Arc<Ticket>>,
+    patience: Duration,
+) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+    let renew = |ticket| store.apply(Op::Renew(ticket), patience);
+    let numbered = |(index, ticket)| renew(ticket).map(move |reply| (index, reply));
+    let renewals = tickets.into_iter().enumerate().map(numbered);
+    renewals.collect::<FuturesUnordered<_>>().boxed()
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use redis::{Cmd, Value};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::connection::{Address, Connection, read};
@@ -71,7 +71,22 @@ impl Sending {
 struct Pending {
     request: Request,
     sending: Sending,
-    answer: oneshot::Sender<Answer>,
+    asker: Asker,
+}
+
+enum Asker {
+    One(oneshot::Sender<Answer>),
+    /// Shares a channel with others, and has this number among them.
+    Numbered(usize, mpsc::UnboundedSender<(usize, Answer)>),
+}
+
+impl Asker {
+    fn tell(self, answer: Answer) {
+        match self {
+            Self::One(asker) => drop(asker.send(answer)),
+            Self::Numbered(index, askers) => drop(askers.send((index, answer))),
+        }
+    }
 }
 
 pub(crate) struct BatchingConnection {
@@ -106,14 +121,36 @@ impl BatchingConnection {
         sending: Sending,
     ) -> impl Future<Output = Answer> + use<> {
         let (answer, answered) = oneshot::channel();
-        let mut batches = self.batches.lock();
-        batches.pending.push_back(Pending {
+        let asker = Asker::One(answer);
+        self.push([Pending {
             request,
             sending,
-            answer,
-        });
+            asker,
+        }]);
+        answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
+    }
+
+    /// As [`send`](Self::send), with no allocation for each request. An answer has its request's index.
+    pub(crate) fn send_all(
+        self: &Arc<Self>,
+        requests: impl Iterator<Item = Request>,
+        sending: Sending,
+    ) -> mpsc::UnboundedReceiver<(usize, Answer)> {
+        let (answers, answered) = mpsc::unbounded_channel();
+        self.push(requests.enumerate().map(|(index, request)| Pending {
+            request,
+            sending,
+            asker: Asker::Numbered(index, answers.clone()),
+        }));
+        answered
+    }
+
+    fn push(self: &Arc<Self>, new: impl IntoIterator<Item = Pending>) {
+        let mut batches = self.batches.lock();
+        let is_first = batches.pending.is_empty();
+        batches.pending.extend(new);
         let was_idle = batches.is_idle();
-        let (worker, is_first) = (self.hire(&mut batches), batches.pending.len() == 1);
+        let worker = self.hire(&mut batches);
         // With nothing to fold it with, waking the driver would only delay it. The batch is taken at once,
         // so that a thread which is held up here holds up no other's request.
         let own = (was_idle && is_in_place()).then(|| take(&mut batches, worker));
@@ -123,7 +160,6 @@ impl BatchingConnection {
         } else if worker.is_some() || is_first {
             self.setup.errands.defer(self.clone().work(worker, None));
         }
-        answered.map(|answer| answer.unwrap_or_else(|_| Err(Failure::Error(script::unexpected()))))
     }
 
     /// Sends a plain command. An error reply is a value here, and leaves the connection in use.
@@ -183,7 +219,7 @@ impl BatchingConnection {
         }
         let answers = answers.unwrap_or_else(|error| vec![Err(Failure::Error(error)); batch.len()]);
         for (pending, answer) in batch.into_iter().zip(answers) {
-            let _ = pending.answer.send(answer);
+            pending.asker.tell(answer);
         }
     }
 
@@ -198,7 +234,7 @@ impl BatchingConnection {
                 "the server has just started, and `restart_grace` refuses grants for {grace:.1?} more"
             )));
             for pending in batch.extract_if(.., |pending| pending.request.entering().is_some()) {
-                let _ = pending.answer.send(Err(refusal.clone()));
+                pending.asker.tell(Err(refusal.clone()));
             }
         }
         // Where there are shards a call may touch only one lock, but the calls still travel together.

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
 use self::batching::Sending;
@@ -35,7 +36,8 @@ use self::setup::Setup;
 use self::subscriber::Subscriber;
 use lock_store::errands::Errands;
 use lock_store::{
-    Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, network,
+    Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, Ticket,
+    network,
 };
 
 /// Checks the URL. The future connects to the store that it names.
@@ -111,6 +113,17 @@ impl<T: Topology> Store for RedisStore<T> {
             }
             Ok(reply)
         }))
+    }
+
+    fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        patience: Duration,
+    ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
+        match self.topology.only_master() {
+            Some(master) => master.renew(tickets, Sending::within(patience)),
+            None => lock_store::renew_each(self, tickets, patience),
+        }
     }
 
     fn folds(&self) -> bool {

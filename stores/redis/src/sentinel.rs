@@ -166,6 +166,10 @@ impl Topology for Sentinel {
         master.submit(request, sending)
     }
 
+    fn only_master(&self) -> Option<Server> {
+        Some(self.master.lock().clone())
+    }
+
     async fn masters(&self) -> StoreResult<Vec<Server>> {
         Ok(vec![self.master.lock().clone()])
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use redis::{Cmd, FromRedisValue};
 use tokio::time::Instant;
 
@@ -13,7 +14,7 @@ use super::connection::{Address, read};
 use super::releases::Releases;
 use super::script::{self, Request};
 use lock_store::{
-    Fault, Host, Op, Reply, StoreError, StoreResult, Timeouts, leave_until_confirmed,
+    Fault, Host, Op, Reply, StoreError, StoreResult, Ticket, Timeouts, leave_until_confirmed,
 };
 
 #[derive(Clone)]
@@ -82,6 +83,22 @@ impl Server {
         tokio::spawn(join_all(releases.filter_map(repeat)));
     }
 
+    /// Sends the renewals now, and yields each one's index with its reply.
+    pub(crate) fn renew(
+        &self,
+        tickets: Vec<Arc<Ticket>>,
+        sending: Sending,
+    ) -> BoxStream<'static, (usize, StoreResult<Reply>)> {
+        let renewals: Vec<_> = tickets.into_iter().map(Op::Renew).collect();
+        let batching = self.confirming.as_ref().unwrap_or(&self.main);
+        let mut answers = batching.send_all(renewals.iter().cloned().map(Request::Apply), sending);
+        let reply = move |index: usize, answer: Answer| script::reply(&renewals[index], &answer?);
+        let answers = stream::poll_fn(move |cx| answers.poll_recv(cx));
+        answers
+            .map(move |(index, answer)| (index, reply(index, answer)))
+            .boxed()
+    }
+
     /// Sends a request now, whether or not the answer is awaited.
     pub(crate) fn submit(&self, request: Request, sending: Sending) -> BoxFuture<'static, Answer> {
         if let Some(releases) = &self.releases {
@@ -123,6 +140,11 @@ pub(crate) trait Topology: Send + Sync + 'static {
         0
     }
 
+    /// The server that has every key, if one does.
+    fn only_master(&self) -> Option<Server> {
+        None
+    }
+
     /// The servers that have keys.
     fn masters(&self) -> impl Future<Output = StoreResult<Vec<Server>>> + Send;
 
@@ -133,6 +155,10 @@ pub(crate) trait Topology: Send + Sync + 'static {
 impl Topology for Server {
     fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
         self.submit(request, sending)
+    }
+
+    fn only_master(&self) -> Option<Server> {
+        Some(self.clone())
     }
 
     async fn masters(&self) -> StoreResult<Vec<Server>> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use lock_suite::cases::{Body, Needs, block_on};
 use lock_testkit::{Deployment, Store};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Case;
 
@@ -13,19 +14,24 @@ use super::Case;
 /// first one's last cases leave idle.
 const STORES_AT_ONCE: usize = 2;
 
+/// Unoptimised, the clients of these stores cost so much that more cases would saturate two cores,
+/// and leases of a second would run out.
+const COSTLY: [&str; 2] = ["kubernetes", "mongodb"];
+static COSTLY_CASES: Semaphore = Semaphore::const_new(8);
+
 pub(crate) fn run_in_process(store: Store, needs: Needs, body: Body<lock_suite::cases::Case>) {
-    if let Some(case) = prepare(store, needs) {
+    if let Some((case, _turn)) = prepare(store, needs) {
         block_on(body(&case));
     }
 }
 
 pub(crate) fn run(store: Store, needs: Needs, body: Body<Case>) {
-    if let Some(case) = prepare(store, needs) {
+    if let Some((case, _turn)) = prepare(store, needs) {
         block_on(body(&case));
     }
 }
 
-fn prepare(store: Store, needs: Needs) -> Option<Case> {
+fn prepare(store: Store, needs: Needs) -> Option<(Case, Option<SemaphorePermit<'static>>)> {
     let deployment = shared_deployment(&store)?;
     let applies = match needs {
         Needs::Nothing => true,
@@ -39,7 +45,9 @@ fn prepare(store: Store, needs: Needs) -> Option<Case> {
         let line = format!("\nEXEMPT {test}: needs {needs:?}\n");
         std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
-    applies.then(|| Case::new(store, deployment))
+    let turn = || pollster::block_on(COSTLY_CASES.acquire()).unwrap();
+    let turn = COSTLY.contains(&store.name).then(turn);
+    applies.then(|| (Case::new(store, deployment), turn))
 }
 
 /// The store's servers, which stop when its last running case ends.
