@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{Span, debug, info, info_span, warn};
 
-use crate::engine::{Driver, Grant, Moment};
+use crate::engine::{Driver, Moment};
 use crate::{Key, LockError, Mode};
 
 /// A wait for keys from the store. It is measured when dropped, however it ended.
@@ -54,12 +54,12 @@ pub(crate) struct Holding {
 }
 
 impl Holding {
-    pub(crate) fn start(waiting: Waiting, grant: &Grant, driver: &Driver) -> Self {
-        let (key, mode, token) = (&waiting.key, waiting.mode, grant.token(0));
+    pub(crate) fn start(waiting: Waiting, first: &Key, token: u64, driver: &Driver) -> Self {
+        let (key, mode) = (&waiting.key, waiting.mode);
         let span = info_span!("lock_hold", ?key, %mode, token);
         debug!(parent: &span, ?key, token, "lock acquired");
         meter::add("lock_held", key, 1.0);
-        let is_plain = span.is_disabled() && key == grant.key();
+        let is_plain = span.is_disabled() && key == first;
         Self {
             started: NonZero::<Moment>::MIN.saturating_add(driver.moment(driver.now())),
             details: (!is_plain).then(|| Box::new((span, key.clone()))),

@@ -120,6 +120,8 @@ pub fn http_failure(error: &(dyn Error + 'static), authority: &str) -> StoreErro
     let cause = causes.last().cloned().unwrap_or_default();
     if cause.contains("invalid peer certificate") {
         StoreError::refused(format!("{cause}: check {authority}"))
+    } else if cause.contains("InvalidContentType") {
+        StoreError::not_applied("the server does not speak TLS, so write http://")
     } else if causes
         .iter()
         .any(|text| text.contains("client error (Connect)"))

@@ -43,10 +43,7 @@ impl Lock for LockManager {
                 let _ = taken.send(());
                 let _ = stopped.await;
             };
-            manager
-                .using(key.as_bytes(), ttl, routine)
-                .await
-                .is_ok()
+            manager.using(key.as_bytes(), ttl, routine).await.is_ok()
         });
         is_taken.await.expect("cannot acquire");
         Box::new(move || {

@@ -61,7 +61,8 @@ impl Engine {
             .take_keys(Arc::new(wanted))
             .instrument(waiting.span.clone());
         let mut hold = taken.await.inspect_err(|error| waiting.failed(error))?;
-        hold.holding = Some(Holding::start(waiting, &hold.grant, &self.driver));
+        let (first, token) = (hold.grant.key(), hold.grant.token(0));
+        hold.holding = Some(Holding::start(waiting, first, token, &self.driver));
         Ok(hold)
     }
 
@@ -104,7 +105,7 @@ impl Engine {
     }
 
     fn new_grant(&self, wanted: &Wanted) -> Arc<Grant> {
-        Grant::new(wanted, self.driver.clone())
+        Grant::new(&wanted.keys, &wanted.parents, self.driver.clone())
     }
 
     /// `grant` has a ticket for each key that is not re-entered, in order.
@@ -113,7 +114,7 @@ impl Engine {
             grant.set_max_hold(self.driver.after(max_hold));
             self.renewer.update(&grant);
         }
-        grant.set_tokens(wanted, self.token_offset);
+        grant.set_tokens(&wanted.keys, self.token_offset);
         Hold::new(self.clone(), grant, &wanted.terms)
     }
 }

@@ -1,7 +1,7 @@
 //! Whether a lease is still good. This is the holder's half of exclusion.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::select_all;
@@ -9,8 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::gateway::{PendingTicket, PendingTickets};
-use super::wheel::Position;
-use super::{Driver, Moment, Wanted};
+use super::{Driver, Moment};
 use crate::{Key, LockError, LossKind, observe};
 use lock_store::sync::Mutex;
 use lock_store::{Reply, StoreError, Ticket};
@@ -31,6 +30,18 @@ pub(crate) struct Grant {
     driver: Driver,
     state: Mutex<State>,
     ended: Notify,
+}
+
+/// Where a grant is in the timer wheel. Only the wheel changes it.
+pub(super) struct Position {
+    pub(super) slot: AtomicU64,
+    pub(super) index: AtomicUsize,
+}
+
+impl Position {
+    pub(super) fn is_set(&self) -> bool {
+        self.slot.load(Relaxed) != NEVER
+    }
 }
 
 struct State {
@@ -98,13 +109,21 @@ impl State {
 }
 
 impl Grant {
-    pub(super) fn new(wanted: &Wanted, driver: Driver) -> Arc<Self> {
+    /// A key with a token is re-entered.
+    pub(super) fn new(
+        keys: &[(Key, Option<u64>)],
+        parents: &[Arc<Grant>],
+        driver: Driver,
+    ) -> Arc<Self> {
         let with_token =
             |(key, token): &(Key, Option<u64>)| (key.clone(), token.unwrap_or(0).into());
         Arc::new(Self {
-            keys: wanted.keys.iter().map(with_token).collect(),
-            parents: wanted.parents[..].into(),
-            position: Position::none(),
+            keys: keys.iter().map(with_token).collect(),
+            parents: parents.into(),
+            position: Position {
+                slot: NEVER.into(),
+                index: 0.into(),
+            },
             driver,
             state: Mutex::new(State {
                 end: None,
@@ -137,8 +156,8 @@ impl Grant {
     }
 
     /// Gives each key that is not re-entered the token of its ticket.
-    pub(super) fn set_tokens(&self, wanted: &Wanted, offset: u64) {
-        let keys = self.keys.iter().zip(&wanted.keys);
+    pub(super) fn set_tokens(&self, wanted: &[(Key, Option<u64>)], offset: u64) {
+        let keys = self.keys.iter().zip(wanted);
         let from_store = keys.filter(|(_, (_, token))| token.is_none());
         for (((_, token), _), held) in from_store.zip(&self.state.lock().held) {
             token.store(held.token + offset, Relaxed);

@@ -3,33 +3,16 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
 use super::Moment;
-use super::grant::{Grant, NEVER};
+use super::grant::{Grant, NEVER, Position};
 
 /// Only slots that have a grant exist.
 #[derive(Default)]
 pub(super) struct Wheel(BTreeMap<Moment, SmallVec<[Arc<Grant>; 2]>>);
-
-/// Where a grant is in the wheel. Only the wheel changes it.
-pub(super) struct Position {
-    slot: AtomicU64,
-    index: AtomicUsize,
-}
-
-impl Position {
-    pub(super) fn none() -> Self {
-        let (slot, index) = (NEVER.into(), 0.into());
-        Self { slot, index }
-    }
-
-    pub(super) fn is_set(&self) -> bool {
-        self.slot.load(Relaxed) != NEVER
-    }
-}
 
 impl Wheel {
     /// Moves a grant to the slot `at`, or with [`NEVER`] out of the wheel.

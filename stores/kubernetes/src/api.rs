@@ -41,6 +41,7 @@ pub(crate) type Allowed = Arc<[AtomicBool; 6]>;
 
 pub(crate) struct Api {
     client: Client,
+    host: String,
     allowed: Allowed,
     pub(crate) context: Context,
 }
@@ -52,9 +53,14 @@ pub(crate) struct Reply {
 }
 
 impl Api {
-    pub(crate) fn new(client: Client, allowed: Allowed, context: Context) -> Self {
+    pub(crate) fn new(
+        (client, host): (Client, String),
+        allowed: Allowed,
+        context: Context,
+    ) -> Self {
         Self {
             client,
+            host,
             allowed,
             context,
         }
@@ -83,7 +89,7 @@ impl Api {
             .client
             .send(request)
             .await
-            .map_err(failure)?
+            .map_err(|error| failure(error).and(format!(", at {}", self.host)))?
             .into_parts();
         let body = body.collect_bytes().await.map_err(failure)?;
         let body: Option<Value> = serde_json::from_slice(&body).ok().filter(Value::is_object);

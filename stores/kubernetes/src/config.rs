@@ -34,8 +34,9 @@ impl Cluster {
         })
     }
 
-    /// Reads the files anew, so a token or a certificate that was rotated is picked up.
-    pub(crate) async fn client(self) -> StoreResult<Client> {
+    /// Reads the files anew, so a token or a certificate that was rotated is picked up. Returns the
+    /// server's host too.
+    pub(crate) async fn client(self) -> StoreResult<(Client, String)> {
         let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
         let is_named = self.kubeconfig.is_some() || self.context.is_some() || is_set("KUBECONFIG");
         let mut config = if is_set("KUBERNETES_SERVICE_HOST") && !is_named {
@@ -68,11 +69,14 @@ impl Cluster {
         if CryptoProvider::get_default().is_none() {
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
+        let host = config.cluster_url.host().unwrap_or_default().to_owned();
         // It runs the credential plugin, and meanwhile the last connection may be renewing leases.
         let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
-        client
-            .map_err(StoreError::not_applied)?
-            .map_err(|error| crate::api::failure(error).before_sending())
+        let client = client.map_err(StoreError::not_applied)?;
+        Ok((
+            client.map_err(|error| crate::api::failure(error).before_sending())?,
+            host,
+        ))
     }
 }
 
@@ -82,6 +86,7 @@ fn unusable(error: KubeconfigError) -> StoreError {
         KubeconfigError::Parse(_) => {
             "the kubeconfig is not valid: try `kubectl config view`".into()
         }
-        error => format!("this is no pod, and no kubeconfig can be used ({error}): set KUBECONFIG"),
+        KubeconfigError::LoadContext(name) => format!("the kubeconfig has no context {name:?}"),
+        error => format!("no kubeconfig can be used ({error}): set KUBECONFIG to one that works"),
     })
 }

@@ -47,9 +47,16 @@ pub(crate) fn failure(error: Error) -> StoreError {
         kind @ (ErrorKind::InvalidArgument { .. }
         | ErrorKind::InvalidTlsConfig { .. }
         | ErrorKind::IncompatibleServer { .. }) => (Fault::Refused, kind.to_string()),
-        kind @ (ErrorKind::ServerSelection { .. } | ErrorKind::DnsResolve { .. }) => {
-            (Fault::NotApplied, kind.to_string())
+        ErrorKind::ServerSelection { message, .. } if !message.contains("Servers: ") => (
+            Fault::NotApplied,
+            format!("no server of the URL is a member, so check `replicaSet`: {message}"),
+        ),
+        // The labels after a member's error are the driver's own, and mislead.
+        ErrorKind::ServerSelection { message, .. } => {
+            let cause = message.split(", labels: ").next().unwrap_or_default();
+            (Fault::NotApplied, cause.into())
         }
+        kind @ ErrorKind::DnsResolve { .. } => (Fault::NotApplied, kind.to_string()),
         kind => (Fault::Unknown, kind.to_string()),
     };
     StoreError::new(fault, text.replace(char::is_control, " "))

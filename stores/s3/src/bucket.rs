@@ -99,7 +99,7 @@ impl Bucket {
             Err(_) => return refuse("the prefix has `//`, `.`, `..` or a control character"),
         };
         let login = context.login(url)?;
-        let mut builder = AmazonS3Builder::new().with_bucket_name(name);
+        let mut builder = AmazonS3Builder::new().with_bucket_name(&name);
         for (name, key) in VARIABLES {
             // The token belongs to the variables' key.
             if let Some(value) = variable(name).filter(|_| login.is_none() || key != Key::Token) {
@@ -118,7 +118,7 @@ impl Bucket {
         let endpoint = url.take_any(&["endpoint", "endpoint_url", "endpoint_override"]);
         let variables = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
         if let Some(endpoint) = endpoint.or_else(|| variables.into_iter().find_map(variable)) {
-            builder = builder.with_endpoint(checked_endpoint(endpoint.trim())?);
+            builder = builder.with_endpoint(checked_endpoint(endpoint.trim(), &name)?);
         }
         url.finish()?;
         if login.is_none() {
@@ -187,7 +187,10 @@ impl Bucket {
                 let is_first = !self.context.has_connected.load(Relaxed);
                 return match is_role && is_first && self.login.is_none() {
                     true => error.and("; if this host has no role, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"),
-                    false => error,
+                    false => match self.builder.get_config_value(&Key::Endpoint) {
+                        Some(endpoint) if !is_role => error.and(format!(", at {endpoint}")),
+                        _ => error,
+                    },
                 };
             }
         };
@@ -225,7 +228,14 @@ impl Bucket {
     }
 }
 
-fn checked_endpoint(text: &str) -> StoreResult<&str> {
+fn checked_endpoint<'a>(text: &'a str, bucket: &str) -> StoreResult<&'a str> {
+    // The server would take it for a prefix, and so keep a second set of locks.
+    if text
+        .parse()
+        .is_ok_and(|uri: Uri| uri.path().trim_matches('/') == bucket)
+    {
+        return refuse("the endpoint ends in the bucket's name: leave that out");
+    }
     let is_usable = |uri: Uri| {
         matches!(uri.scheme_str(), Some("http" | "https"))
             && uri.query().is_none()

@@ -300,6 +300,20 @@ async fn a_wrong_setting_is_named_and_no_secret_is_shown() {
         "not valid",
     )
     .await;
+    let config = json!({
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", site.addr())}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+    });
+    let closed = site.write("closed", config.to_string());
+    let url = |context| {
+        format!(
+            "kubernetes:?kubeconfig={}&context={context}",
+            closed.display()
+        )
+    };
+    assert_refused(&url("other"), "has no context").await;
+    let error = Locker::connect(&url("c")).await.unwrap_err().to_string();
+    assert!(error.contains("at 127.0.0.1"), "{error}");
     let home = site.dir().display().to_string();
     let nothing = worker_with(&[("LOCK_URL", "kubernetes:"), ("HOME", &home)]);
     assert!(complaint(nothing).contains("set KUBECONFIG"));

@@ -198,3 +198,23 @@ async fn a_stored_sample_is_read_a_foreign_document_stays_and_an_idle_one_is_swe
     };
     eventually("the idle documents are swept", two_are_left).await;
 }
+
+#[tokio::test]
+async fn a_server_outside_the_replica_set_and_a_closed_port_are_named() {
+    let server = started!(lock_testkit::servers::mongodb::start(&[]));
+    let closed = lock_testkit::Site::new();
+    for (address, cause) in [
+        (
+            format!("{}/?replicaSet=rs0", server.addr()),
+            "check `replicaSet`",
+        ),
+        (closed.addr().to_string(), "Connection refused"),
+    ] {
+        let error = Locker::connect(&format!("mongodb://{address}")).await;
+        let error = error.unwrap_err().to_string();
+        assert!(
+            error.contains(cause) && !error.contains("Overloaded"),
+            "{error}"
+        );
+    }
+}

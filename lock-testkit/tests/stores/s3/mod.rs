@@ -234,3 +234,24 @@ async fn a_stored_sample_is_read_and_written() {
     let bare = Locker::builder().url(url(server.addr())).namespace("");
     assert_held_as_in_the_sample(&bare.connect().await.unwrap(), "k").await;
 }
+
+#[tokio::test]
+async fn a_wrong_endpoint_is_named() {
+    let server = started!(start(None));
+    let (addr, closed) = (server.addr(), lock_testkit::Site::new());
+    let at = |endpoint| format!("s3://{KEY}:{SECRET}@locks/app?endpoint={endpoint}");
+    for (endpoint, cause) in [
+        (format!("http://{addr}/locks/"), "the bucket's name".into()),
+        (format!("https://{addr}"), "write http://".into()),
+        (
+            format!("http://{}", closed.addr()),
+            closed.addr().to_string(),
+        ),
+    ] {
+        let error = Locker::connect(&at(endpoint))
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains(&cause), "{error}");
+    }
+}
