@@ -176,7 +176,12 @@ async fn a_stored_sample_is_read_a_foreign_document_stays_and_an_idle_one_is_swe
     ];
     let run = |command| ask(server.addr(), "", "lock", command).unwrap();
     run(doc! {"insert": "distributed_locks", "documents": documents.to_vec()});
-    let locker = connect(&format!("mongodb://{}?sweep_after=1s", server.addr())).await;
+    // Hundreds of writes at once wait for each other, in an unoptimised client.
+    let patient = |options| {
+        let builder = Locker::builder().url(format!("mongodb://{}{options}", server.addr()));
+        builder.namespace("lock").timeout(ms(30_000)).connect()
+    };
+    let locker = patient("").await.unwrap();
     assert_held_as_in_the_sample(&locker, "k").await;
     assert_busy(&locker, "foreign").await;
 
@@ -187,10 +192,13 @@ async fn a_stored_sample_is_read_a_foreign_document_stays_and_an_idle_one_is_swe
         keys(200..300).acquire().await.unwrap(),
     ];
     assert_eq!(locker.list("many:").await.unwrap().len(), 300);
-    drop(guards);
+    for guard in guards {
+        guard.release().await.unwrap();
+    }
+    let sweeper = patient("?sweep_after=1s").await.unwrap();
     let two_are_left = async || {
         sleep(ms(200)).await;
-        locker.ping().await.unwrap();
+        sweeper.ping().await.unwrap();
         run(doc! {"count": "distributed_locks"})
             .get_i32("n")
             .unwrap()
