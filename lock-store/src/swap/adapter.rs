@@ -5,11 +5,12 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::public::{self, Error, Reading, SwapStore, Update};
+pub use super::window::AT_ONCE;
+use super::window::{Window, Windows};
 use super::{
     Allowance, Listed, Page, Row, SWEEP_AFTER, Seen, Step, Table, sweep, take_sweep_after,
 };
@@ -24,9 +25,6 @@ const FRESH: Duration = Duration::from_secs(5);
 
 /// It does so only if the read took no longer than this.
 const QUICK: Duration = Duration::from_millis(100);
-
-/// The requests under way on a connection: so many for renewals, and so many others.
-pub const AT_ONCE: usize = 32;
 
 /// A watch that has been silent for this long may be dead, and is opened again if anyone waits.
 const SILENT_WATCH: Duration = Duration::from_secs(60);
@@ -66,9 +64,12 @@ pub async fn open<S: SwapStore, F>(
 where
     F: Future<Output = Result<S, Error>> + Send + 'static,
 {
+    let windows = Windows::new();
     let shared = Arc::new(Shared {
         connection: SharedConnection::new(&context, move || {
-            connect().map_ok(Connection::new).map_err(sort)
+            let windows = windows.clone();
+            let connection = move |store| Connection::new(store, &windows);
+            connect().map_ok(connection).map_err(sort)
         }),
         last_read: Mutex::default(),
         context: context.clone(),
@@ -122,16 +123,16 @@ struct Shared<S> {
 
 struct Connection<S> {
     store: S,
-    renewing: Semaphore,
-    others: Semaphore,
+    renewing: Window,
+    others: Window,
 }
 
 impl<S> Connection<S> {
-    fn new(store: S) -> Self {
+    fn new(store: S, windows: &Windows) -> Self {
         Self {
             store,
-            renewing: Semaphore::new(AT_ONCE),
-            others: Semaphore::new(AT_ONCE),
+            renewing: windows.open(),
+            others: windows.open(),
         }
     }
 }
@@ -151,13 +152,6 @@ impl<S: SwapStore> Shared<S> {
 
     async fn exchange(&self, on: &Connection<S>, step: Step) -> StoreResult<Seen> {
         let (name, write) = (step.name, step.write);
-        let _room = if step.renews {
-            &on.renewing
-        } else {
-            &on.others
-        }
-        .acquire()
-        .await;
         let row = |record, version| Row {
             etag: Some(version),
             ..Row::new(1, record)
@@ -246,7 +240,12 @@ fn free_at(record: &str, slack: u64) -> i64 {
 impl<S: SwapStore> Table for Arc<Adapter<S>> {
     async fn exchange(&self, step: Step, _: bool, patience: Duration) -> StoreResult<Option<Seen>> {
         let exchange = |shared: Arc<Shared<S>>, on: Arc<Connection<S>>| async move {
-            shared.exchange(&on, step).await.map(Some)
+            let window = if step.renews {
+                &on.renewing
+            } else {
+                &on.others
+            };
+            window.run(shared.exchange(&on, step)).await.map(Some)
         };
         self.call(patience, exchange).await
     }

@@ -10,6 +10,7 @@ mod keys;
 mod plan;
 pub mod public;
 mod table;
+mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
