@@ -12,7 +12,7 @@ fn locker(namespace: &str) -> Locker {
     builder.lazy().unwrap()
 }
 
-#[distributed_lock(key = "n", blocking, wait = "forever", locker = locker)]
+#[distributed_lock(key = "n", blocking, wait = "1s", locker = locker)]
 fn add(locker: &Locker, count: &AtomicU64) -> Outcome {
     let before = count.load(Relaxed);
     (0..64)
@@ -28,8 +28,8 @@ fn sixteen_rayon_workers_with_nested_loops_lose_no_update() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(16).build();
     let is_done = |_: &u32| match add(&locker, &count) {
         Ok(()) => true,
-        // The holder's own thread has stolen it.
-        Err(LockError::Conflict { .. }) => false,
+        // The holder's own thread has stolen it, or one that runs a piece of the holder's loop.
+        Err(LockError::Conflict { .. } | LockError::Busy { .. }) => false,
         Err(error) => panic!("{error}"),
     };
     let mut jobs: Vec<_> = (0..400).collect();
@@ -43,6 +43,16 @@ fn sixteen_rayon_workers_with_nested_loops_lose_no_update() {
         }
     });
     assert_eq!(count.into_inner(), 400);
+}
+
+#[test]
+fn a_job_that_the_holder_waits_for_on_another_thread_is_busy_after_its_wait() {
+    let (locker, count) = (locker("piece"), AtomicU64::new(0));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
+    let piece = |_| pool.unwrap().install(|| add(&locker, &count));
+    assert_fails!(locker.lock("n").blocking_run(piece), Busy);
+    add(&locker, &count).unwrap();
+    assert_eq!(count.into_inner(), 1);
 }
 
 struct Shop(Locker, Vec<u64>);
