@@ -50,7 +50,7 @@ impl LockRequest {
     }
 
     /// How long to wait for the keys: 5 s by default. Zero tries once, and `Duration::MAX` never gives
-    /// up. A store that does not answer can add two seconds.
+    /// up. A crowded key can add a few round trips, and a store that does not answer two seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.terms.wait = Some(wait);
         self

@@ -63,6 +63,8 @@ pub(crate) struct Engine {
     pub(crate) read_outages: Outages,
     tickets_issued: AtomicU64,
     queues: Arc<LocalQueues<Arc<str>>>,
+    /// The one waiter for each key that stays past its wait.
+    overtime: Arc<LocalQueues<Arc<str>>>,
     gateway: Arc<Gateway>,
     renewer: Arc<Renewer>,
     /// Dropped last, so that this task has the last reference and connections close on a thread of ours.
@@ -91,6 +93,7 @@ impl Engine {
             shutdown: Shutdown::default(),
             tickets_issued: AtomicU64::new(0),
             queues: LocalQueues::new(IN_STORE),
+            overtime: LocalQueues::new(1),
             gateway,
             renewer,
             _renewal: AbortOnDropHandle::new(renewal),

@@ -122,3 +122,62 @@ async fn a_row_that_waiters_keep_busy_is_still_granted_after_a_stall() {
     // If waiters joined the queue regardless, it would be about 450.
     assert!(grants > 1000, "{grants} grants");
 }
+
+/// A store that is this far away, and as far back.
+struct Far(Arc<dyn Store>, Duration);
+
+impl Store for Far {
+    fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        Box::pin(async move {
+            sleep(self.1).await;
+            let reply = self.0.apply(op, patience).await;
+            sleep(self.1).await;
+            reply
+        })
+    }
+
+    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        self.0.holders(key)
+    }
+
+    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
+        self.0.list(prefix)
+    }
+}
+
+/// The grants of each of three seconds, in which each locker has a call every 2 ms.
+async fn flood(lockers: u64, distance: Duration, stalled_seconds: usize) -> [u64; 3] {
+    let memory = Memory::new(Driver::of_test().now);
+    let locker = |client| {
+        let context = Context::new("lock", client);
+        let store = Arc::new(Far(memory.store(context.clone()), distance));
+        Locker(Engine::new(store, settings(context), Driver::of_test()))
+    };
+    let lockers: Vec<_> = (1..=lockers).map(locker).collect();
+    let mut stall = Some(lockers[0].lock("k").acquire().await.unwrap());
+    let (grants, mut each_second) = (Arc::new(AtomicU64::new(0)), [0; 3]);
+    for (second, granted) in each_second.iter_mut().enumerate() {
+        stall.take_if(|_| second == stalled_seconds);
+        for _ in 0..500 {
+            for locker in &lockers {
+                let (request, grants) = (locker.lock("k"), grants.clone());
+                let count =
+                    async move |_| Ok::<_, LockError>(grants.fetch_add(1, Ordering::Relaxed));
+                tokio::spawn(request.wait(Duration::from_millis(500)).run(count));
+            }
+            sleep(Duration::from_millis(2)).await;
+        }
+        *granted = grants.swap(0, Ordering::Relaxed);
+    }
+    each_second
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_whose_waits_end_less_than_a_round_trip_apart_is_still_granted() {
+    for (lockers, millis, stalled_seconds) in [(1, 2, 1), (3, 5, 0), (3, 5, 1)] {
+        let each_second = flood(lockers, Duration::from_millis(millis), stalled_seconds).await;
+        // A handoff is a release, a request and its reply.
+        let most = 1000 / (3 * millis);
+        assert!(each_second[2] * 10 >= most * 8, "{each_second:?}");
+    }
+}

@@ -63,6 +63,7 @@ async fn schedule(mut rng: Rng, weather: Weather) -> Result<(u32, u32), String> 
     referee.expect_free_store();
     for (Locker(engine), _) in &lockers {
         let idle = engine.queues.is_empty()
+            && engine.overtime.is_empty()
             && engine.renewer.grants().is_empty()
             && engine.shutdown.work.is_empty()
             && engine.shutdown.guards.is_empty();
