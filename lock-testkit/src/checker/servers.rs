@@ -150,6 +150,6 @@ impl Servers for mongodb::ReplicaSet {
     }
 
     fn await_successor(&self, out: usize) {
-        self.primary_among(&others(out));
+        self.settle_among(&others(out));
     }
 }

@@ -118,9 +118,15 @@ impl ReplicaSet {
 
     /// Waits until all three have confirmed a write.
     pub fn settle(&self) {
-        let write = doc! {"insert": "settled", "documents": [{}], "writeConcern": {"w": 3, "wtimeout": 5000}};
-        block_until("every member follows the primary", || {
-            let primary = &self.deployment.servers[self.primary_among(&[0, 1, 2])];
+        self.settle_among(&[0, 1, 2]);
+    }
+
+    /// Waits until these members have confirmed a write, which can be long after they have a primary.
+    pub(crate) fn settle_among(&self, members: &[usize]) {
+        let concern = doc! {"w": members.len() as i32, "wtimeout": 5000};
+        let write = doc! {"insert": "settled", "documents": [{}], "writeConcern": concern};
+        block_until("the members follow the primary", || {
+            let primary = &self.deployment.servers[self.primary_among(members)];
             ask(primary.addr(), "", "shop", write.clone()).is_ok_and(|reply| {
                 !reply.contains_key("writeConcernError") && !reply.contains_key("writeErrors")
             })
