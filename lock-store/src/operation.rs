@@ -29,7 +29,8 @@ impl Ticket {
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Grants the ticket if it is its turn. Otherwise, with `queue`, gives it a place or refreshes its
-    /// place. Without `queue`, a `Blocked` reply leaves nothing behind, and no `Leave` follows it.
+    /// place. Without `queue`, a blocked ticket keeps a place that it has. A new one leaves nothing
+    /// behind, and no `Leave` follows it.
     Enter { ticket: Arc<Ticket>, queue: bool },
     /// Extends a granted ticket. Never creates one.
     Renew(Arc<Ticket>),

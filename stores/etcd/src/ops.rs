@@ -45,8 +45,9 @@ impl Ops<'_> {
             fresh: Vec::new(),
         };
         let is_new = state.lock().leases.is_empty();
+        let has_waited = state.lock().waiting.is_some();
         // Repeating the first write confirms an unanswered grant in two round trips.
-        let mut queue = if state.lock().waiting.is_none() {
+        let mut queue = if !has_waited {
             entering
                 .write(true, Compare::created_at(folder.clone(), 0))
                 .await?
@@ -60,7 +61,7 @@ impl Ops<'_> {
             let verdict = queue.verdict(ticket, &path);
             let is_turn = match verdict {
                 Reply::Held { .. } => true,
-                Reply::Blocked { .. } if may_wait => false,
+                Reply::Blocked { .. } if may_wait || (has_waited && mine.is_some()) => false,
                 refusal if is_new && mine.is_none() => {
                     self.discard(ticket, &state);
                     return Ok(without_time(refusal, false));

@@ -2,6 +2,7 @@
 
 mod access;
 mod failover;
+mod places;
 mod stored;
 
 use std::time::Duration;
