@@ -294,32 +294,17 @@ impl<'a> Acquisition<'a> {
             }
         }
         let entered = driver.now();
-        let mut taken = self.take_from_store(key, deadline).await;
         let is_crowded = place.as_ref().is_some_and(|place| place.ahead > 0);
-        if is_crowded && matches!(taken, Err(Stop::Failed(LockError::Busy { .. }))) {
-            taken = Box::pin(self.take_in_overtime(key)).await;
-        }
+        let taken = self.take_from_store(key, is_crowded).await;
         if let (Some(place), Ok(()) | Err(Stop::Failed(LockError::Busy { .. }))) = (place, &taken) {
             place.note_stay(entered, driver.now(), taken.is_ok());
         }
         taken
     }
 
-    /// If waits end less than a round trip apart, each last try finds ahead of it only tickets that are
-    /// on their way out, and nobody gets the key. So one waiter at a time stays until those have left.
-    async fn take_in_overtime(&mut self, key: &Key) -> Result<(), Stop> {
-        let (engine, now) = (self.engine, self.engine.driver.now());
-        let round_trip = now.saturating_duration_since(self.wanted.deadline);
-        let turn = engine.overtime.join(key.text.clone());
-        // It must end well before the call is overdue.
-        if turn.ahead > 0 || round_trip > engine.context.timeouts.request / 8 {
-            return Err(Stop::Failed(self.wanted.terms.busy(key)));
-        }
-        self.take_from_store(key, now + 2 * round_trip).await
-    }
-
-    async fn take_from_store(&mut self, key: &Key, deadline: Instant) -> Result<(), Stop> {
+    async fn take_from_store(&mut self, key: &Key, mut is_crowded: bool) -> Result<(), Stop> {
         let (engine, terms) = (self.engine, &self.wanted.terms);
+        let (mut deadline, mut _overtime) = (self.wanted.deadline, None);
         if self.next.is_empty() {
             self.next.push(self.wanted.ticket(engine, key));
         }
@@ -368,6 +353,16 @@ impl<'a> Acquisition<'a> {
             };
             if error.is_some() && std::mem::take(&mut spare_try) {
                 continue;
+            }
+            // If waits end less than a round trip apart, each last try finds ahead of it only tickets
+            // that are on their way out, and nobody gets the key. So one waiter at a time stays on.
+            if error.is_none() && now >= deadline && std::mem::take(&mut is_crowded) {
+                let round_trip = now - sent.min(deadline);
+                let turn = engine.overtime.join(key.text.clone());
+                // It must end well before the call is overdue.
+                if turn.ahead == 0 && round_trip <= engine.context.timeouts.request / 8 {
+                    (deadline, _overtime) = (now + 2 * round_trip, Some(turn));
+                }
             }
             let next = now + pause;
             let listen = || wakeups.listen(&ticket, since);
