@@ -123,7 +123,7 @@ impl ReplicaSet {
 
     /// Waits until these members have confirmed a write, which can be long after they have a primary.
     pub(crate) fn settle_among(&self, members: &[usize]) {
-        let concern = doc! {"w": members.len() as i32, "wtimeout": 5000};
+        let concern = doc! {"w": members.len() as i32, "j": true, "wtimeout": 5000};
         let write = doc! {"insert": "settled", "documents": [{}], "writeConcern": concern};
         block_until("the members follow the primary", || {
             let primary = &self.deployment.servers[self.primary_among(members)];
