@@ -171,3 +171,26 @@ async fn of_rivals_that_try_once_and_split_the_votes_one_wins() {
         assert_eq!(results.iter().flatten().count(), 1, "{results:?}");
     }
 }
+
+#[tokio::test]
+async fn a_waiter_rests_after_a_split_vote_but_not_behind_a_bare_majority() {
+    let group = started!(start());
+    let requests = async |key: &str, reaches_all: bool| {
+        for server in &group.servers[1..] {
+            tell(server, &format!("SET lock:{key} theirs"));
+        }
+        let route = group.route();
+        let locker = connect(&route.url).await;
+        route.proxies[0].delay(Direction::Replies, ms(50));
+        route.proxies[1].delay(Direction::Replies, ms(60));
+        if !reaches_all {
+            route.proxies[2].cut();
+        }
+        let before = route.proxies[1].requests();
+        let waiting = locker.lock(key).wait(PATIENCE).acquire();
+        assert!(tokio::time::timeout(ms(6000), waiting).await.is_err());
+        route.proxies[1].requests() - before
+    };
+    let (split, refused) = tokio::join!(requests("split", false), requests("refused", true));
+    assert!(split * 2 < refused, "{split} against {refused}");
+}

@@ -30,6 +30,9 @@ use lock_store::{
 /// How often a caller that does not wait stands again after a split vote.
 const ROUNDS: u32 = 8;
 
+/// The longest that a waiter stays out after a split vote.
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
 enum Vote {
     Won(u64),
     /// Some servers granted it, but no majority.
@@ -44,6 +47,8 @@ struct Redlock {
     /// The latest attempt of each ticket that may be on a server.
     attempts: LiveMap<Box<str>, Arc<Attempt>>,
     attempts_made: AtomicU64,
+    /// How many votes each waiter has split, and when it may stand again.
+    rests: LiveMap<Box<str>, (u32, Instant)>,
     closed: CancellationToken,
 }
 
@@ -62,6 +67,7 @@ pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Ar
         setup,
         attempts: LiveMap::default(),
         attempts_made: AtomicU64::new(0),
+        rests: LiveMap::default(),
         closed: CancellationToken::new(),
     }))
 }
@@ -71,6 +77,12 @@ fn tokens(replies: &[Reply]) -> impl Iterator<Item = u64> {
         Reply::Held { token, .. } => Some(*token),
         _ => None,
     })
+}
+
+/// A random pause after a split vote. It grows with the time that the vote took, and with each split.
+fn pause(sent: Instant, splits: u32, most: Duration) -> Duration {
+    let spread = (sent.elapsed() * 4 * splits).min(most);
+    spread * (getrandom::u32().unwrap_or(0) % 256) / 256
 }
 
 impl Redlock {
@@ -97,19 +109,30 @@ impl Redlock {
         // An earlier attempt that was cut short would stand in this one's way.
         self.leave(ticket, false).await?;
         let start = Instant::now();
-        for round in 1.. {
+        let rest = self.rests.lock().get(&ticket.id).copied();
+        let (splits, until) = rest.unwrap_or((0, start));
+        if queue && start < until {
+            return Ok(Reply::BLOCKED);
+        }
+        for round in splits + 1.. {
             let sent = Instant::now();
             match self.attempt(ticket, queue).await? {
                 Vote::Won(token) => {
                     let ttl = ticket.ttl;
                     return Ok(Reply::Held { token, ttl });
                 }
+                // Rivals wake each other as they take their votes back, and would split them again.
+                Vote::Split if queue => {
+                    let rest = (round, Instant::now() + pause(sent, round, LONGEST_REST));
+                    self.rests.lock().insert(ticket.id.clone(), rest);
+                    break;
+                }
+                Vote::Split if rest.is_some() => break,
                 // Rivals who split the votes and try only once would all leave a free key alone.
-                Vote::Split if !queue && round < ROUNDS && start.elapsed() < ROUND_TRIP / 2 => {}
+                Vote::Split if round < ROUNDS && start.elapsed() < ROUND_TRIP / 2 => {}
                 Vote::Split | Vote::Lost => break,
             }
-            let spread = (sent.elapsed() * 4 * round).min(ROUND_TRIP / 8);
-            sleep(spread * (getrandom::u32().unwrap_or(0) % 256) / 256).await;
+            sleep(pause(sent, round, ROUND_TRIP / 8)).await;
         }
         if queue {
             for subscriber in &self.subscribers {
@@ -139,6 +162,8 @@ impl Redlock {
         let replies = gather(&self.voters, attempt.entered.clone(), enough).await?;
         let token = match tokens(&replies).max() {
             Some(token) if self.is_held(&replies) => token,
+            // The majority may be a holder's, and a waiter must not rest through its release.
+            Some(_) if queue && self.is_denied(&replies) => return Ok(Vote::Lost),
             Some(_) => return Ok(Vote::Split),
             None => return Ok(Vote::Lost),
         };
@@ -245,7 +270,10 @@ impl Store for Redlock {
                     ticket,
                     keep_min_hold,
                     ..
-                } => self.leave(&ticket, keep_min_hold).await,
+                } => {
+                    self.rests.lock().remove(&ticket.id);
+                    self.leave(&ticket, keep_min_hold).await
+                }
                 Op::Revoke { .. } => self.revoke(op).await,
             }
         }
