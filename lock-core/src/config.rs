@@ -188,10 +188,11 @@ impl LockerBuilder {
         };
         let address = source.address();
         let wrong = |error| LockError::from_store(error, &format!("{variable}{address}"));
-        let token_offset = match &mut source {
-            Source::Url(url) => url.take_number("token_offset").map_err(wrong)?.unwrap_or(0),
-            Source::Own(..) => 0,
-        };
+        let (mut token_offset, mut best_effort) = (0, false);
+        if let Source::Url(url) = &mut source {
+            token_offset = url.take_number("token_offset").map_err(wrong)?.unwrap_or(0);
+            best_effort = url.take_flag("best_effort").map_err(wrong)? == Some(true);
+        }
         if token_offset > MAX_TOKEN_OFFSET {
             return Err(LockError::config(format!(
                 "`token_offset` may be at most {MAX_TOKEN_OFFSET}"
@@ -201,7 +202,10 @@ impl LockerBuilder {
             address: address.clone(),
             owner: self.find_owner()?,
             token_offset,
-            context: self.find_context()?,
+            context: Context {
+                best_effort,
+                ..self.find_context()?
+            },
         };
         let connecting = schemes::prepare(source.clone(), settings.context.clone());
         Ok((source, settings, connecting.map_err(wrong)?))

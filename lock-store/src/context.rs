@@ -18,6 +18,8 @@ pub struct Context {
     pub client: Arc<str>,
     pub wakeups: Arc<Wakeups>,
     pub timeouts: Timeouts,
+    /// The URL admits a setup that may let two holders in, and waits for no holder that the store forgot.
+    pub best_effort: bool,
     /// It stands in for the URL's.
     pub changing_password: Option<Password>,
     /// Set once the store has accepted this locker.
@@ -32,6 +34,7 @@ impl Context {
             wakeups: Arc::new(Wakeups::new(client.clone())),
             client,
             timeouts: Timeouts::default(),
+            best_effort: false,
             changing_password: None,
             has_connected: Arc::default(),
         }
