@@ -96,6 +96,14 @@ impl Store for Lazy {
         self.store.get().map_or(0, |store| store.server_of(key))
     }
 
+    fn epochs(&self) -> usize {
+        self.store.get().map_or(0, |store| store.epochs())
+    }
+
+    fn epoch_of(&self, key: &str) -> u64 {
+        self.store.get().map_or(0, |store| store.epoch_of(key))
+    }
+
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         Box::pin(async { self.connected().await?.holders(key).await })
     }

@@ -13,15 +13,17 @@ use super::{PATIENT, Reply, StoreResult};
 /// sent on a new one too, in time for a caller who is about to exit.
 const SECOND_TRY: Duration = Duration::from_millis(500);
 
-/// Calls `send`, with the patience for that try, until it succeeds or is refused.
+/// Calls `send`, with the patience for that try, until it succeeds or is refused. It replies `Gone` only
+/// if no other try can have removed the ticket.
 ///
 /// There is no time limit: a server that was frozen applies what it had buffered, however late.
 pub async fn leave_until_confirmed<F: Future<Output = StoreResult<Reply>>>(
     send: impl Fn(Duration) -> F,
-) -> StoreResult<()> {
+) -> StoreResult<Reply> {
     let mut first = pin!(send(PATIENT));
     let mut reply = match timeout(SECOND_TRY, &mut first).await {
-        Some(reply) => reply,
+        Some(Ok(reply)) => return Ok(reply),
+        Some(failure) => failure,
         None => match select(first, Box::pin(send(SECOND_TRY * 3 / 4))).await {
             Either::Left((Err(_), second)) => second.await,
             Either::Right((Err(_), first)) => first.await,
@@ -34,5 +36,8 @@ pub async fn leave_until_confirmed<F: Future<Output = StoreResult<Reply>>>(
         pause = (pause * 2).clamp(Duration::from_millis(10), Duration::from_millis(500));
         reply = Box::pin(send(PATIENT)).await;
     }
-    reply.map(drop)
+    reply.map(|reply| match reply {
+        Reply::Gone => Reply::Left,
+        reply => reply,
+    })
 }

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::Mode;
 
+/// The id of the ticket that keeps a key closed for holders that the store has forgotten.
+pub const STAND_IN: &str = "0";
+
 /// One request for one key, waiting or granted.
 #[derive(Clone, Debug)]
 pub struct Ticket {
@@ -23,6 +26,22 @@ impl Ticket {
     pub fn waiting_ttl(&self) -> Duration {
         self.ttl.min(Duration::from_secs(3))
     }
+
+    /// The reclaim that keeps this ticket's key closed for `ttl`, or until its holder is back.
+    pub fn stand_in(&self, ttl: Duration) -> Op {
+        let ticket = Self {
+            id: STAND_IN.into(),
+            key: self.key.clone(),
+            owner: "(a forgotten holder)".into(),
+            mode: Mode::Exclusive,
+            ttl,
+        };
+        Op::Reclaim {
+            ticket: Arc::new(ticket),
+            token: 1,
+            min_hold: Duration::ZERO,
+        }
+    }
 }
 
 /// An operation on one key. `rules.rs` defines each of them exactly.
@@ -37,6 +56,14 @@ pub enum Op {
     /// Renews, and keeps the key taken until `min_hold` after the grant, whatever the holder does.
     StartMinHold {
         ticket: Arc<Ticket>,
+        min_hold: Duration,
+    },
+    /// Renews a ticket or, if the store may have forgotten it, brings it back. Of claims that cannot
+    /// hold together, the larger token wins. It follows only a [`Reply::Recovering`].
+    Reclaim {
+        ticket: Arc<Ticket>,
+        token: u64,
+        /// What is left of it.
         min_hold: Duration,
     },
     /// Removes the ticket, waiting or granted, and wakes whoever is next.
@@ -57,6 +84,7 @@ impl Op {
             Self::Enter { ticket, .. }
             | Self::Renew(ticket)
             | Self::StartMinHold { ticket, .. }
+            | Self::Reclaim { ticket, .. }
             | Self::Leave { ticket, .. } => &ticket.key,
             Self::Revoke { key, .. } => key,
         }
@@ -85,11 +113,23 @@ pub enum Reply {
         pushed: bool,
         /// When the ticket in the way ends unless it is renewed.
         time_left: Option<Duration>,
+        /// When the last holder's ticket does, or zero. Only stores that can forget need tell.
+        held_for: Duration,
+    },
+    /// The store may have forgotten holders, and takes their reclaims. To `Enter` it is as `Blocked`, to
+    /// `Leave` as `Left`, and to `Renew` it confirms nothing.
+    Recovering {
+        /// Zero if only a [`STAND_IN`] keeps this key closed.
+        grace: Grace,
+        /// To `Enter`, whether someone is ahead. To `Renew`, whether the ticket is there.
+        is_taken: bool,
     },
     /// The key is in use with this other count of permits. The ticket was not queued.
     Conflict { permits: u32 },
     /// The ticket was revoked; or, to `Revoke`, there was a holder.
     Revoked,
+    /// To `Leave`: the ticket was there.
+    Left,
     /// There is no such ticket (any more); or, to `Revoke`, no holder.
     Gone,
 }
@@ -100,5 +140,14 @@ impl Reply {
         ahead: 1,
         pushed: false,
         time_left: None,
+        held_for: Duration::ZERO,
     };
+}
+
+/// A time in which a store grants nothing new. See [`epoch`](crate::epoch).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Grace {
+    /// How long ago it began.
+    pub age: Duration,
+    pub left: Duration,
 }

@@ -1,9 +1,10 @@
 //! The rules of the queue, as pure functions of a record, an operation and the store's time.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::record::{Entry, Granted, Record, Tombstone};
-use super::{Op, Reply, TOMBSTONE, Ticket};
+use super::{Grace, Op, Reply, STAND_IN, TOMBSTONE, Ticket};
 use crate::info::Mode;
 
 /// What an operation did.
@@ -15,20 +16,40 @@ pub struct Outcome {
     pub changed: bool,
     /// The waiting tickets whose turn a `Leave` or `Revoke` has brought.
     pub wake: Vec<String>,
+    /// Whether a `Reclaim` has brought a ticket back.
+    pub restored: bool,
 }
 
 impl Record {
     /// Applies an operation at `now`, in microseconds.
     pub fn apply(&mut self, op: &Op, now: u64) -> Outcome {
-        self.apply_with_slack(op, now, 0)
+        self.apply_with(op, now, 0, None)
     }
 
     /// For a time that is only known to be from `now` to `now + slack`. Tickets are taken to have ended
-    /// by the earliest, and are given their time from the latest.
-    pub fn apply_with_slack(&mut self, op: &Op, now: u64, slack: u64) -> Outcome {
+    /// by the earliest, and are given their time from the latest. In a `grace` nothing is granted.
+    pub fn apply_with(&mut self, op: &Op, now: u64, slack: u64, grace: Option<Grace>) -> Outcome {
         let purged = self.purge(now);
-        let (reply, changed) = match op {
-            Op::Enter { ticket, queue } => self.enter(ticket, *queue, now, slack),
+        let has_stand_in = self.tickets.first().is_some_and(|it| it.id == STAND_IN);
+        let takes_claims = grace.is_some() || has_stand_in;
+        let mut restored = false;
+        let (mut reply, changed) = match op {
+            Op::Enter { ticket, queue } => self.enter(ticket, *queue, grace.is_some(), now, slack),
+            Op::Reclaim {
+                ticket,
+                token,
+                min_hold,
+            } => {
+                let claim = Granted {
+                    token: *token,
+                    since: now,
+                    held_until: micros(*min_hold).saturating_add(now + slack),
+                    revoked: false,
+                };
+                restored = takes_claims && self.restore(ticket, claim, grace, now);
+                let (reply, changed) = self.renew(ticket, None, now, slack);
+                (reply, changed || takes_claims)
+            }
             Op::Renew(ticket) => self.renew(ticket, None, now, slack),
             Op::StartMinHold { ticket, min_hold } => {
                 self.renew(ticket, Some(*min_hold), now, slack)
@@ -46,10 +67,22 @@ impl Record {
             let waiting = self.front().iter().filter(|entry| entry.grant.is_none());
             wake.extend(waiting.map(|entry| entry.id.clone()));
         }
+        let is_recovering = match op {
+            Op::Enter { .. } => grace.is_some() && matches!(reply, Reply::Blocked { .. }),
+            Op::Renew(_) | Op::Leave { .. } => takes_claims && reply != Reply::Revoked,
+            _ => false,
+        };
+        if is_recovering {
+            reply = Reply::Recovering {
+                grace: grace.unwrap_or_default(),
+                is_taken: matches!(reply, Reply::Held { .. } | Reply::Blocked { ahead: 1.., .. }),
+            };
+        }
         Outcome {
             reply,
             changed: changed || purged,
             wake,
+            restored,
         }
     }
 
@@ -61,7 +94,7 @@ impl Record {
     }
 
     /// The tickets that may hold the key together: the first, and those of its mode right behind it.
-    /// Tickets join only at the back, so one that is in the front stays there until it ends.
+    /// Only a reclaim joins elsewhere than at the back.
     pub fn front(&self) -> &[Entry] {
         let Some(mode) = self.tickets.first().map(|first| first.mode) else {
             return &[];
@@ -80,12 +113,12 @@ impl Record {
             .position(|entry| *entry.id == *ticket.id)
     }
 
-    fn enter(&mut self, ticket: &Ticket, queue: bool, now: u64, slack: u64) -> (Reply, bool) {
-        if self
-            .tombstones
-            .iter()
-            .any(|tombstone| *tombstone.id == *ticket.id)
-        {
+    fn has_left(&self, ticket: &Ticket) -> bool {
+        self.tombstones.iter().any(|it| *it.id == *ticket.id)
+    }
+
+    fn enter(&mut self, ticket: &Ticket, queue: bool, in_grace: bool, now: u64, slack: u64) -> (Reply, bool) {
+        if self.has_left(ticket) {
             return (Reply::Gone, false);
         }
         let known = self.position(ticket);
@@ -93,25 +126,22 @@ impl Record {
             if let Some(permits) = self.other_permits(ticket.mode) {
                 return (Reply::Conflict { permits }, false);
             }
-            self.tickets.push(Entry {
-                id: ticket.id.to_string(),
-                owner: ticket.owner.to_string(),
-                mode: ticket.mode,
-                expires: 0,
-                grant: None,
-            });
+            self.tickets.push(waiting(ticket));
         }
         let index = known.unwrap_or(self.tickets.len() - 1);
         let front = self.front();
-        if index >= front.len() {
+        if (index >= front.len() || in_grace) && self.tickets[index].grant.is_none() {
             let time_left = front
                 .iter()
-                .map(|entry| Duration::from_micros(entry.ends() - now))
+                .map(|entry| Duration::from_micros(entry.ends().saturating_sub(now)))
                 .min();
+            let holders = self.tickets.iter().filter(|entry| entry.grant.is_some());
+            let held_until = holders.map(Entry::ends).max();
             let blocked = Reply::Blocked {
-                ahead: index + 1 - front.len(),
+                ahead: (index + 1).saturating_sub(front.len()),
                 pushed: false,
                 time_left,
+                held_for: Duration::from_micros(held_until.map_or(0, |end| end - now)),
             };
             if known.is_none() && !queue {
                 self.tickets.pop();
@@ -138,6 +168,53 @@ impl Record {
             entry.expires = now + micros(ticket.ttl);
         }
         self.renew(ticket, None, now, slack)
+    }
+
+    /// Puts a claim among the holders, unless it loses. Returns whether it is new there.
+    fn restore(&mut self, ticket: &Ticket, claim: Granted, grace: Option<Grace>, now: u64) -> bool {
+        let token = |entry: &Entry| entry.grant.as_ref().map_or(0, |grant| grant.token);
+        let is_claim = |entry: &Entry| *entry.id == *ticket.id;
+        let (mut stand_in, mut holders, mut waiters) = (None, Vec::new(), Vec::new());
+        for entry in self.tickets.iter().cloned() {
+            match entry.grant {
+                _ if entry.id == STAND_IN => stand_in = Some(entry),
+                Some(_) => holders.push(entry),
+                None => waiters.push(entry),
+            }
+        }
+        let revoked = stand_in.iter().flat_map(|it| &it.grant).any(|it| it.revoked);
+        let claimed = Entry {
+            expires: now + micros(ticket.ttl),
+            grant: Some(Granted { revoked, ..claim }),
+            ..waiting(ticket)
+        };
+        let is_there = |entry: &&mut Entry| is_claim(entry) && token(entry) == claim.token;
+        let mut is_new = false;
+        if &*ticket.id == STAND_IN {
+            is_new = stand_in.is_none();
+            stand_in.get_or_insert(claimed);
+        } else if let Some(grant) = holders.iter_mut().find(is_there).and_then(|it| it.grant.as_mut()) {
+            grant.since = now;
+        } else {
+            holders.retain(|entry| !is_claim(entry));
+            holders.push(claimed);
+            holders.sort_by_key(|entry| Reverse(token(entry)));
+            let mode = holders[0].mode;
+            holders.retain(|entry| entry.mode == mode);
+            holders.truncate(room(mode));
+            if self.has_left(ticket) || !holders.iter().any(is_claim) {
+                return false;
+            }
+            waiters.retain(|entry| !is_claim(entry));
+            (self.mark, is_new) = (self.mark.max(claim.token), true);
+        }
+        // Nobody is missing once the key is full. An old copy of the data may have holders that have gone.
+        let began = grace.map_or(0, |grace| now.saturating_sub(micros(grace.age)));
+        let is_back = |entry: &&Entry| entry.grant.iter().any(|grant| grant.since >= began);
+        let back = holders.iter().filter(is_back).count();
+        stand_in.take_if(|_| holders.first().is_some_and(|it| back >= room(it.mode)));
+        self.tickets = stand_in.into_iter().chain(holders).chain(waiters).collect();
+        is_new
     }
 
     fn other_permits(&self, mode: Mode) -> Option<u32> {
@@ -208,7 +285,7 @@ impl Record {
                 expires,
             });
         }
-        (Reply::Gone, index.is_some() || unanswered)
+        (index.map_or(Reply::Gone, |_| Reply::Left), index.is_some() || unanswered)
     }
 
     fn revoke(&mut self, force: bool) -> (Reply, bool) {
@@ -222,6 +299,16 @@ impl Record {
             }
         }
         (if found { Reply::Revoked } else { Reply::Gone }, found)
+    }
+}
+
+fn waiting(ticket: &Ticket) -> Entry {
+    Entry {
+        id: ticket.id.to_string(),
+        owner: ticket.owner.to_string(),
+        mode: ticket.mode,
+        expires: 0,
+        grant: None,
     }
 }
 

@@ -30,7 +30,7 @@ pub trait Store: Send + Sync + 'static {
         renew_each(self, tickets, patience)
     }
 
-    /// One round trip that changes no lock. `unused` is a ticket that has never entered.
+    /// One round trip that changes nothing, an epoch included. `unused` is a ticket that has never entered.
     fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
         let renewed = self.apply(Op::Renew(unused), PATIENT);
         renewed.map(|reply| reply.map(drop)).boxed()
@@ -43,6 +43,16 @@ pub trait Store: Send + Sync + 'static {
 
     /// Tells apart the keys of servers that can fail separately.
     fn server_of(&self, _key: &str) -> u64 {
+        0
+    }
+
+    /// The most [epochs](crate::epoch) that its keys fall under. A store that never forgets has none.
+    fn epochs(&self) -> usize {
+        0
+    }
+
+    /// Tells apart the keys that can be forgotten separately.
+    fn epoch_of(&self, _key: &str) -> u64 {
         0
     }
 

@@ -1,6 +1,7 @@
 //! Takes a request's keys from the store, all or none.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
@@ -12,9 +13,11 @@ use super::gateway::{PendingTicket, PendingTickets};
 use super::grant::{Grant, valid_until};
 use super::hold::Hold;
 use super::retry_delay::RetryDelay;
+use super::sighting::Sighting;
 use crate::observe::{Holding, Waiting};
 use crate::terms::Terms;
 use crate::{Key, LockError, Mode};
+use lock_store::epoch::FIRST_GRACE;
 use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError};
 use tracing::Instrument;
 
@@ -27,6 +30,9 @@ const GROWTH: usize = 16;
 const RECENT: Duration = Duration::from_millis(500);
 
 const UNUSED: &str = "the lease ended before it could be used";
+
+const RECOVERING: &str = "it has restarted, failed over or lost data, and grants nothing for a few \
+    seconds while holders reclaim their locks";
 
 /// What to acquire.
 pub(crate) struct Wanted {
@@ -86,7 +92,8 @@ impl Engine {
             let (engine, work) = (self.clone(), self.shutdown.work.token());
             let asked = wanted.clone();
             self.driver.errands.start(async move {
-                Acquisition::new(&engine, &asked).run(reply, overdue).await;
+                let excused = Excused::default();
+                Acquisition::new(&engine, &asked, &excused).run(reply, overdue).await;
                 drop(work);
             });
             let stopped = |_| self.error(StoreError::unknown("the locker's runtime has stopped"));
@@ -128,6 +135,21 @@ struct Acquisition<'a> {
     grant: Arc<Grant>,
     /// The tickets for the next keys, in order.
     next: PendingTickets,
+    excused: &'a Excused,
+}
+
+/// Time that does not count against a request's wait, in microseconds.
+#[derive(Default)]
+struct Excused(AtomicU64);
+
+impl Excused {
+    fn after(&self, deadline: Instant) -> Instant {
+        deadline + Duration::from_micros(self.0.load(Relaxed))
+    }
+
+    fn add(&self, time: Duration) {
+        self.0.fetch_add(time.as_micros() as u64 + 1, Relaxed);
+    }
 }
 
 /// Why an attempt at the keys stopped.
@@ -138,29 +160,39 @@ enum Stop {
 }
 
 impl<'a> Acquisition<'a> {
-    fn new(engine: &'a Arc<Engine>, wanted: &'a Wanted) -> Self {
+    fn new(engine: &'a Arc<Engine>, wanted: &'a Wanted, excused: &'a Excused) -> Self {
         Self {
             engine,
             wanted,
             grant: engine.new_grant(wanted),
             next: PendingTickets::new(),
+            excused,
         }
     }
 
+    fn deadline(&self) -> Instant {
+        self.excused.after(self.wanted.deadline)
+    }
+
     async fn run(mut self, mut reply: oneshot::Sender<Result<Hold, LockError>>, overdue: Instant) {
-        let (engine, wanted) = (self.engine, self.wanted);
+        let (engine, wanted, excused) = (self.engine, self.wanted, self.excused);
+        let is_overdue = async {
+            while engine.driver.now() < excused.after(overdue) {
+                engine.driver.sleep_until(excused.after(overdue)).await;
+            }
+        };
         let result = tokio::select! {
             biased;
             () = reply.closed() => Err(LockError::ShuttingDown {}),
             result = self.take_all() => result,
             () = engine.shutdown.refuses(wanted.nested).cancelled() => Err(LockError::ShuttingDown {}),
-            () = engine.driver.sleep_until(overdue) => Err(engine.error(StoreError::unknown("no reply in time; if it is only slow, raise `wait`"))),
+            () = is_overdue => Err(engine.error(StoreError::unknown("no reply in time; if it is only slow, raise `wait`"))),
         };
         if let Err(error) = &result {
             let withdrawn = self.withdraw_all();
             // The caller hears once nothing is left, unless the store is not answering anyway.
             if !matches!(error, LockError::Unavailable { .. }) {
-                engine.driver.until(overdue, withdrawn).await;
+                engine.driver.until(excused.after(overdue), withdrawn).await;
             }
         } else {
             self.grant.offer(engine.driver.after(wanted.terms.ttl));
@@ -195,7 +227,7 @@ impl<'a> Acquisition<'a> {
                 .parents
                 .iter()
                 .try_for_each(|parent| parent.check())?;
-            if self.engine.driver.now() >= self.wanted.deadline {
+            if self.engine.driver.now() >= self.deadline() {
                 return Err(self.engine.error(StoreError::unknown(UNUSED)));
             }
             // Keeping any key while taking an earlier one again could deadlock.
@@ -248,7 +280,7 @@ impl<'a> Acquisition<'a> {
         if !self.next.is_empty() {
             let later = self.next.drain(1..).collect();
             self.withdraw(later).await;
-            if now >= self.wanted.deadline {
+            if now >= self.deadline() {
                 // The key's holder may be giving it up in the same way, and one try is left.
                 tokio::time::sleep((2 * (now - started)).min(ROUND_TRIP / 4)).await;
             }
@@ -263,7 +295,7 @@ impl<'a> Acquisition<'a> {
 
     /// Waits for one key, and adds it to the grant.
     async fn take(&mut self, key: &Key) -> Result<(), Stop> {
-        let (driver, deadline) = (&self.engine.driver, self.wanted.deadline);
+        let (driver, deadline) = (&self.engine.driver, self.deadline());
         let join = || self.engine.queues.join(key.text.clone());
         let mut place = None;
         if driver.now() < deadline {
@@ -304,7 +336,8 @@ impl<'a> Acquisition<'a> {
 
     async fn take_from_store(&mut self, key: &Key, mut is_crowded: bool) -> Result<(), Stop> {
         let (engine, terms) = (self.engine, &self.wanted.terms);
-        let (mut deadline, mut _overtime) = (self.wanted.deadline, None);
+        let (mut deadline, mut _overtime) = (self.deadline(), None);
+        let (mut holders, mut is_excused) = (Sighting::default(), false);
         if self.next.is_empty() {
             self.next.push(self.wanted.ticket(engine, key));
         }
@@ -318,6 +351,7 @@ impl<'a> Acquisition<'a> {
             let entering = engine.gateway.enter(&mut self.next[0], Some(deadline));
             let (sent, reply) = entering.await;
             let now = engine.driver.now();
+            let is_closed = matches!(reply, Ok(Reply::Recovering { is_taken: false, .. }));
             let (pause, error) = match reply {
                 Ok(Reply::Held { token, ttl }) => {
                     // A slow reply leaves too little time to renew. A repeated `Enter` starts anew.
@@ -338,7 +372,27 @@ impl<'a> Acquisition<'a> {
                     ahead,
                     pushed,
                     time_left,
-                }) => (delay.blocked(now, ahead, pushed, time_left), None),
+                    held_for,
+                }) => {
+                    holders.note(sent, now, held_for);
+                    (delay.blocked(now, ahead, pushed, time_left), None)
+                }
+                Ok(Reply::Recovering { grace, .. }) => {
+                    // A new server cannot be told from one that forgot, and must not fail a first try.
+                    let is_near = now + grace.left <= deadline.max(now) + FIRST_GRACE;
+                    if is_near && !std::mem::replace(&mut is_excused, true) {
+                        let late = now.saturating_duration_since(deadline);
+                        self.excused.add(late + grace.left.min(FIRST_GRACE));
+                        deadline = self.deadline();
+                    }
+                    if let Some(ttl) = holders.ttl() {
+                        let stand_in = engine.store.apply(ticket.stand_in(ttl), PATIENT);
+                        if Box::pin(engine.context.timeouts.timed(stand_in)).await.is_ok() {
+                            holders = Sighting::default();
+                        }
+                    }
+                    (delay.blocked(now, 1, true, Some(grace.left)), None)
+                }
                 Ok(Reply::Conflict { permits }) => {
                     let reason =
                         format!("it is in use with permits={permits}: use one count for one key");
@@ -347,7 +401,7 @@ impl<'a> Acquisition<'a> {
                         reason,
                     }));
                 }
-                Ok(Reply::Revoked | Reply::Gone) => return Err(Stop::StartOver),
+                Ok(Reply::Revoked | Reply::Left | Reply::Gone) => return Err(Stop::StartOver),
                 Err(error) if error.is_transient() => (delay.failed(), Some(error)),
                 Err(error) => return Err(Stop::Failed(engine.error(error))),
             };
@@ -375,6 +429,7 @@ impl<'a> Acquisition<'a> {
                     () = engine.driver.sleep_until(next.min(deadline)) => next < deadline || error.is_none(),
                 };
             if !woken {
+                let error = error.or(is_closed.then(|| StoreError::not_applied(RECOVERING)));
                 return Err(Stop::Failed(
                     error.map_or_else(|| terms.busy(key), |error| engine.error(error)),
                 ));
@@ -385,6 +440,7 @@ impl<'a> Acquisition<'a> {
     /// Makes `min_hold` binding, now that the request has every key.
     async fn start_min_hold(&mut self, min_hold: Duration) -> Result<(), Stop> {
         let (engine, grant) = (self.engine, &self.grant);
+        grant.set_min_hold(min_hold);
         let start_min_hold = async |(index, ticket)| {
             let op = Op::StartMinHold { ticket, min_hold };
             while grant.check().is_ok() {

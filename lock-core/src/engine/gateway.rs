@@ -13,9 +13,9 @@ use futures_util::future::{BoxFuture, join_all};
 use smallvec::SmallVec;
 use tokio_util::sync::CancellationToken;
 
-use super::Driver;
 use super::local_queue::{LocalQueues, Place};
 use super::outage::Outages;
+use super::{Driver, Moment};
 use lock_store::{
     Fault, Op, PATIENT, Reply, Store, StoreError, StoreResult, Ticket, Timeouts,
     leave_until_confirmed,
@@ -45,9 +45,31 @@ pub(crate) struct PendingTicket {
     /// An `Enter` got no reply, so it may have applied, or may yet.
     pub(super) unanswered: bool,
     may_be_stored: bool,
+    claim: Option<Claim>,
     room: Option<(Place<Arc<str>>, Place<u64>)>,
     /// Its `Enter`, while that is on the wire, whether it queues, and when it was sent.
     entering: Option<(BoxFuture<'static, StoreResult<Reply>>, bool, Instant)>,
+}
+
+/// What a holder can tell a store that has forgotten its ticket.
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub(super) token: u64,
+    pub(super) valid_until: Moment,
+    /// When its `min_hold` ends, or zero.
+    pub(super) min_hold: Moment,
+}
+
+impl Claim {
+    /// Unless someone else may have had the key since.
+    pub(super) fn op(self, ticket: Arc<Ticket>, driver: &Driver) -> Option<Op> {
+        let now = driver.moment(driver.now());
+        (now < self.valid_until).then(|| Op::Reclaim {
+            ticket,
+            token: self.token,
+            min_hold: Duration::from_nanos(self.min_hold.saturating_sub(now)),
+        })
+    }
 }
 
 pub(crate) type PendingTickets = SmallVec<[PendingTicket; 1]>;
@@ -58,14 +80,16 @@ impl PendingTicket {
             ticket,
             unanswered: false,
             may_be_stored: false,
+            claim: None,
             room: None,
             entering: None,
         }
     }
 
-    pub(super) fn granted(ticket: Arc<Ticket>, unanswered: bool) -> Self {
+    pub(super) fn granted(ticket: Arc<Ticket>, unanswered: bool, claim: Option<Claim>) -> Self {
         Self {
             unanswered,
+            claim,
             may_be_stored: true,
             ..Self::unsent(ticket)
         }
@@ -76,7 +100,7 @@ impl PendingTicket {
         let (entering, queue, sent) = self.entering.as_mut()?;
         let reply = entering.await;
         self.may_be_stored |= match &reply {
-            Ok(Reply::Blocked { .. }) => *queue,
+            Ok(Reply::Blocked { .. } | Reply::Recovering { .. }) => *queue,
             Ok(reply) => !matches!(reply, Reply::Conflict { .. }),
             Err(error) => {
                 self.unanswered |= error.fault == Fault::Unknown;
@@ -185,7 +209,10 @@ impl Gateway {
         if !pending.may_be_stored {
             return Ok(());
         }
-        let ticket = &pending.ticket;
+        let (ticket, mut claim) = (&pending.ticket, pending.claim);
+        if let (Some(claim), false) = (&mut claim, keep_min_hold) {
+            claim.min_hold = 0;
+        }
         let op = Op::Leave {
             ticket: ticket.clone(),
             keep_min_hold,
@@ -204,7 +231,10 @@ impl Gateway {
         };
         let confirmed = async {
             let _room = self.leaving.join(server).reach_front().await;
-            leave_until_confirmed(send).await
+            if let Reply::Recovering { grace, .. } = leave_until_confirmed(send).await? {
+                Box::pin(self.leave_word(ticket, claim, grace.left)).await;
+            }
+            Ok(())
         };
         // A request sent just now may take a round trip to arrive, and then starts a whole ttl.
         let expired = self.driver.after(ticket.ttl + self.timeouts.request);
@@ -216,6 +246,19 @@ impl Gateway {
             biased;
             left = confirmed => left,
             () = abandoned => Err(StoreError::unknown("the locker is gone")),
+        }
+    }
+
+    /// Tells a store that may have forgotten a holder that it has left, by a claim that ends with the
+    /// grace. Otherwise those who waited for it would keep the key closed for its ttl.
+    async fn leave_word(&self, left: &Ticket, claim: Option<Claim>, grace: Duration) {
+        let ticket = Ticket {
+            id: format!("{}.", left.id).into(),
+            ttl: grace.max(Duration::from_millis(1)),
+            ..left.clone()
+        };
+        if let Some(op) = claim.and_then(|claim| claim.op(Arc::new(ticket), &self.driver)) {
+            let _ = self.timeouts.timed(self.store.apply(op, PATIENT)).await;
         }
     }
 }

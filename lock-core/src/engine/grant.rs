@@ -8,11 +8,11 @@ use futures_util::future::select_all;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::gateway::{PendingTicket, PendingTickets};
+use super::gateway::{Claim, PendingTicket, PendingTickets};
 use super::{Driver, Moment};
 use crate::{Key, LockError, LossKind, observe};
 use lock_store::sync::Mutex;
-use lock_store::{Reply, StoreError, Ticket};
+use lock_store::{Op, Reply, StoreError, Ticket};
 
 pub(super) const NEVER: Moment = Moment::MAX;
 
@@ -48,6 +48,8 @@ struct State {
     end: Option<LossKind>,
     held: SmallVec<[Held; 1]>,
     max_hold: Moment,
+    /// When its `min_hold` ends, or zero.
+    min_hold: Moment,
     /// Unless the caller has collected the grant by then, it has stopped asking.
     offered_until: Moment,
     /// Why the last renewal failed, unless one has succeeded since.
@@ -72,6 +74,20 @@ impl Held {
         u64::from(self.pace) * MILLI / parts
     }
 
+    /// When the last request that the store confirmed was sent.
+    fn confirmed(&self) -> Moment {
+        let pace = Duration::from_millis(self.pace.into());
+        self.valid_until.saturating_sub(trusted(pace).as_nanos() as u64)
+    }
+
+    fn claim(&self, min_hold: Moment) -> Claim {
+        Claim {
+            token: self.token,
+            valid_until: self.valid_until,
+            min_hold,
+        }
+    }
+
     /// Renewals fall on a grid with this step, so that they form batches. A longer one would have very
     /// many leases renewed in bursts that hold up other requests.
     fn step(&self) -> u64 {
@@ -82,7 +98,11 @@ impl Held {
 /// The store counts from when the request arrived, which is after `sent`. The margin covers a store's
 /// clock that runs faster than ours, and gives the holder time to stop.
 pub(super) fn valid_until(sent: Instant, ttl: Duration) -> Instant {
-    sent + ttl - (ttl / 10).min(Duration::from_secs(1))
+    sent + trusted(ttl)
+}
+
+fn trusted(ttl: Duration) -> Duration {
+    ttl - (ttl / 10).min(Duration::from_secs(1))
 }
 
 /// A renewal that is due.
@@ -129,6 +149,7 @@ impl Grant {
                 end: None,
                 held: SmallVec::new(),
                 max_hold: NEVER,
+                min_hold: 0,
                 offered_until: NEVER,
                 failure: None,
             }),
@@ -245,6 +266,12 @@ impl Grant {
         self.state.lock().max_hold = self.driver.moment(until);
     }
 
+    pub(super) fn set_min_hold(&self, min_hold: Duration) {
+        let now = self.driver.moment(self.driver.now());
+        let nanos = min_hold.as_nanos().try_into().unwrap_or(NEVER);
+        self.state.lock().min_hold = now.saturating_add(nanos);
+    }
+
     /// Has the grant end at `until`, unless it is collected first.
     pub(super) fn offer(&self, until: Instant) {
         self.state.lock().offered_until = self.driver.moment(until);
@@ -271,9 +298,42 @@ impl Grant {
     /// Ends the lease, which stops renewal, and hands over the tickets that must now leave the store.
     pub(super) fn surrender(&self) -> PendingTickets {
         self.end(LossKind::Released);
-        let held = std::mem::take(&mut self.state.lock().held);
-        let pending = |held: Held| PendingTicket::granted(held.ticket, held.unanswered);
-        held.into_iter().map(pending).collect()
+        let mut state = self.state.lock();
+        let (min_hold, is_gone) = (state.min_hold, state.end == Some(LossKind::Gone));
+        let pending = |held: Held| {
+            let claim = (!is_gone).then(|| held.claim(min_hold));
+            PendingTicket::granted(held.ticket, held.unanswered, claim)
+        };
+        std::mem::take(&mut state.held).into_iter().map(pending).collect()
+    }
+
+    /// The operation that brings ticket `index` back, unless the lease has ended.
+    pub(super) fn reclaim(&self, index: usize) -> Option<Op> {
+        let mut op = None;
+        self.while_live(|state| {
+            let held = state.held.get_mut(index)?;
+            // It may arrive after the `Leave`, as a late `Enter` may.
+            held.unanswered = true;
+            op = held.claim(state.min_hold).op(held.ticket.clone(), &self.driver);
+            None
+        });
+        op
+    }
+
+    pub(super) fn was_confirmed_before(&self, moment: Moment) -> bool {
+        let state = self.state.lock();
+        state.held.iter().any(|held| held.confirmed() < moment)
+    }
+
+    /// Makes the renewals due that `takes` asks for, by their key and their last confirmation.
+    pub(super) fn hurry(&self, now: Moment, mut takes: impl FnMut(&str, Moment) -> bool) -> bool {
+        let mut any = false;
+        for held in &mut self.state.lock().held {
+            if takes(&held.ticket.key, held.confirmed()) {
+                (held.renew_at, any) = (held.renew_at.min(now), true);
+            }
+        }
+        any
     }
 
     /// Takes in the store's reply to a renewal of ticket `index` that was sent at `sent`.

@@ -4,6 +4,7 @@ mod acquire;
 mod driver;
 mod gateway;
 mod grant;
+mod heartbeat;
 mod hold;
 mod local_queue;
 mod outage;
@@ -12,6 +13,7 @@ mod overload_tests;
 mod renewer;
 mod retry_delay;
 mod shutdown;
+mod sighting;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Renews every lease of one locker, and ends each at its deadline.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use tokio::sync::Notify;
@@ -10,9 +10,11 @@ use tokio::time::timeout;
 use super::Moment;
 use super::gateway::Gateway;
 use super::grant::{Grant, NEVER, Renewal};
+use super::heartbeat::Heartbeat;
 use super::wheel::Wheel;
 use crate::{LockError, LossKind};
 use lock_store::sync::Mutex;
+use lock_store::{PATIENT, Reply, StoreResult};
 
 /// Timers stand still while the host is suspended, so the clock is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
@@ -21,6 +23,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 pub(super) struct Renewer {
     schedule: Mutex<Schedule>,
     earlier: Notify,
+    heartbeat: Heartbeat,
 }
 
 #[derive(Default)]
@@ -80,7 +83,11 @@ impl Renewer {
             }
             if !due.is_empty() {
                 // Nothing here waits for a store, so one slow key delays no other, and no deadline.
-                driver.spawn(renew(gateway.clone(), due));
+                driver.spawn(self.clone().renew(gateway.clone(), due));
+            }
+            if self.heartbeat.is_due(now) {
+                let (renewer, gateway) = (self.clone(), gateway.clone());
+                driver.spawn(async move { renewer.beat(&gateway) });
             }
             match self.next_time(now) {
                 Some(at) => {
@@ -89,6 +96,29 @@ impl Renewer {
                     let _ = timeout(pause.min(LONGEST_SLEEP), self.earlier.notified()).await;
                 }
                 None => self.earlier.notified().await,
+            }
+        }
+    }
+
+    /// Brings forward the renewals that the heartbeat asks for.
+    fn beat(&self, gateway: &Gateway) {
+        let (now, mut stale) = (gateway.driver.moment(gateway.driver.now()), None);
+        let find_stale = |moment| {
+            let schedule = self.schedule.lock();
+            let mut grants = schedule.wheel.until(NEVER);
+            stale = grants.find(|grant| grant.was_confirmed_before(moment)).cloned();
+            stale.is_some()
+        };
+        let Some(mut choice) = self.heartbeat.choose(&*gateway.store, now, find_stale) else {
+            return;
+        };
+        let grants = match choice.needs_only_one() {
+            true => stale.into_iter().collect(),
+            false => self.grants(),
+        };
+        for grant in grants {
+            if grant.hurry(now, |key, confirmed| choice.takes(key, confirmed)) {
+                self.update(&grant);
             }
         }
     }
@@ -118,41 +148,62 @@ impl Drop for Closing<'_> {
     }
 }
 
-/// One attempt at a batch. Whatever it leaves unconfirmed comes due again.
-async fn renew(gateway: Arc<Gateway>, batch: Vec<Renewal>) {
-    let Gateway {
-        store,
-        driver,
-        outages,
-        timeouts,
-        ..
-    } = &*gateway;
-    let tickets = batch.iter().map(|renewal| renewal.ticket.clone()).collect();
-    let retry_in = batch
-        .iter()
-        .map(|renewal| renewal.retry_in)
-        .min()
-        .unwrap_or_default();
-    let mut unanswered: Vec<_> = batch.into_iter().map(Some).collect();
-    let sent = driver.now();
-    // A little less than the pause, so that the next attempt finds this one overdue.
-    let mut replies = store.renew(tickets, retry_in * 3 / 4);
-    let take = |renewal: Renewal, reply| {
-        outages.note(store.server_of(&renewal.ticket.key), sent, &reply);
-        match reply {
-            Ok(reply) => renewal.grant.renewed(renewal.index, sent, reply),
-            Err(error) => renewal.grant.renewal_failed(error),
-        }
-    };
-    let take_replies = async {
-        while let Some((index, reply)) = replies.next().await {
-            if let Some(renewal) = unanswered.get_mut(index).and_then(Option::take) {
-                take(renewal, reply);
+impl Renewer {
+    /// One attempt at a batch. Whatever it leaves unconfirmed comes due again.
+    async fn renew(self: Arc<Self>, gateway: Arc<Gateway>, batch: Vec<Renewal>) {
+        let Gateway {
+            store,
+            driver,
+            timeouts,
+            ..
+        } = &*gateway;
+        let tickets = batch.iter().map(|renewal| renewal.ticket.clone()).collect();
+        let retry_in = batch
+            .iter()
+            .map(|renewal| renewal.retry_in)
+            .min()
+            .unwrap_or_default();
+        let mut unanswered: Vec<_> = batch.into_iter().map(Some).collect();
+        let sent = driver.now();
+        // A little less than the pause, so that the next attempt finds this one overdue.
+        let mut replies = store.renew(tickets, retry_in * 3 / 4);
+        let take = |renewal: Renewal, reply: StoreResult<Reply>| {
+            self.heartbeat.note_outcome(reply.is_err());
+            let Ok(Reply::Recovering { grace, .. }) = reply else {
+                return take_reply(&gateway, renewal, sent, reply);
+            };
+            let epoch = store.epoch_of(&renewal.ticket.key);
+            let (sent, now) = (driver.moment(sent), driver.moment(driver.now()));
+            self.heartbeat.note_grace(epoch, grace, sent, now);
+            driver.spawn(reclaim(gateway.clone(), renewal));
+        };
+        let take_replies = async {
+            while let Some((index, reply)) = replies.next().await {
+                if let Some(renewal) = unanswered.get_mut(index).and_then(Option::take) {
+                    take(renewal, reply);
+                }
             }
+        };
+        driver.until(sent + timeouts.request, take_replies).await;
+        for renewal in unanswered.into_iter().flatten() {
+            take(renewal, Err(timeouts.no_reply()));
         }
-    };
-    driver.until(sent + timeouts.request, take_replies).await;
-    for renewal in unanswered.into_iter().flatten() {
-        take(renewal, Err(timeouts.no_reply()));
+    }
+}
+
+async fn reclaim(gateway: Arc<Gateway>, renewal: Renewal) {
+    if let Some(op) = renewal.grant.reclaim(renewal.index) {
+        let sent = gateway.driver.now();
+        let reply = gateway.timeouts.timed(gateway.store.apply(op, PATIENT)).await;
+        take_reply(&gateway, renewal, sent, reply);
+    }
+}
+
+fn take_reply(gateway: &Gateway, renewal: Renewal, sent: Instant, reply: StoreResult<Reply>) {
+    let server = gateway.store.server_of(&renewal.ticket.key);
+    gateway.outages.note(server, sent, &reply);
+    match reply {
+        Ok(reply) => renewal.grant.renewed(renewal.index, sent, reply),
+        Err(error) => renewal.grant.renewal_failed(error),
     }
 }

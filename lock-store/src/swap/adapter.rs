@@ -163,6 +163,7 @@ impl<S: SwapStore> Shared<S> {
                     now: update.0.at,
                     written: true,
                     row: Some(row(update.0.record, version)),
+                    stamp: None,
                 });
             }
         }
@@ -171,6 +172,7 @@ impl<S: SwapStore> Shared<S> {
             now,
             written: false,
             row: found.map(|found| row(found.record, found.version)),
+            stamp: None,
         })
     }
 

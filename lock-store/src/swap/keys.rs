@@ -15,8 +15,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::contention::{Contention, Restraint};
+use super::epoch::{EpochRow, Outdated};
 use super::plan::{Plan, allowed_lag, lag_for};
-use super::table::{Row, Step, Table};
+use super::table::{Row, Stamp, Step, Table};
+use crate::epoch::Witness;
 use crate::sync::{LiveMap, Mutex};
 use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult};
 
@@ -26,6 +28,8 @@ const RECENT: usize = 128;
 pub(super) struct Keys<T> {
     pub(super) table: T,
     pub(super) context: Context,
+    /// Unless the store never forgets.
+    pub(super) epoch: Option<EpochRow>,
     /// How late a write may arrive, in microseconds. It is less than a free row is kept, so a stalled
     /// insert cannot bring back a token from before a sweep.
     lateness: i64,
@@ -59,6 +63,7 @@ struct Pending {
 impl<T: Table> Keys<T> {
     pub(super) fn new(table: T, context: Context, idle: Duration) -> Arc<Self> {
         Arc::new(Self {
+            epoch: (table.can_forget() && !context.best_effort).then(EpochRow::default),
             table,
             lateness: (idle / 2).min(2 * context.timeouts.request).as_micros() as i64,
             versions: AtomicI64::new(
@@ -133,6 +138,7 @@ impl<T: Table> Keys<T> {
         };
         // The time of a read made since the operations were asked for.
         let mut read_at = None;
+        let mut stamp = self.epoch.as_ref().and_then(EpochRow::last_seen);
         // Repeating a revocation could end the next holder's lease, so its outcome must be exact.
         let mut alone = batch.iter().any(|p| matches!(p.op, Op::Revoke { .. }));
         let (mut tries, mut has_sent_write) = (0, false);
@@ -141,9 +147,18 @@ impl<T: Table> Keys<T> {
             let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
                 return Ok(Vec::new());
             };
-            let mut plan = read_at
-                .or_else(|| self.table.clock().filter(|_| guesses))
-                .map(|at| self.plan(key, batch, row.as_ref(), at, read_at.is_some()));
+            let at = read_at.or_else(|| self.table.clock().filter(|_| guesses));
+            let plan = |at| self.plan(key, batch, row.as_ref(), stamp.as_ref(), at, read_at.is_some());
+            let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
+                (Err(witness), Some(epoch), Some(stamp)) if read_at.take().is_some() => {
+                    let version = self.versions.fetch_add(1, Ordering::Relaxed);
+                    let written = epoch.write(&self.table, stamp, witness, (version, self.lateness), patience);
+                    let written = self.context.timeouts.timed(written).await;
+                    written.map_err(|error| doubt(error.before_sending(), has_sent_write))?;
+                    None
+                }
+                (plan, ..) => plan.ok().flatten(),
+            };
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
                 return Ok(self.finish(key, batch, plan, row));
             }
@@ -156,7 +171,7 @@ impl<T: Table> Keys<T> {
                 .as_ref()
                 .map(|write| Row::new(write.version, write.record.clone()));
             let (name, sent) = (name.clone(), Instant::now());
-            let renews = batch.iter().any(|p| matches!(p.op, Op::Renew(_)));
+            let renews = batch.iter().any(|p| matches!(p.op, Op::Renew(_) | Op::Reclaim { .. }));
             let step = Step {
                 name,
                 write,
@@ -164,10 +179,11 @@ impl<T: Table> Keys<T> {
             };
             let seen = self.table.exchange(step, alone, patience);
             let seen = self.context.timeouts.timed(seen);
-            let seen = seen.await.map_err(|error| match error.fault {
-                Fault::NotApplied if has_sent_write => StoreError::unknown(error),
-                _ => error,
-            })?;
+            let seen = seen.await.map_err(|error| doubt(error, has_sent_write))?;
+            if let (Some(epoch), Some(seen)) = (&self.epoch, &seen) {
+                epoch.saw(seen);
+                stamp.clone_from(&seen.stamp);
+            }
             has_sent_write |= new_row.is_some();
             match (seen, plan) {
                 (Some(seen), Some(plan)) if seen.written => {
@@ -216,6 +232,7 @@ impl<T: Table> Keys<T> {
                     &self.context.client,
                     Restraint::default(),
                     self.table.allowance(),
+                    None,
                 )
             });
             match plan.filter(|plan| plan.only_waits) {
@@ -225,20 +242,35 @@ impl<T: Table> Keys<T> {
         }
     }
 
-    /// Unless `was_read`, the row and the time are a guess.
+    /// Unless `was_read`, the row, the stamp and the time are a guess. It fails if the epoch must be
+    /// written first, by this witness.
     fn plan(
         &self,
         key: &str,
         batch: &[Pending],
         row: Option<&Row>,
+        stamp: Option<&Arc<Stamp>>,
         at: i64,
         was_read: bool,
-    ) -> Plan {
+    ) -> Result<Plan, Witness> {
         let ops = || batch.iter().map(|pending| &pending.op);
         let restraint = self.contention.lock().restraint(key);
         let (client, allowance) = (&self.context.client, self.table.allowance());
-        let mut plan = Plan::new(ops(), row, at, client, restraint, allowance);
+        let grace = |witness| match stamp {
+            Some(stamp) => stamp.grace(witness, at).map_err(|Outdated| witness),
+            None => Err(witness),
+        };
+        let witness = self.epoch.as_ref().map(|epoch| epoch.witness(ops()));
+        let left = witness.map_or(Ok(None), grace)?;
+        let mut plan = Plan::new(ops(), row, at, client, restraint, allowance, left);
+        if plan.restores && left.is_some() {
+            grace(Witness::Restores)?;
+        }
         if let Some(write) = &mut plan.write {
+            write.stamp = stamp.cloned();
+            if let Some(grace) = left {
+                write.not_after = write.not_after.min(at + grace.left.as_micros() as i64);
+            }
             write.version = self.versions.fetch_add(1, Ordering::Relaxed);
             // A time that was read is later than the request, so it shortens no lease however old.
             let lateness = if was_read {
@@ -249,7 +281,7 @@ impl<T: Table> Keys<T> {
             write.not_after = write.not_after.min(at + lateness);
             write.missing = was_read && row.is_none();
         }
-        plan
+        Ok(plan)
     }
 
     fn finish(
@@ -325,6 +357,14 @@ impl<T: Table> Keys<T> {
         let now = self.table.clock().unwrap_or(0) as u64;
         self.known.lock().retain(|_, known| known.until > now);
         self.contention.lock().forget_ended();
+    }
+}
+
+/// An earlier write may have been made, whatever its reply.
+fn doubt(error: StoreError, has_sent_write: bool) -> StoreError {
+    match error.fault {
+        Fault::NotApplied if has_sent_write => StoreError::unknown(error),
+        _ => error,
     }
 }
 

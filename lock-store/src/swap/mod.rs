@@ -6,6 +6,7 @@
 
 pub mod adapter;
 mod contention;
+mod epoch;
 mod keys;
 mod plan;
 pub mod public;
@@ -21,10 +22,10 @@ use futures_util::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::keys::Keys;
-pub use self::table::{Allowance, Listed, Page, Row, Seen, Step, Table, Write};
+pub use self::table::{Allowance, Listed, Page, Row, Seen, Stamp, Step, Table, Write};
 use crate::{
     Context, Diagnosis, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
-    foreign_holder, report,
+    Ticket, foreign_holder, report,
 };
 
 /// How long a free row is kept by default.
@@ -110,29 +111,24 @@ impl<T: Table> Store for Driver<T> {
             .boxed()
     }
 
+    fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async move { self.holders(&unused.key).await.map(drop) })
+    }
+
     fn folds(&self) -> bool {
         true
+    }
+
+    fn epochs(&self) -> usize {
+        self.keys.epoch.is_some().into()
     }
 
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let read = async move {
             loop {
-                let (name, write) = (self.keys.context.qualify(key), None);
+                let step = Step::read(self.keys.context.qualify(key));
                 let patience = self.keys.context.timeouts.request;
-                match self
-                    .keys
-                    .table
-                    .exchange(
-                        Step {
-                            name,
-                            write,
-                            renews: false,
-                        },
-                        false,
-                        patience,
-                    )
-                    .await?
-                {
+                match self.keys.table.exchange(step, false, patience).await? {
                     Some(Seen { now, row, .. }) => {
                         return Ok(row.map_or_else(Vec::new, |row| holders(key, &row.record, now)));
                     }

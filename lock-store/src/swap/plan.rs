@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::contention::{self, Restraint, Turn};
 use super::table::{Allowance, Row, Write};
-use crate::{Entry, Op, Record, Reply, Ticket};
+use crate::{Entry, Grace, Op, Record, Reply, Ticket};
 
 /// The end of the year 9999, the last time that every dialect can show.
-const LAST_TIME: u64 = 253_402_300_799_000_000;
+pub(super) const LAST_TIME: u64 = 253_402_300_799_000_000;
 
 const MOST_LAG: Duration = Duration::from_millis(100);
 
@@ -28,10 +28,12 @@ pub(super) struct Plan {
     pub(super) ours_until: Option<u64>,
     /// Whether this locker's waiters are in the row, so that a release will name them.
     pub(super) has_places: bool,
-    /// Whether every reply is `Blocked`.
+    /// Whether all are `Enter`s that must wait.
     pub(super) only_waits: bool,
     /// Whether a waiter gives up its place.
     pub(super) gives_up: bool,
+    /// Whether it brings back a ticket that the store had forgotten.
+    pub(super) restores: bool,
     /// Whether it takes a holder's lease to have run out.
     pub(super) ends_a_lease: bool,
     /// Whether the key has had the same holders for a while, or has another library's.
@@ -50,6 +52,7 @@ impl Plan {
         client: &str,
         restraint: Restraint,
         allowance: Option<Allowance>,
+        grace: Option<Grace>,
     ) -> Self {
         let now = at.max(1) as u64;
         let record = match row {
@@ -71,12 +74,14 @@ impl Plan {
                 has_places: false,
                 only_waits: false,
                 gives_up: false,
+                restores: false,
                 ends_a_lease: false,
                 is_settled: true,
             };
         };
         let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
-        let (mut gives_up, mut stays_out) = (false, false);
+        let (mut gives_up, mut stays_out, mut restores) = (false, false, false);
+        let mut only_waits = true;
         let has_run_out = |entry: &Entry| entry.grant.is_some() && entry.ends() <= now;
         let ends_a_lease = record.tickets.iter().any(has_run_out);
         for op in ops {
@@ -97,7 +102,10 @@ impl Plan {
                 }
                 _ => {}
             }
-            let outcome = record.apply_with_slack(&op, now, allowance.map_or(0, |it| it.slack));
+            let outcome = record.apply_with(&op, now, allowance.map_or(0, |it| it.slack), grace);
+            restores |= outcome.restored;
+            only_waits &= matches!(op, Op::Enter { .. })
+                && matches!(outcome.reply, Reply::Blocked { .. } | Reply::Recovering { .. });
             replies.push(outcome.reply);
             changed |= outcome.changed;
             wake.extend(outcome.wake);
@@ -112,7 +120,6 @@ impl Plan {
         let wake = due.map(|entry| entry.id.clone()).collect();
         let mut behind = record.tickets[record.front().len()..].iter();
         let poller = behind.find(is_due).map(|entry| entry.id.clone());
-        let only_waits = replies.iter().all(|r| matches!(r, Reply::Blocked { .. }));
         let turn = match changed && only_waits {
             true => contention::turn(&record, now),
             false => Turn::Until(u64::MAX),
@@ -165,6 +172,7 @@ impl Plan {
             has_places: ours_until.is_some() && !is_left_out && !stays_out,
             only_waits,
             gives_up,
+            restores,
         }
     }
 }
@@ -178,7 +186,7 @@ pub(super) fn lag_for(ttl: Duration) -> Duration {
 /// A `min_hold` counts from the grant, which may have been dated by an estimate that lagged.
 fn allowing_for_lag(op: &Op) -> Op {
     let mut op = op.clone();
-    if let Op::StartMinHold { ticket, min_hold } = &mut op {
+    if let Op::StartMinHold { ticket, min_hold } | Op::Reclaim { ticket, min_hold, .. } = &mut op {
         *min_hold = min_hold.saturating_add(lag_for(ticket.ttl));
     }
     op
@@ -187,7 +195,7 @@ fn allowing_for_lag(op: &Op) -> Op {
 /// The least [`lag_for`] of these operations, in microseconds.
 pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
     let lag = |op: &Op| match op {
-        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } => {
+        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. } => {
             lag_for(ticket.ttl)
         }
         Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
@@ -221,7 +229,7 @@ mod tests {
         ];
         let estimate = 1_000_000;
         let latest_grant = estimate + allowed_lag(ops.iter());
-        let plan = Plan::new(ops.iter(), None, estimate, "1", Restraint::default(), None);
+        let plan = Plan::new(ops.iter(), None, estimate, "1", Restraint::default(), None, None);
         assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
     }
 
@@ -251,6 +259,7 @@ mod tests {
                 "1",
                 Restraint::default(),
                 allowance,
+                None,
             );
             let (token, ttl) = (1_000_000, Duration::from_secs(seconds));
             assert_eq!(plan.replies, [Reply::Held { token, ttl }]);
@@ -291,6 +300,7 @@ fn fuzz() {
                 keep_min_hold: force,
                 unanswered: true,
             },
+            Op::Reclaim { ticket: ticket(), token: 7, min_hold },
             Op::Revoke { key, force },
         ]
     });
@@ -305,6 +315,7 @@ fn fuzz() {
                 "a",
                 Restraint::default(),
                 None,
+                (input.len() % 2 == 0).then(Grace::default),
             );
         }
         Some(Record::decode(input)?.holders("k", 1000))

@@ -1,5 +1,6 @@
 //! What a store that can swap a value by version must do. Times are microseconds since the epoch on its clock.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Diagnosis, StoreResult};
@@ -25,6 +26,12 @@ pub trait Table: Send + Sync + 'static {
     /// Set if the store checks nothing of a write but the version.
     fn allowance(&self) -> Option<Allowance> {
         None
+    }
+
+    /// Whether the store can lose what it has confirmed. If so, it keeps an [epoch](crate::epoch) in the row
+    /// with the empty name, and deals in [`Stamp`]s.
+    fn can_forget(&self) -> bool {
+        false
     }
 
     /// Whether idle rows are to be listed and deleted.
@@ -67,12 +74,30 @@ pub struct Allowance {
     pub first_ttl: Duration,
 }
 
+/// Which server answers, and which epoch it has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub server: String,
+    /// The record in the epoch's row. It is empty if there is none.
+    pub epoch: String,
+}
+
 /// A read of one row, with a write to try first.
 pub struct Step {
     pub name: String,
     pub write: Option<Write>,
     /// Whether a lease depends on it, so that it should not wait behind new tickets.
     pub renews: bool,
+}
+
+impl Step {
+    pub fn read(name: String) -> Self {
+        Self {
+            name,
+            write: None,
+            renews: false,
+        }
+    }
 }
 
 /// A new row. It is written only if the database's clock is within `at..=not_after`, and the stored row
@@ -84,6 +109,8 @@ pub struct Write {
     pub expected: i64,
     /// The [`Row::etag`] of that version.
     pub etag: Option<String>,
+    /// If set, the store must still have this stamp.
+    pub stamp: Option<Arc<Stamp>>,
     /// Whether a read has just found no row.
     pub missing: bool,
     pub at: i64,
@@ -117,6 +144,8 @@ pub struct Seen {
     pub written: bool,
     /// The stored row. If `written`, it may be left out.
     pub row: Option<Row>,
+    /// From a store that [can forget](Table::can_forget): its stamp, no older than `row`. If `written`, it may be left out.
+    pub stamp: Option<Arc<Stamp>>,
 }
 
 #[derive(Clone)]

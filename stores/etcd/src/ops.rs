@@ -22,6 +22,7 @@ impl Ops<'_> {
             Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
             Op::Renew(ticket) => Ok(self.renew(&ticket).await?.0),
             Op::StartMinHold { ticket, min_hold } => self.bind(&ticket, min_hold).await,
+            Op::Reclaim { .. } => Ok(Reply::Gone),
             Op::Leave {
                 ticket,
                 keep_min_hold,
@@ -184,7 +185,7 @@ impl Ops<'_> {
         let revoke = |lease| self.connection.revoke(lease);
         try_join_all(leases.into_iter().map(revoke)).await?;
         self.tickets.forget(ticket);
-        Ok(Reply::Gone)
+        Ok(Reply::Left)
     }
 
     /// For a ticket that was never written. Its leases hold nothing, so nobody waits for their end.
@@ -241,6 +242,7 @@ fn without_time(verdict: Reply, pushed: bool) -> Reply {
             ahead,
             pushed,
             time_left: None,
+            held_for: Duration::ZERO,
         },
         reply => reply,
     }

@@ -99,16 +99,11 @@ impl Memory {
                 .filter_map(Weak::upgrade)
                 .for_each(|locker| locker.wake(id));
         }
-        match outcome.reply {
-            Reply::Blocked {
-                ahead, time_left, ..
-            } => Reply::Blocked {
-                ahead,
-                pushed: true,
-                time_left,
-            },
-            reply => reply,
+        let mut reply = outcome.reply;
+        if let Reply::Blocked { pushed, .. } = &mut reply {
+            *pushed = true;
         }
+        reply
     }
 }
 

@@ -1,12 +1,11 @@
 //! `memcached://`, best effort: a record per key, written with `add` and `cas` on the client's clock.
-//! Eviction or a restart forgets a holder.
 
 mod connection;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use lock_store::swap::{self, Page, Row, Seen, Step, Table};
+use lock_store::swap::{self, Page, Row, Seen, Stamp, Step, Table};
 use lock_store::{
     Connecting, Context, Diagnosis, Host, Password, Record, SharedConnection, StoreError,
     StoreResult, StoreUrl, unix_micros,
@@ -14,18 +13,23 @@ use lock_store::{
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use self::connection::Connection;
+use self::connection::{Connection, Item};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+/// No escaped name starts with `%%`, and a hashed one goes on in hex.
+const EPOCH: &str = "%%epoch";
 const LONGEST_NAME: usize = 250;
 
 /// memcached reads a longer lifetime as a date.
 const LONGEST_SECONDS: u64 = 30 * 24 * 3600;
 
+const EVICTS: &str = "the server evicts items when it is full, held locks included";
+
 struct Memcached {
     connection: SharedConnection<Connection>,
     /// A free record stays this long as the key's mark, which covers a client whose clock is behind.
     sweep_after: Duration,
+    best_effort: bool,
 }
 
 /// Checks the URL. The future connects to the store that it names.
@@ -42,18 +46,21 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
         }
     };
     let login = context.login(&url)?;
-    let connection = SharedConnection::new(&context, move || open(host.clone(), login.clone()));
+    let best_effort = context.best_effort;
+    let open = move || open(host.clone(), login.clone(), best_effort);
+    let connection = SharedConnection::new(&context, open);
     Ok(Box::pin(async move {
         connection.call(|_| async { Ok(()) }).await?;
         let table = Memcached {
             connection,
             sweep_after,
+            best_effort,
         };
         Ok(swap::store(table, context, sweep_after))
     }))
 }
 
-async fn open(host: Host, login: Option<(String, Password)>) -> StoreResult<Connection> {
+async fn open(host: Host, login: Option<(String, Password)>, best_effort: bool) -> StoreResult<Connection> {
     let connection = Connection::open(&host).await?;
     if let Some((user, password)) = login {
         let password = password.get().await?;
@@ -65,6 +72,11 @@ async fn open(host: Host, login: Option<(String, Password)>) -> StoreResult<Conn
             "locks need `cas`: start memcached without --disable-cas (-C)",
         ));
     }
+    if settings.get("evictions").is_some_and(|on| on == "on") && !best_effort {
+        return Err(StoreError::refused(format!(
+            "{EVICTS}: start memcached with --disable-evictions (-M), or admit it with `best_effort=true`"
+        )));
+    }
     Ok(connection)
 }
 
@@ -72,6 +84,10 @@ impl Table for Memcached {
     async fn exchange(&self, step: Step, _: bool, patience: Duration) -> StoreResult<Option<Seen>> {
         let exchange = |connection: Arc<Connection>| async move {
             let (name, mut written, mut row) = (item_name(&step.name), false, None);
+            let read = async |name: &str| {
+                let row = |item: Item| Row::new(item.version as i64, String::from_utf8_lossy(&item.data).into());
+                StoreResult::Ok(connection.get(name).await?.map(row))
+            };
             if let Some(write) = step.write {
                 let seconds = lifetime(write.free_at.abs_diff(write.at), self.sweep_after);
                 if write.expected == 0 {
@@ -87,22 +103,27 @@ impl Table for Memcached {
                         .await?;
                 }
             }
+            let mut stamp = None;
             if !written {
-                row = connection.get(&name).await?.map(|item| {
-                    Row::new(
-                        item.version as i64,
-                        String::from_utf8_lossy(&item.data).into(),
-                    )
-                });
+                // No write can check the epoch. But it is read after the item, and a `cas` fails if
+                // that has been forgotten since.
+                let epoch = async { if self.best_effort { Ok(None) } else { read(EPOCH).await } };
+                let (item, epoch) = tokio::join!(biased; read(&name), epoch);
+                let (server, epoch) = (String::new(), epoch?.map(|row| row.record).unwrap_or_default());
+                (row, stamp) = (item?, Some(Arc::new(Stamp { server, epoch })));
             }
             let now = unix_micros() as i64;
-            Ok(Some(Seen { now, written, row }))
+            Ok(Some(Seen { now, written, row, stamp }))
         };
         self.connection.call_within(patience, exchange).await
     }
 
     fn clock(&self) -> Option<i64> {
         None
+    }
+
+    fn can_forget(&self) -> bool {
+        true
     }
 
     async fn page(&self, _: &str, _: Option<String>) -> StoreResult<(Page, Option<String>)> {
@@ -133,11 +154,11 @@ async fn diagnose(connection: Arc<Connection>) -> StoreResult<Diagnosis> {
     let version = stats.get("version").map_or("", String::as_str);
     let server = format!("memcached {} (best effort)", version.escape_debug());
     let mut found = Diagnosis::of(server, clock_skew);
-    found.warn("memcached is best effort: a restart or a flush forgets every holder, and leases follow the clients' clocks","use another store for locks that guard data, and keep the clients' clocks in step");
+    found.warn("memcached is best effort: leases follow the clients' clocks","use another store for locks that guard data, and keep the clients' clocks in step");
     let settings = connection.stats("settings").await?;
     if settings.get("evictions").is_some_and(|on| on == "on") {
         found.warn(
-            "the server evicts items when it is full, held locks included",
+            EVICTS,
             "give locks a server of their own, started with --disable-evictions (-M)",
         );
     }
@@ -147,9 +168,10 @@ async fn diagnose(connection: Arc<Connection>) -> StoreResult<Diagnosis> {
 /// A name that memcached accepts. No escaped name starts with `%%`, so none equals a hashed one.
 fn item_name(name: &str) -> String {
     let escaped = utf8_percent_encode(name, ESCAPED).to_string();
-    match escaped.len() <= LONGEST_NAME {
-        true => escaped,
-        false => format!("%%{:x}", Sha256::digest(name)),
+    match escaped.len() {
+        0 => EPOCH.into(),
+        1..=LONGEST_NAME => escaped,
+        _ => format!("%%{:x}", Sha256::digest(name)),
     }
 }
 

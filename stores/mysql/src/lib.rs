@@ -5,6 +5,7 @@ mod server;
 mod statements;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Error};
@@ -13,7 +14,7 @@ use self::error::{NO_TABLE, classify, code};
 use self::server::Server;
 use self::statements::{NOW, SESSION};
 use lock_store::{Connecting, Context, Diagnosis, Fault, StoreError, StoreResult, StoreUrl};
-use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step};
+use lock_store_sql::dialect::{Dialect, EPOCH, Listed, Page, Row, Seen, Stamp, Step};
 use lock_store_sql::settings::Settings;
 
 const LOCK_TIMEOUT: u16 = 1205;
@@ -23,19 +24,22 @@ const ROW_CHANGED: u16 = 1020;
 /// What a user with rights on single tables is told of any other, existing or not.
 const TABLE_DENIED: u16 = 1142;
 
+const TIDB: &str = "TiDB accepts SKIP LOCKED and takes no lock, so it may admit two holders";
+
 /// Checks the URL. The future connects to the store that it names.
 pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let settings = Settings::take(&mut url)?;
     let server = Server::take(&mut url, &context)?;
     url.finish()?;
     let table = settings.quoted_table('`');
-    let mysql = MySql { server, table };
+    let mysql = MySql { server, table, best_effort: context.best_effort };
     Ok(Box::pin(lock_store_sql::open(mysql, settings, context)))
 }
 
 struct MySql {
     server: Server,
     table: String,
+    best_effort: bool,
 }
 
 /// The answer to a request that ends with a read of the time and some rows.
@@ -43,6 +47,7 @@ struct MySql {
 struct Answer {
     changed: u64,
     now: i64,
+    server: String,
     rows: Vec<(String, String, i64)>,
 }
 
@@ -53,9 +58,9 @@ async fn ask(connection: &mut Conn, sql: String) -> Result<Answer, Error> {
     loop {
         answer.changed += results.columns_ref().is_empty() as u64 * results.affected_rows();
         for row in results.collect::<mysql_async::Row>().await? {
-            let (now, name, record, number): (_, Option<Vec<u8>>, Option<String>, Option<i64>) =
+            let (now, server, name, record, number): (_, _, Option<Vec<u8>>, Option<String>, Option<i64>) =
                 convert(row)?;
-            (answer.now, has_time) = (now, true);
+            (answer.now, answer.server, has_time) = (now, server, true);
             if let (Some(name), Some(record), Some(number)) = (name, record, number) {
                 let name = String::from_utf8_lossy(&name).into_owned();
                 answer.rows.push((name, record, number));
@@ -91,11 +96,20 @@ fn lost_a_race(error: &Error) -> bool {
 impl Dialect for MySql {
     type Connection = Conn;
 
+    const CAN_FORGET: bool = true;
+
     async fn connect(&self) -> StoreResult<Conn> {
         let mut connection = self.server.connect().await?;
         // A reader of Aurora sets only the second.
-        let greeting = format!("SELECT @@read_only OR @@innodb_read_only; {SESSION}");
-        if one_row(&mut connection, &greeting).await? {
+        let greeting = "SELECT @@read_only OR @@innodb_read_only, VERSION()";
+        let (is_read_only, version): (bool, String) = one_row(&mut connection, greeting).await?;
+        if version.contains("TiDB") && !self.best_effort {
+            return Err(StoreError::refused(format!(
+                "{TIDB}: use MySQL, MariaDB or another store, or admit it with `best_effort=true`"
+            )));
+        }
+        connection.query_drop(SESSION).await.map_err(classify)?;
+        if is_read_only {
             return Err(StoreError::not_applied(
                 "the server is read-only: locks need the primary",
             ));
@@ -146,14 +160,19 @@ impl Dialect for MySql {
         };
         let by_name = |(name, record, version)| (name, Row::new(version, record));
         let mut rows: HashMap<_, _> = answer.rows.into_iter().map(by_name).collect();
-        let writes = steps.iter().filter(|step| step.write.is_some()).count();
+        let stamp = Some(Arc::new(Stamp {
+            server: answer.server,
+            epoch: rows.get(EPOCH).map(|row| row.record.clone()).unwrap_or_default(),
+        }));
+        // Reading the epoch into a variable counts as a change too.
+        let writes = 1 + steps.iter().filter(|step| step.write.is_some()).count();
         let seen = |step: &Step| {
             let row = rows.remove(&step.name);
             let stored = row.as_ref().map(|row| row.version);
             let written = (step.write.as_ref())
                 .is_some_and(|w| answer.changed == writes as u64 || stored == Some(w.version));
             let now = answer.now;
-            Seen { now, written, row }
+            Seen { now, written, row, stamp: stamp.clone() }
         };
         Ok(Some(steps.iter().map(seen).collect()))
     }
@@ -200,7 +219,7 @@ impl Dialect for MySql {
         };
         let mut found = Diagnosis::of(format!("{product}{version}"), clock_skew);
         if version.contains("TiDB") {
-            found.warn("TiDB is not supported: it accepts SKIP LOCKED and takes no lock, and exclusion is untested", "use MySQL, MariaDB or another store for locks");
+            found.warn(TIDB, "use MySQL, MariaDB or another store for locks");
         }
         if lazy_log {
             found.warn(

@@ -17,7 +17,7 @@ use self::server::{Server, Session};
 use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
 use self::table::Table;
 use lock_store::{Connecting, Context, Diagnosis, StoreError, StoreResult, StoreUrl};
-use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Step, Write};
+use lock_store_sql::dialect::{Dialect, Listed, Page, Row, Seen, Stamp, Step, Write};
 use lock_store_sql::settings::{Settings, is_identifier};
 
 /// Checks the URL. The future connects to the store that it names.
@@ -67,6 +67,8 @@ struct Connection {
 impl Dialect for Postgres {
     type Connection = Connection;
 
+    const CAN_FORGET: bool = true;
+
     async fn connect(&self) -> StoreResult<Connection> {
         let session = self.server.connect(|_| ()).await?;
         self.table.ensure(&session.client).await?;
@@ -94,7 +96,7 @@ impl Dialect for Postgres {
         }
         let split = |step: Step| (step.name, step.write.unwrap_or_default());
         let (names, writes): (Vec<_>, Vec<_>) = steps.into_iter().map(split).unzip();
-        let values: [&(dyn ToSql + Sync); 10] = [
+        let values: [&(dyn ToSql + Sync); 12] = [
             &names,
             &column(&writes, |write| write.expected),
             &column(&writes, |write| write.at),
@@ -105,6 +107,8 @@ impl Dialect for Postgres {
             &column(&writes, |write| &write.holders),
             &column(&writes, |write| write.held_until),
             &column(&writes, |write| write.wake.join(" ")),
+            &column(&writes, |write| write.stamp.as_ref().map(|it| &it.server)),
+            &column(&writes, |write| write.stamp.as_ref().map(|it| &it.epoch)),
         ];
         let client = &connection.session.client;
         let rows = match &connection.exchange {
@@ -114,15 +118,20 @@ impl Dialect for Postgres {
                 client.query_typed(&self.sql.exchange, &typed).await
             }
         };
-        let seen = |row: &tokio_postgres::Row| {
+        let mut stamp = None;
+        let mut seen = |row: &tokio_postgres::Row| {
+            if let (Some(server), Some(epoch)) = (row.try_get(5)?, row.try_get(6)?) {
+                stamp = Some(Arc::new(Stamp { server, epoch }));
+            }
             let stored = Option::zip(row.try_get(2)?, row.try_get(3)?);
             Ok(Seen {
                 now: row.try_get(0)?,
                 written: row.try_get(1)?,
                 row: stored.map(|(version, record)| Row::new(version, record)),
+                stamp: stamp.clone(),
             })
         };
-        match rows.and_then(|rows| rows.iter().map(seen).collect()) {
+        match rows.and_then(|rows| rows.iter().map(&mut seen).collect()) {
             Ok(seen) => Ok(Some(seen)),
             Err(error) if lost_a_race(&error) => Ok(None),
             Err(error) => Err(classify(error)),

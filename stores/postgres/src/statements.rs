@@ -2,15 +2,20 @@
 
 use tokio_postgres::types::Type;
 
-use lock_store_sql::dialect::{OURS, PAGE};
+use lock_store_sql::dialect::{EPOCH, OURS, PAGE};
 
 pub(crate) const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+
+/// A standby and a restored copy have started at another time. Neon starts a server for each busy spell,
+/// and keeps its log elsewhere.
+const SERVER: &str = "coalesce(current_setting('neon.timeline_id', true), \
+    extract(epoch FROM pg_postmaster_start_time())::text)";
 
 /// For a session that is ours alone. One plan serves a table of any size, so it must use the index.
 pub(crate) const SESSION: &str = "SET default_transaction_isolation = 'read committed'; \
     SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off";
 
-pub(crate) const EXCHANGE_TYPES: [Type; 10] = [
+pub(crate) const EXCHANGE_TYPES: [Type; 12] = [
     Type::TEXT_ARRAY,
     Type::INT8_ARRAY,
     Type::INT8_ARRAY,
@@ -20,6 +25,8 @@ pub(crate) const EXCHANGE_TYPES: [Type; 10] = [
     Type::INT8_ARRAY,
     Type::TEXT_ARRAY,
     Type::INT8_ARRAY,
+    Type::TEXT_ARRAY,
+    Type::TEXT_ARRAY,
     Type::TEXT_ARRAY,
 ];
 
@@ -34,18 +41,23 @@ impl Statements {
         // `seen` decides on the snapshot. The row lock then proves that the version is still the one
         // seen, and the conflict clause refuses a row that was inserted since. A read is a write whose
         // time is long past. The settings last for this statement only, as a pooler needs.
+        let epoch = EPOCH.replace('\\', r"\\");
         let exchange = format!(
             "WITH clock AS MATERIALIZED (
-                SELECT {NOW} AS now, set_config('lock_timeout', '500ms', true),
+                SELECT {NOW} AS now, {SERVER} AS server,
+                    coalesce((SELECT record FROM {table} WHERE name = E'{epoch}'), '') AS epoch,
+                    set_config('lock_timeout', '500ms', true),
                     CASE current_setting('synchronous_commit')
                         WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
             ), seen AS MATERIALIZED (
-                SELECT w.*, now, t.version AS found, t.record AS stored,
+                SELECT w.*, now, server, epoch, t.version AS found, t.record AS stored,
+                    (w.of_server IS NULL OR w.of_server = server AND w.of_epoch = epoch) AND
                     now BETWEEN w.at AND w.not_after AND CASE w.expected
                         WHEN 0 THEN t.version IS NULL OR t.free_at < w.at AND t.record LIKE {OURS}
                         ELSE t.version = w.expected END AS fits
-                FROM clock, unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) WITH ORDINALITY
-                    AS w(name, expected, at, not_after, version, record, free_at, holders, until, wake, n)
+                FROM clock, unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) WITH ORDINALITY
+                    AS w(name, expected, at, not_after, version, record, free_at, holders, until, wake,
+                        of_server, of_epoch, n)
                 LEFT JOIN LATERAL (
                     SELECT version, record, free_at FROM {table} t WHERE t.name = w.name LIMIT 1
                 ) t ON true
@@ -64,7 +76,8 @@ impl Statements {
             SELECT now, done, found, CASE WHEN NOT done THEN stored END,
                 CASE WHEN done AND wake <> '' THEN (
                     SELECT count(pg_notify('lock_' || left(id, 16), left(id, 32)))
-                    FROM unnest(string_to_array(wake, ' ')) id) END
+                    FROM unnest(string_to_array(wake, ' ')) id) END,
+                CASE n WHEN 1 THEN server END, CASE n WHEN 1 THEN epoch END
             FROM (SELECT *, version IN (SELECT version FROM written) AS done FROM seen) s ORDER BY n"
         );
         Self {

@@ -12,8 +12,11 @@ use proptest::test_runner::TestRunner;
 use redis::{Connection, Value, cmd};
 
 use super::names::Names;
-use super::script::{self, Request};
+use super::script::{self, Keeper, Request};
+use lock_store::epoch::{Epoch, Witness};
 use lock_store::{Context, Mode, Op, Record, Reply, Ticket};
+
+const START: u64 = 1_800_000_000_000_000;
 
 const KEYS: [&str; 2] = ["a", "b"];
 
@@ -26,6 +29,7 @@ for i = 1, #expiries, 2 do
   if tonumber(expiries[i + 1]) <= now then real.call('DEL', expiries[i]); real.call('HDEL', 'expiries', expiries[i]) end
 end
 local redis = {
+  sha1hex = function() return 'own' end,
   call = function(command, key, ...)
     if command == 'TIME' then return { math.floor(now / 1e6), now % 1e6 } end
     if command == 'PEXPIRE' then
@@ -82,8 +86,19 @@ fn ticket(number: usize, key: &str, mode: Mode, millis: u64) -> Arc<Ticket> {
     })
 }
 
-/// Batches of operations, each after a step of the clock in microseconds.
-fn histories() -> impl Strategy<Value = Vec<(u64, Vec<Op>)>> {
+/// What happens to the server before a batch.
+#[derive(Clone, Copy, Debug)]
+enum Event {
+    /// So many microseconds pass.
+    Time(u64),
+    Flush,
+    /// Another server takes over the data.
+    Failover(&'static str),
+}
+
+type History = Vec<(Event, Vec<Op>)>;
+
+fn histories() -> impl Strategy<Value = History> {
     use Mode::{Exclusive, Permits, Shared};
     use prop::collection::vec;
     use prop::sample::{Index, select};
@@ -102,7 +117,9 @@ fn histories() -> impl Strategy<Value = Vec<(u64, Vec<Op>)>> {
         1..10,
     );
     let step = prop_oneof![3 => select(&[0u64, 1, 999][..]), 1 => select(&[200_000u64, 500_000, 1_000_000, 3_000_000][..])];
-    let batches = vec((step, vec((any::<Index>(), 0..24u8), 1..4)), 1..50);
+    let loss = select(vec![Event::Flush, Event::Failover("x"), Event::Failover("y")]);
+    let step = prop_oneof![30 => step.prop_map(Event::Time), 1 => loss];
+    let batches = vec((step, vec((any::<Index>(), 0..32u8), 1..4)), 1..70);
     (modes, tickets, batches).prop_map(|(modes, tickets, batches)| {
         let tickets: Vec<_> = (tickets.into_iter().enumerate())
             .map(|(number, (key, mode, ttl))| ticket(number, key, *mode.get(&modes), ttl))
@@ -124,19 +141,26 @@ fn histories() -> impl Strategy<Value = Vec<(u64, Vec<Op>)>> {
                     keep_min_hold: kind > 18,
                     unanswered: kind == 17,
                 },
+                24 => ticket.stand_in(Duration::from_secs(7)),
+                25.. => Op::Reclaim {
+                    ticket,
+                    // Older than every grant, or the first grant's, or newer.
+                    token: [5, 6, 7, START + 2_000_000, START + 2_000_000, 2 * START, 2 * START + 1][usize::from(kind - 25)],
+                    min_hold: Duration::from_millis(if kind == 25 { 9000 } else { 0 }),
+                },
                 _ => Op::Revoke {
                     key: ticket.key.clone(),
                     force: kind == 23,
                 },
             }
         };
-        let batch = |(step, ops): (u64, Vec<_>)| (step, ops.into_iter().map(op).collect());
+        let batch = |(step, ops): (Event, Vec<_>)| (step, ops.into_iter().map(op).collect());
         batches.into_iter().map(batch).collect()
     })
 }
 
 /// A queue in which a long run of waiters has left, which random histories are too short for.
-fn history_with_gaps() -> Vec<(u64, Vec<Op>)> {
+fn history_with_gaps() -> History {
     let tickets: Vec<_> = (0..80)
         .map(|n| ticket(n, "a", Mode::Exclusive, 8000))
         .collect();
@@ -154,7 +178,7 @@ fn history_with_gaps() -> Vec<(u64, Vec<Op>)> {
         tickets[..78].iter().rev().map(leave).collect(),
         vec![enter(&tickets[79]), enter(&tickets[78])],
     ];
-    batches.map(|batch| (1, batch)).into()
+    batches.map(|batch| (Event::Time(1), batch)).into()
 }
 
 /// A `Blocked` without its hints, which the script may estimate.
@@ -162,13 +186,23 @@ fn essence(reply: Reply) -> Option<Reply> {
     (!matches!(reply, Reply::Blocked { .. })).then_some(reply)
 }
 
-fn check(connection: &mut Connection, digest: &str, history: Vec<(u64, Vec<Op>)>) {
+fn check(connection: &mut Connection, digest: &str, history: History) {
     let names = Names::new(&Context::new("lock", 0), false);
     let mut records = KEYS.map(|_| Record::default());
-    let (mut now, mut mark) = (1_800_000_000_000_000u64, 0);
-    cmd("FLUSHALL").exec(connection).unwrap();
-    for (step, mut ops) in history {
-        now += step;
+    let (mut now, mut mark, mut epoch, mut server) = (START, 0, None, "x");
+    let first = vec![Op::Revoke { key: "a".into(), force: false }];
+    let start = [(Event::Flush, first), (Event::Time(2_000_000), Vec::new())];
+    for (event, mut ops) in start.into_iter().chain(history) {
+        match event {
+            Event::Time(step) => now += step,
+            Event::Failover(other) => server = other,
+            Event::Flush => {
+                cmd("FLUSHALL").exec(connection).unwrap();
+                (records, mark, epoch) = (Default::default(), 0, None);
+            }
+        }
+        // Nothing is evicted, so the notes of expiries must change no reply.
+        let keeper = Keeper { server, remembers: false, may_evict: true };
         ops.sort_by_key(|op| matches!(op, Op::Enter { .. }));
         let applies: Vec<_> = ops.iter().cloned().map(Request::Apply).collect();
         let describes = KEYS.map(|key| Request::Describe(key.into()));
@@ -176,7 +210,7 @@ fn check(connection: &mut Connection, digest: &str, history: Vec<(u64, Vec<Op>)>
         pipeline.cmd("SET").arg("now").arg(now).ignore();
         for requests in [&applies[..], &describes] {
             let mut call = cmd("EVALSHA");
-            script::write_call(call.arg(digest), &names, requests.iter());
+            script::write_call(call.arg(digest), &names, Some(keeper), requests.iter());
             pipeline.add_command(call);
         }
         pipeline.cmd("SMEMBERS").arg("woken");
@@ -188,7 +222,15 @@ fn check(connection: &mut Connection, digest: &str, history: Vec<(u64, Vec<Op>)>
         for (op, value) in ops.iter().zip(&replies) {
             let record = &mut records[usize::from(&**op.key() == "b")];
             record.mark = mark;
-            let outcome = record.apply(op, now);
+            let mut visit = |witness| {
+                let visited = Epoch::visit(epoch.as_ref(), server, witness, now);
+                epoch.insert(visited).grace(now)
+            };
+            let grace = visit(Witness::of(op, false));
+            let outcome = record.apply_with(op, now, 0, grace);
+            if outcome.restored {
+                visit(Witness::Restores);
+            }
             mark = record.mark;
             let reply = script::reply(op, value).unwrap_or_else(|_| panic!("{value:?}"));
             assert_eq!(essence(reply), essence(outcome.reply), "{op:?}");

@@ -1,6 +1,7 @@
 //! One connection, and the folding of whatever is pending for it into one request.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::connection::{Address, Connection, read};
-use super::script::{self, Request};
+use super::script::{self, Keeper, Request};
 use super::{Setup, errors};
 use lock_store::errands::{is_in_place, timeout};
 use lock_store::sync::Mutex;
@@ -36,13 +37,15 @@ pub(crate) enum Failure {
         address: String,
         asking: bool,
     },
+    /// Its slot is moving, and the keys of the call are not on one node.
+    Split,
     Error(StoreError),
 }
 
 impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Redirect { .. } => Self::not_applied("the key is moving between nodes"),
+            Failure::Redirect { .. } | Failure::Split => Self::not_applied("the key is moving between nodes"),
             Failure::Error(error) => error,
         }
     }
@@ -55,6 +58,8 @@ pub(crate) struct Sending {
     pub(crate) patience: Duration,
     /// Whether it follows an `ASK` redirect.
     pub(crate) asking: bool,
+    /// Whether it leaves the epoch out, to name a single key.
+    pub(crate) bare: bool,
 }
 
 impl Sending {
@@ -64,6 +69,7 @@ impl Sending {
         Self {
             patience,
             asking: false,
+            bare: false,
         }
     }
 }
@@ -96,6 +102,9 @@ pub(crate) struct BatchingConnection {
     replicas: u32,
     batches: Mutex<Batches<Pending>>,
     silent_since: Mutex<Option<Instant>>,
+    /// Whether the server has been seen to grant.
+    pub(crate) has_granted: AtomicBool,
+    pub(crate) is_sharded: AtomicBool,
 }
 
 impl BatchingConnection {
@@ -111,6 +120,8 @@ impl BatchingConnection {
             replicas,
             batches: Mutex::default(),
             silent_since: Mutex::default(),
+            has_granted: AtomicBool::new(false),
+            is_sharded: AtomicBool::new(false),
         })
     }
 
@@ -228,6 +239,7 @@ impl BatchingConnection {
         connection: Arc<Connection>,
         batch: &mut Vec<Pending>,
     ) -> StoreResult<Vec<Answer>> {
+        self.is_sharded.store(connection.is_sharded, Relaxed);
         let grace = connection.grace_left();
         if !grace.is_zero() {
             let refusal = Failure::Error(StoreError::not_applied(format!(
@@ -284,26 +296,40 @@ impl BatchingConnection {
             return Ok(Vec::new());
         }
         let asking = |call: &[Pending]| call.iter().any(|pending| pending.sending.asking);
+        let (may_evict, asks) = connection.may_evict();
+        let keeper = Keeper {
+            server: &connection.identity,
+            // Where there are many epochs, one that is missing may be new.
+            remembers: self.has_granted.load(Relaxed) && !self.setup.cluster && !connection.is_sharded,
+            may_evict,
+        };
         let mut commands = redis::pipe();
         let mut places = Vec::with_capacity(calls.len());
         for (index, call) in calls.iter().enumerate() {
             if asking(call) {
                 commands.cmd("ASKING");
             }
-            let mut command = Cmd::with_capacity(8 + 5 * call.len(), 128 + 96 * call.len());
+            let mut command = Cmd::with_capacity(11 + 5 * call.len(), 192 + 96 * call.len());
             match index < with_source {
                 true => command.arg("EVAL").arg(script::SOURCE),
                 false => command.arg("EVALSHA").arg(&*script::DIGEST),
             };
             let requests = call.iter().map(|pending| &pending.request);
-            script::write_call(&mut command, &self.setup.names, requests);
+            let is_bare = self.setup.context.best_effort || call.iter().any(|it| it.sending.bare);
+            script::write_call(&mut command, &self.setup.names, (!is_bare).then_some(keeper), requests);
             places.push(commands.len());
             commands.add_command(command);
         }
         if self.replicas > 0 {
             commands.cmd("WAIT").arg(self.replicas).arg(REPLICA_WAIT_MS);
         }
+        if asks {
+            commands.cmd("INFO").arg("memory");
+        }
         let mut replies = connection.exchange(&commands).await?;
+        if asks && let Some(Ok(memory)) = replies.pop().map(read) {
+            connection.note_policy(&memory);
+        }
         let confirmed = match self.replicas {
             0 => Ok(()),
             _ => self.confirmation(replies.pop().unwrap_or(Value::Nil)),
@@ -333,6 +359,9 @@ impl BatchingConnection {
     }
 
     fn answer(&self, value: Value, confirmed: &StoreResult<()>) -> Answer {
+        if script::is_held(&value) || script::is_blocked(&value) {
+            self.has_granted.store(true, Relaxed);
+        }
         match (&value, confirmed) {
             (Value::BulkString(error), _) => Err(self.failure(&String::from_utf8_lossy(error))),
             (_, Err(error)) if script::is_held(&value) => Err(Failure::Error(error.clone())),
@@ -348,6 +377,7 @@ impl BatchingConnection {
                     asking: code == "ASK",
                 };
             }
+            ("TRYAGAIN", _) => return Failure::Split,
             // The server was demoted, and its name may lead to the new master by now.
             ("READONLY", _) => self.link.reset(),
             _ => {}

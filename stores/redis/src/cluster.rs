@@ -14,14 +14,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::batching::{Answer, Failure, Sending};
 use super::connection::read;
-use super::script::{Request, unexpected};
+use super::isolation::{Check, Checks, at_least};
+use super::script::{Recovery, Request, unexpected};
 use super::server::Server;
 use super::{Setup, Topology};
+use lock_store::epoch::Witness;
 use lock_store::errands::timeout;
 use lock_store::sync::Mutex;
-use lock_store::{Host, StoreError, StoreResult, network, report};
+use lock_store::{Host, Op, StoreError, StoreResult, network, report};
 
-const REDIRECTS: usize = 4;
+const REDIRECTS: usize = 5;
 
 /// The least pause between readings of the slot map, and how long a node has before another is asked.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -31,6 +33,7 @@ const SUSPICION: Duration = Duration::from_millis(500);
 
 pub(crate) struct Cluster {
     routes: Arc<Routes>,
+    checks: Checks,
     _refreshing: AbortOnDropHandle<()>,
 }
 
@@ -45,6 +48,8 @@ struct Routes {
 struct Map {
     /// Each range's master, by its last slot. A slot in a gap goes to a node that will say so.
     ranges: BTreeMap<u16, Host>,
+    /// The slot of each master's own epoch.
+    homes: HashMap<Host, u16>,
     /// The masters, then the replicas.
     members: Vec<Host>,
     nodes: HashMap<Host, Server>,
@@ -63,6 +68,7 @@ pub(crate) async fn connect(seeds: Vec<Host>, setup: &Arc<Setup>) -> StoreResult
     let refreshing = tokio::spawn(routes.clone().refresh_when_doubted());
     Ok(Cluster {
         routes,
+        checks: Checks::default(),
         _refreshing: AbortOnDropHandle::new(refreshing),
     })
 }
@@ -149,12 +155,25 @@ impl Routes {
             .filter_map(|host| map.nodes.get(host).cloned())
             .collect();
         map.nodes.retain(|host, _| members.contains(host));
+        map.homes = homes(&ranges);
         (map.ranges, map.members) = (ranges, members);
         drop(map);
         for old in replaced {
             old.replaced_by(|key| Some(self.node(&self.master_of(key)?)));
         }
     }
+}
+
+/// Each master's slot with the highest rank in a fixed shuffle, which few moves of slots change.
+fn homes(ranges: &BTreeMap<u16, Host>) -> HashMap<Host, u16> {
+    let rank = |slot: &u16| slot.wrapping_mul(40503);
+    let (mut homes, mut first) = (HashMap::new(), 0);
+    for (&last, host) in ranges {
+        let known = homes.get(host).copied();
+        homes.extend((first..=last).chain(known).max_by_key(rank).map(|slot| (host.clone(), slot)));
+        first = last.saturating_add(1);
+    }
+    homes
 }
 
 /// A node that does not know its own name means the one that it was reached by.
@@ -175,40 +194,115 @@ fn distinct<'a>(hosts: impl Iterator<Item = &'a Host>) -> Vec<Host> {
     hosts.filter(|host| seen.insert(*host)).cloned().collect()
 }
 
-impl Topology for Cluster {
-    fn send(&self, request: Request, mut sending: Sending) -> BoxFuture<'_, Answer> {
-        let routes = &*self.routes;
-        let Some(mut host) = routes.master_of(request.key()) else {
-            return std::future::ready(Err(Failure::Error(unexpected()))).boxed();
-        };
-        let mut sent = routes.node(&host).submit(request.clone(), sending);
-        async move {
-            let mut redirects = 0;
-            loop {
-                let answer = match timeout(SUSPICION, &mut sent).await {
-                    Some(answer) => answer,
-                    None => {
-                        routes.doubted.notify_one();
-                        sent.await
-                    }
-                };
-                if !matches!(answer, Ok(_) | Err(Failure::Redirect { asking: true, .. })) {
-                    routes.doubted.notify_one();
+impl Routes {
+    /// Follows redirects, and gives the master that answered too.
+    async fn deliver(&self, request: &Request, mut sending: Sending, mut host: Host, mut sent: BoxFuture<'static, Answer>) -> (Answer, Host) {
+        for _ in 0..REDIRECTS {
+            let answer = match timeout(SUSPICION, &mut sent).await {
+                Some(answer) => answer,
+                None => {
+                    self.doubted.notify_one();
+                    sent.await
                 }
-                let (Err(Failure::Redirect { address, asking }), ..REDIRECTS) =
-                    (&answer, redirects)
-                else {
-                    return answer;
-                };
-                let (name, port) = address.rsplit_once(':').unwrap_or_default();
-                let port = port.parse().map_err(|_| Failure::Error(unexpected()))?;
-                host = named(name, port, &host);
-                sending.asking = *asking;
-                sent = routes.node(&host).submit(request.clone(), sending);
-                redirects += 1;
+            };
+            if !matches!(answer, Ok(_) | Err(Failure::Redirect { asking: true, .. })) {
+                self.doubted.notify_one();
+            }
+            match answer {
+                Err(Failure::Redirect { address, asking }) => {
+                    let (name, port) = address.rsplit_once(':').unwrap_or_default();
+                    let Ok(port) = port.parse() else {
+                        return (Err(Failure::Error(unexpected())), host);
+                    };
+                    (host, sending.asking) = (named(name, port, &host), asking);
+                }
+                // Renewals and releases go on while their slot moves.
+                Err(Failure::Split) if !sending.bare && !request.needs_side_keys() => {
+                    host = self.master_of(request.key()).unwrap_or(host);
+                    (sending.bare, sending.asking) = (true, false);
+                }
+                answer => return (answer, host),
+            }
+            sent = self.node(&host).submit(request.clone(), sending);
+        }
+        (sent.await, host)
+    }
+
+    /// A slot's grace begins when the slot is first used, which may be long after its master's. So this
+    /// shortens it to the master's, and gives what is left.
+    async fn shorten_grace(&self, request: &Request, host: &Host, slot: &Recovery) -> Option<Duration> {
+        let node = self.node(host);
+        let witness = match request {
+            Request::Apply(Op::Renew(_)) if !slot.is_taken => Witness::Restores,
+            Request::Apply(op) => Witness::of(op, node.has_granted()),
+            _ => return None,
+        };
+        let first = (self.setup.names.slot(request.key()), slot.first);
+        let master = Recovery::read(&self.visit(host, witness, Some(first))?.await.ok()?)?;
+        if !master.grace.left.is_zero() {
+            // So that the graces of a new cluster run at the same time.
+            let masters = distinct(self.map.lock().ranges.values());
+            for other in masters.iter().filter(|other| *other != host && !self.node(other).has_granted()) {
+                drop(self.visit(other, Witness::Newcomer, None));
             }
         }
+        if master.is_taken {
+            return None;
+        }
+        let shorten = Request::Shorten(request.key().clone(), slot.since, master.grace.left);
+        node.submit(shorten, Sending::PLAIN).await.ok()?;
+        Some(master.grace.left.min(slot.grace.left))
+    }
+
+    /// Visits a master's own epoch.
+    fn visit(&self, host: &Host, witness: Witness, slot: Option<(u16, i64)>) -> Option<BoxFuture<'static, Answer>> {
+        let home = *self.map.lock().homes.get(host)?;
+        let request = Request::Vouch(self.setup.names.master_epoch(home).into(), witness, slot);
+        Some(self.node(host).submit(request, Sending::PLAIN))
+    }
+
+    /// The masters elect a successor, and a master that loses most of them stops only some time later.
+    async fn reach_majority(self: Arc<Self>) -> StoreResult<()> {
+        let masters = distinct(self.map.lock().ranges.values());
+        let answers = |host| {
+            let node = self.node(host);
+            async move { node.ask::<Value>(&cmd("TIME")).await.is_ok() }
+        };
+        if at_least(masters.len() / 2 + 1, masters.iter().map(answers)).await {
+            return Ok(());
+        }
+        self.doubted.notify_one();
+        Err(StoreError::unknown("the master may have been replaced: most of the cluster's masters do not answer"))
+    }
+}
+
+impl Topology for Cluster {
+    fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
+        let routes = &*self.routes;
+        let Some(host) = routes.master_of(request.key()) else {
+            return std::future::ready(Err(Failure::Error(unexpected()))).boxed();
+        };
+        let sent = routes.node(&host).submit(request.clone(), sending);
+        async move {
+            let (answer, host) = routes.deliver(&request, sending, host, sent).await;
+            let recovery = answer.as_ref().ok().and_then(Recovery::read);
+            let Some(mut slot) = recovery.filter(|slot| !slot.grace.left.is_zero()) else {
+                return answer;
+            };
+            let left = Box::pin(routes.shorten_grace(&request, &host, &slot)).await;
+            slot.grace.left = left.unwrap_or(slot.grace.left);
+            if !slot.grace.left.is_zero() || request.entering().is_none() {
+                return Ok(slot.value());
+            }
+            // The first try may have left a place behind.
+            let again = routes.node(&host).submit(request, sending).await;
+            again.map_err(|failure| Failure::Error(StoreError::unknown(StoreError::from(failure))))
+        }
         .boxed()
+    }
+
+    fn check_isolation(&self, age: Duration) -> Option<Check> {
+        self.checks.within(age, || self.routes.clone().reach_majority())
     }
 
     fn server_of(&self, key: &str) -> u64 {

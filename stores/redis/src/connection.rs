@@ -7,10 +7,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use lock_store::errands::Standing;
+use lock_store::epoch::HEARTBEAT;
 use lock_store::network::{self, Stream};
+use lock_store::sync::Mutex;
 use lock_store::{Host, StoreError, StoreResult, Tls};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, RedisConnectionInfo, Value};
 use tokio::time::Instant;
 
 use super::options::Login;
@@ -69,6 +71,12 @@ pub(crate) struct Connection {
     pub(crate) folds: bool,
     /// Whether it leads to a proxy, where a command without a key means nothing.
     needs_keys: bool,
+    /// Whether it leads to several servers.
+    pub(crate) is_sharded: bool,
+    /// See [`Keeper::server`](script::Keeper::server).
+    pub(crate) identity: String,
+    /// Whether the server may evict, and when to ask again if it tells.
+    eviction: Mutex<(bool, Option<Instant>)>,
 }
 
 impl Connection {
@@ -84,6 +92,9 @@ impl Connection {
             grace: Duration::ZERO,
             folds: false,
             needs_keys: false,
+            is_sharded: false,
+            identity: "?".into(),
+            eviction: Mutex::new((true, None)),
         })
     }
 
@@ -110,14 +121,15 @@ impl Connection {
         if hello {
             greeting.cmd("HELLO").arg(2).cmd("CLIENT").arg("ID");
         }
-        if !restart_grace.is_zero() {
-            greeting.cmd("INFO").arg("server");
+        let asks = hello || !restart_grace.is_zero();
+        if asks {
+            greeting.cmd("INFO");
         }
         if !setup.cluster {
             // A call with no operations loads the script, and shows whether the user may run it.
             greeting
                 .cmd("EVAL")
-                .arg((script::SOURCE, 1, setup.names.own("mark"), ""));
+                .arg((script::SOURCE, 1, setup.names.own("mark"), ["", "", ""].as_slice()));
             proxy::ask(&mut greeting, &setup.names);
         } else if !hello {
             greeting.cmd("PING");
@@ -131,11 +143,17 @@ impl Connection {
         let mut is_direct = false;
         if hello {
             // Proxies may not know it.
-            check_role(&read(next()?).unwrap_or_default(), setup.cluster)?;
+            let fields = read(next()?).unwrap_or_default();
+            check_role(&fields, setup.cluster)?;
             is_direct = proxy::is_direct(&next()?);
+            // Its scripts run in many interpreters, so each would find another identity.
+            if fields.contains_key("dragonfly_version") {
+                self.identity = "dragonfly".into();
+            }
         }
+        let info: StoreResult<InfoDict> = if asks { read(next()?) } else { Ok(InfoDict::new("")) };
         if !restart_grace.is_zero() {
-            let uptime = read(next()?).map(|info: redis::InfoDict| info.get("uptime_in_seconds"));
+            let uptime = info.clone().map(|info| info.get("uptime_in_seconds"));
             let uptime: u64 = match uptime {
                 Err(error) if error.is_transient() => return Err(error),
                 uptime => uptime.ok().flatten().ok_or_else(|| {
@@ -151,9 +169,32 @@ impl Connection {
             read::<Value>(next()?)?;
             let shards = proxy::count(replies)?;
             self.folds = is_direct && shards == Shards::One;
-            self.needs_keys = !hello || shards == Shards::Several;
+            self.is_sharded = shards == Shards::Several;
+            self.needs_keys = !hello || self.is_sharded;
+        }
+        if let (Ok(info), false) = (info, self.needs_keys) {
+            let identity = info.get("run_id").or(info.get("master_replid"));
+            self.identity = identity.unwrap_or(self.identity);
+            self.note_policy(&info);
         }
         Ok(Ok(self))
+    }
+
+    /// Whether the server may evict, and whether the caller is to ask it again: a policy can be changed.
+    pub(crate) fn may_evict(&self) -> (bool, bool) {
+        let mut eviction = self.eviction.lock();
+        let now = Instant::now();
+        let is_due = eviction.1.is_some_and(|due| due <= now);
+        if is_due {
+            eviction.1 = Some(now + HEARTBEAT);
+        }
+        (eviction.0, is_due)
+    }
+
+    pub(crate) fn note_policy(&self, memory: &InfoDict) {
+        if let Some(policy) = memory.get::<String>("maxmemory_policy") {
+            *self.eviction.lock() = (policy != "noeviction", Some(Instant::now() + HEARTBEAT));
+        }
     }
 
     /// How much longer the server must grant nothing.

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use redis::{InfoDict, cmd};
 
 use super::batching::Sending;
 use super::script::{self, Request};
 use super::server::Server;
 use super::{Setup, Topology, subscriber};
-use lock_store::{Diagnosis, Fault, LockInfo, StoreResult, Warning, report};
+use lock_store::{Diagnosis, Fault, LockInfo, StoreResult};
 
 /// Each holder of each key under `prefix`, with its ticket's id.
 pub(crate) async fn list(
@@ -55,29 +55,6 @@ pub(crate) async fn holders_of(
     script::holders(&key, &answer.await?)
 }
 
-/// Logs one warning if any of the servers may evict. Those that do not tell are passed over.
-pub(crate) async fn warn_of_eviction(nodes: &[Server]) {
-    let policies = nodes.iter().map(async |node| {
-        let memory = node.ask(cmd("INFO").arg("memory")).await.ok()?;
-        eviction(node, &memory)
-    });
-    if let Some(Warning { problem, fix }) = join_all(policies).await.into_iter().flatten().next() {
-        report!(warn, "{problem}: {fix}");
-    }
-}
-
-fn eviction(node: &Server, info: &InfoDict) -> Option<Warning> {
-    let policy: String = info.get("maxmemory_policy")?;
-    (policy != "noeviction" && info.get::<u64>("maxmemory") != Some(0)).then(|| Warning {
-        problem: format!(
-            "the server at {} may evict held locks, because its maxmemory-policy is {}",
-            node.address(),
-            policy.escape_debug()
-        ),
-        fix: "set maxmemory-policy to noeviction, or give the locks a server of their own".into(),
-    })
-}
-
 /// The diagnosis of one server, and its run id.
 pub(crate) async fn diagnose(
     node: &Server,
@@ -91,7 +68,7 @@ pub(crate) async fn diagnose(
     let (seconds, micros): (u64, u64) = match node.ask(&cmd("TIME")).await {
         Err(error) if error.fault == Fault::Unsupported => {
             warn(
-                "is a proxy, so whether its servers evict, persist or fail over is unknown, and a key that it moves to another shard forgets its holder",
+                "is a proxy, and a key that it moves to another shard forgets its holder",
                 "connect to one of the servers itself",
             );
             return Ok((diagnosis, None));
@@ -107,47 +84,20 @@ pub(crate) async fn diagnose(
         );
     }
     let info: InfoDict = match node.ask(&cmd("INFO")).await {
-        Err(error) if error.fault == Fault::Refused => {
-            warn(
-                "does not show this user whether it evicts or persists",
-                "allow +info",
-            );
-            InfoDict::new("")
-        }
+        Err(error) if error.fault == Fault::Refused => InfoDict::new(""),
         info => info?,
     };
     let options = &setup.options;
-    if options.restart_grace.is_zero() && !syncs_every_write(node, &info).await {
+    if let Some(count) = info.get::<u32>("connected_slaves").filter(|&count| count < options.replicas) {
         warn(
-            "can forget a holder when it restarts",
-            "add restart_grace= with your longest ttl to the URL, or set appendonly yes and appendfsync always",
+            &format!("has {count} replicas, so with replicas={} it grants nothing", options.replicas),
+            "bring the replicas back, or lower replicas=",
         );
     }
-    match info.get::<u32>("connected_slaves") {
-        Some(count) if count < options.replicas => warn(
-            &format!(
-                "has {count} replicas, so with replicas={} it grants nothing",
-                options.replicas
-            ),
-            "bring the replicas back, or lower replicas=",
-        ),
-        Some(count) if count > options.replicas => warn(
-            "can fail over to a replica that has not heard of a holder",
-            &format!("add replicas={count} to the URL, or fence your writes with the token"),
-        ),
-        _ => {}
-    }
-    diagnosis.warnings.extend(eviction(node, &info));
     let version = |name, field| Some(format!("{name} {}", info.get::<String>(field)?));
     diagnosis.server = version("Valkey", "valkey_version").or(version("Redis", "redis_version"));
     diagnosis.clock_skew = clock_skew;
     Ok((diagnosis, info.get("run_id")))
-}
-
-async fn syncs_every_write(node: &Server, info: &InfoDict) -> bool {
-    info.get("aof_enabled") == Some(1u8)
-        && (node.ask(cmd("CONFIG").arg("GET").arg("appendfsync")).await)
-            .is_ok_and(|(_, policy): (String, String)| policy == "always")
 }
 
 /// All the warnings, and the worst skew.

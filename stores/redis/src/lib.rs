@@ -7,6 +7,7 @@ mod cluster;
 mod connection;
 mod errors;
 mod inspect;
+mod isolation;
 mod names;
 mod options;
 mod proxy;
@@ -21,12 +22,14 @@ mod subscriber;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::BoxStream;
 use tokio::runtime::Handle;
 
 use self::batching::Sending;
+use self::isolation::Check;
 use self::names::Names;
 use self::options::{Layout, Options};
 use self::releases::Releases;
@@ -73,15 +76,15 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
             login,
         } => {
             let sentinel = sentinel::connect(&sentinels, master, &login, &setup).await?;
-            return RedisStore::start(sentinel, setup).await;
+            return Ok(RedisStore::start(sentinel, setup));
         }
         Layout::Cluster(seeds) => {
-            return RedisStore::start(cluster::connect(seeds, &setup).await?, setup).await;
+            return Ok(RedisStore::start(cluster::connect(seeds, &setup).await?, setup));
         }
         Layout::Redlock(hosts) => return redlock::connect(&hosts, setup).await,
     };
     node.connect().await?;
-    RedisStore::start(node, setup).await
+    Ok(RedisStore::start(node, setup))
 }
 
 /// A store in which each key lives on one server.
@@ -92,27 +95,47 @@ struct RedisStore<T> {
 }
 
 impl<T: Topology> RedisStore<T> {
-    async fn start(topology: T, setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
-        inspect::warn_of_eviction(&topology.masters().await?).await;
+    fn start(topology: T, setup: Arc<Setup>) -> Arc<dyn Store> {
         let topology = Arc::new(topology);
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             subscriber: Subscriber::new(topology.clone(), setup.clone()),
             topology,
             setup,
-        }))
+        })
     }
+
+    fn check_isolation(&self, age: Duration) -> Option<Check> {
+        let is_wanted = !self.setup.context.best_effort;
+        is_wanted.then(|| self.topology.check_isolation(age))?
+    }
+}
+
+/// How old the check may be that a grant relies on. A renewal has its own, because it outlasts what
+/// the replicas know of.
+const RECENT: Duration = Duration::from_millis(300);
+
+async fn checked(reply: StoreResult<Reply>, check: Option<Check>) -> StoreResult<Reply> {
+    if let (Ok(Reply::Held { .. }), Some(check)) = (&reply, check) {
+        check.await?;
+    }
+    reply
 }
 
 impl<T: Topology> Store for RedisStore<T> {
     fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        let check = match op {
+            Op::Enter { .. } | Op::StartMinHold { .. } => self.check_isolation(RECENT),
+            Op::Renew(_) | Op::Reclaim { .. } => self.check_isolation(Duration::ZERO),
+            Op::Leave { .. } | Op::Revoke { .. } => None,
+        };
         let answer = (self.topology).send(Request::Apply(op.clone()), Sending::within(patience));
-        Box::pin(answer.map(move |answer| {
-            let mut reply = script::reply(&op, &answer?)?;
+        Box::pin(async move {
+            let mut reply = script::reply(&op, &answer.await?)?;
             if let (Reply::Blocked { pushed, .. }, Op::Enter { queue, .. }) = (&mut reply, op) {
                 *pushed = *pushed && queue && self.subscriber.listen();
             }
-            Ok(reply)
-        }))
+            checked(Ok(reply), check).await
+        })
     }
 
     fn renew(
@@ -120,9 +143,31 @@ impl<T: Topology> Store for RedisStore<T> {
         tickets: Vec<Arc<Ticket>>,
         patience: Duration,
     ) -> BoxStream<'_, (usize, StoreResult<Reply>)> {
-        match self.topology.only_master() {
-            Some(master) => master.renew(tickets, Sending::within(patience)),
-            None => lock_store::renew_each(self, tickets, patience),
+        let check = self.check_isolation(Duration::ZERO);
+        let Some(master) = self.topology.only_master() else {
+            return lock_store::renew_each(self, tickets, patience);
+        };
+        let replies = master.renew(tickets, Sending::within(patience));
+        let check = move |(index, reply)| checked(reply, check.clone()).map(move |reply| (index, reply));
+        replies.then(check).boxed()
+    }
+
+    fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async move { self.holders(&unused.key).await.map(drop) })
+    }
+
+    fn epochs(&self) -> usize {
+        match self.setup.context.best_effort {
+            true => 0,
+            false => self.topology.epochs(),
+        }
+    }
+
+    fn epoch_of(&self, key: &str) -> u64 {
+        match self.topology.epochs() {
+            1 => 0,
+            _ if self.setup.cluster => self.setup.names.slot(key).into(),
+            _ => BuildHasherDefault::<DefaultHasher>::new().hash_one(key),
         }
     }
 

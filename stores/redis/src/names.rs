@@ -1,11 +1,13 @@
 //! The names of keys and channels, and their cluster slots.
 
+use std::borrow::Cow;
+
 use lock_store::Context;
 
 /// Starts our own names within a namespace. A lock key that starts so gets it once more.
 const RESERVED: &str = "%%";
 
-const SLOTS: u16 = 16384;
+pub(crate) const SLOTS: u16 = 16384;
 
 /// The polynomial of the CRC-16 that maps keys to slots.
 const POLYNOMIAL: u16 = 0x1021;
@@ -14,6 +16,7 @@ pub(crate) struct Names {
     /// The namespace and its colon.
     prefix: String,
     cluster: bool,
+    epoch: String,
     /// A locker's channel is this and its client id.
     pub(crate) channels: String,
 }
@@ -23,6 +26,7 @@ impl Names {
         let prefix = context.qualify("");
         Self {
             channels: format!("{prefix}{RESERVED}wake:"),
+            epoch: format!("{prefix}{RESERVED}epoch"),
             prefix,
             cluster,
         }
@@ -73,6 +77,19 @@ impl Names {
             Some(slot) => names.map(|name| into_slot(name, slot)),
             None => names,
         }
+    }
+
+    /// The epoch that covers a lock.
+    pub(crate) fn epoch(&self, key: &str) -> Cow<'_, str> {
+        match self.cluster {
+            true => into_slot(self.epoch.clone(), self.slot(key)).into(),
+            false => self.epoch.as_str().into(),
+        }
+    }
+
+    /// The epoch of a cluster's master, if it keeps that in `slot`.
+    pub(crate) fn master_epoch(&self, slot: u16) -> String {
+        into_slot(self.own("master"), slot)
     }
 }
 
@@ -139,7 +156,7 @@ mod tests {
                 let names = Names::new(&Context::new(&namespace, 0), cluster);
                 let name = names.parts(&key).concat();
                 prop_assert_eq!(names.key_of(&name), Some(&*key));
-                for side_key in names.side_keys(&key) {
+                for side_key in names.side_keys(&key).into_iter().chain([names.epoch(&key).into()]) {
                     prop_assert_eq!(names.key_of(&side_key), None);
                     prop_assert!(!cluster || slot(&side_key) == slot(&name));
                 }

@@ -1,8 +1,12 @@
--- The rules of store/rules.rs, for a batch of operations. docs/stores/redis.md has the stored format.
+-- The rules of lock-store's rules.rs and epoch.rs, for a batch of operations. docs/stores/redis.md has
+-- the stored format.
 --
--- KEYS: one key for each operation; then, if any of them needs these, the tombstones and the mark.
--- ARGV: the start of the wake channels' names; then each operation's name, ticket id, ttl in
--- milliseconds and detail. Operations that enter come last.
+-- KEYS: one key for each operation; then, if any of them needs these, the tombstones and the mark; then
+-- the epoch.
+-- ARGV: the start of the wake channels' names; the server's identity, `?` if the caller does not know it,
+-- or nothing to use no epoch; the letters `r` if the caller remembers this server and `e` if it may
+-- evict; then each operation's name, ticket id, ttl in milliseconds and detail. Operations that enter
+-- come last.
 --
 -- Times are microseconds. They have too many digits for `..`, so they go through `format`.
 
@@ -11,12 +15,15 @@ local format, match, tonumber, min, max = string.format, string.match, tonumber,
 local KEYS, ARGV = KEYS, ARGV
 
 -- A reply is a token, one of these, a list that starts with one of these, or the text of an error.
-local GONE, REVOKED, FOREIGN, BLOCKED, CONFLICT, HOLDERS = 0, -1, -2, -3, -4, -5
+local GONE, REVOKED, FOREIGN, BLOCKED, CONFLICT, HOLDERS, RECOVERING, LEFT = 0, -1, -2, -3, -4, -5, -6, -7
 local WAITING_TTL, TOMBSTONE_MS, NEVER = 3000000, 60000, 2 ^ 53
+local STAND_IN, NEWCOMER, REMEMBERS, RESTORES = '0', 0, 1, 2
 
-local operations = (#ARGV - 1) / 4
+local operations = (#ARGV - 3) / 4
+local EPOCH = ARGV[2] ~= '' and KEYS[#KEYS]
+local WITNESS, MAY_EVICT = match(ARGV[3], 'r') and REMEMBERS or NEWCOMER, EPOCH and match(ARGV[3], 'e')
 local TOMBSTONES, MARK = KEYS[operations + 1], KEYS[operations + 2]
-local now, mark
+local now, mark, is_open, has_noted
 
 -- Once for the whole batch, and not at all for plain releases.
 local function read_clock()
@@ -28,6 +35,58 @@ local function raise_mark(least, step)
   mark = mark or tonumber(call('GET', MARK) or 0) or error('the token mark is not a number', 0)
   mark = max(least, mark + step)
   return mark
+end
+
+-- The address of a function differs from one run of the server to the next.
+local function own_identity()
+  return 'server ' .. redis.sha1hex(tostring(call))
+end
+
+-- Brings the epoch up to date, and returns the start and the end of its grace if that is on. Scores are
+-- negative, which keeps them apart from the times in `note_expiry`.
+local function visit_epoch(witness)
+  if is_open or not EPOCH then return end
+  local server = ARGV[2] == '?' and own_identity() or 'server ' .. ARGV[2]
+  local state = call('ZSCORE', EPOCH, server)
+  is_open = state == '-2'
+  if is_open then return end
+  local HEARTBEAT, FIRST_GRACE, GRACE = 1000000, 2000000, 5000000
+  if not now then read_clock() end
+  local since, ends = -(call('ZSCORE', EPOCH, 'since') or 0), -(call('ZSCORE', EPOCH, 'until') or 0)
+  local is_on = now < ends and ends - now <= 2 * GRACE
+  -- A server that is out of memory lets a script go on once it has written.
+  call('ZREMRANGEBYSCORE', EPOCH, (state or is_on) and 0 or -2, now)
+  if not state then
+    since, ends = now, now + (since > 0 and GRACE or FIRST_GRACE)
+    call('ZADD', EPOCH, -1, server, -1, own_identity(), -since, 'since')
+    call('ZADD', EPOCH, 'NX', -now, 'first')
+  elseif not is_on then
+    is_open = call('ZADD', EPOCH, -2, server)
+    return
+  end
+  local is_ending = ends - now < HEARTBEAT
+  if witness >= REMEMBERS then ends = max(ends, since + GRACE) end
+  if witness == RESTORES and is_ending then ends = max(ends, now + FIRST_GRACE) end
+  call('ZADD', EPOCH, -ends, 'until')
+  return { since = since, ends = ends }
+end
+
+local function recovering(grace, is_taken)
+  if not grace then return { RECOVERING, 0, 0, is_taken and 1 or 0, 0, 0 } end
+  local first = -(call('ZSCORE', EPOCH, 'first') or 0)
+  return { RECOVERING, max(now - grace.since, 0), grace.ends - now, is_taken and 1 or 0, grace.since, first }
+end
+
+-- The epoch has no ttl, and goes whole or not at all. So a held key that is missing before the time that
+-- is noted there was evicted.
+local function note_expiry(...)
+  if MAY_EVICT then has_noted = call('ZADD', EPOCH, ...) end
+end
+
+local function evicted_until(key)
+  local expiry = MAY_EVICT and tonumber(call('ZSCORE', EPOCH, key))
+  if expiry and not now then read_clock() end
+  return expiry and expiry > now and expiry
 end
 
 -- A queue is read in parts and written at the end, so that a record that makes no sense stays as it
@@ -58,9 +117,18 @@ local function load_queue_rules()
       t.held_until, t.revoked and 1 or 0, t.mode) .. t.owner
   end
 
+  local function seat(q, place, id)
+    q.places[place] = id
+    q.writes[#q.writes + 1] = format('#%d', place)
+    q.writes[#q.writes + 1] = id
+  end
+
   local function count(q, ticket, step)
     q.size = q.size + step
-    if ticket.place < q.head then q.front, q.mode = q.front + step, ticket.mode end
+    if ticket.place < q.head then
+      if ticket.id ~= STAND_IN or q.front == 0 then q.mode = ticket.mode end
+      q.front = q.front + step
+    end
     local permits = tonumber(ticket.mode)
     if permits then q.permits, q.with_permits = permits, q.with_permits + step end
   end
@@ -95,6 +163,7 @@ local function load_queue_rules()
   end
 
   local function fits(q, mode)
+    if q.tickets[STAND_IN] then return false end
     return q.front == 0 or mode == q.mode and (mode == 's' or q.front < (tonumber(mode) or 1))
   end
 
@@ -102,7 +171,7 @@ local function load_queue_rules()
   local function admit(q)
     local gaps = 0
     while q.head < q.tail do
-      local id = call('HGET', q.key, format('#%d', q.head))
+      local id = q.places[q.head] or call('HGET', q.key, format('#%d', q.head))
       if id and q.tickets[id] == nil then
         q.tickets[id] = decode(id, call('HGET', q.key, id) or '')
       end
@@ -116,7 +185,8 @@ local function load_queue_rules()
     end
   end
 
-  local function open(key, summary, id, text)
+  local function open(key, fields, id)
+    local summary, text, stand_in = fields[2], fields[3], fields[4]
     local due, last, head, tail, size, front, mode, permits, with_permits, watcher = match(
       summary or '0 0 1 1 0 0 x 0 0 -', '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%w+) (%d+) (%d+) (%S+)$')
     if not due then error(FOREIGN, 0) end
@@ -124,8 +194,9 @@ local function load_queue_rules()
       key = key, due = due + 0, ends = last + 0, head = head + 0, tail = tail + 0, size = size + 0,
       front = front + 0, mode = mode, permits = permits + 0, with_permits = with_permits + 0,
       watcher = watcher, tickets = { [id] = text and decode(id, text) },
-      writes = {}, drops = {}, wake = {},
+      writes = {}, drops = {}, places = {}, wake = {}, is_new = not fields[1],
     }
+    q.tickets[STAND_IN] = stand_in and decode(STAND_IN, stand_in)
     if q.due <= now then
       sweep(q)
       admit(q)
@@ -141,7 +212,9 @@ local function load_queue_rules()
   local function save(q)
     if q.size == 0 then
       call('DEL', q.key)
+      note_expiry('XX', 0, q.key)
     elseif q.changed or #q.writes > 0 then
+      if q.is_new then call('HSET', q.key, 'lock-format', '1') end
       -- A server that is out of memory lets a script go on once it has written, so HSET comes last.
       call('PEXPIRE', q.key, format('%d', math.ceil((q.ends - now) / 1000)))
       in_parts('HDEL', q.key, q.drops)
@@ -149,6 +222,12 @@ local function load_queue_rules()
       q.writes[#q.writes + 1] = format('%d %d %d %d %d %d %s %d %d %s', q.due, q.ends, q.head, q.tail,
         q.size, q.front, q.mode, q.permits, q.with_permits, q.watcher)
       in_parts('HSET', q.key, q.writes)
+      -- Only a holder puts the time off, because one that notes nothing would not take it back.
+      if q.is_renewed then
+        note_expiry(q.ends, q.key)
+      else
+        note_expiry('XX', 'LT', q.is_unheld and 0 or q.ends, q.key)
+      end
     end
     if q.size == 0 and q.watcher ~= '-' then q.wake[1] = q.watcher end
     for _, woken in ipairs(q.wake) do
@@ -169,6 +248,7 @@ local function load_queue_rules()
       raise_mark(ticket.token, 0)
     end
     put(q, ticket)
+    q.is_renewed = true
     return max(granted, ticket.token)
   end
 
@@ -178,13 +258,14 @@ local function load_queue_rules()
       if q.with_permits > 0 and (tonumber(mode) or q.permits) ~= q.permits then
         return { CONFLICT, q.permits }
       end
-      if q.head == q.tail and fits(q, mode) then
+      local is_turn = q.head == q.tail and fits(q, mode)
+      if name ~= 'enter' and (q.grace or not is_turn) then
+        if name == 'watch' and not is_turn then q.watcher, q.changed = id, true end
+        return { BLOCKED, is_turn and 0 or q.size - q.front + 1, q.due - now, q.ends - now }
+      elseif is_turn then
         q.head = q.head + 1
-      elseif name == 'enter' then
-        q.writes = { format('#%d', q.tail), id }
       else
-        if name == 'watch' then q.watcher, q.changed = id, true end
-        return { BLOCKED, q.size - q.front + 1, q.due - now }
+        seat(q, q.tail, id)
       end
       ticket = {
         id = id, expires = 0, place = q.tail, token = 0, since = 0, held_until = 0, mode = mode,
@@ -193,18 +274,79 @@ local function load_queue_rules()
       q.tail = q.tail + 1
       count(q, ticket, 1)
     end
-    if ticket.place >= q.head then
+    if ticket.place >= q.head or q.grace and ticket.token == 0 then
       local waiting_ttl = min(ttl, WAITING_TTL)
       if ticket.expires < now + waiting_ttl - math.floor(waiting_ttl / 6) then
         ticket.expires = now + waiting_ttl
         put(q, ticket)
       end
-      return { BLOCKED, min(ticket.place - q.head + 1, q.size - q.front), q.due - now }
+      return { BLOCKED, max(min(ticket.place - q.head + 1, q.size - q.front), 0), q.due - now, q.ends - now }
     end
     if ticket.token == 0 then
       ticket.token, ticket.since, ticket.expires = raise_mark(now, 1), now, now + ttl
     end
     return renew(q, ticket, ttl)
+  end
+
+  -- Puts a claim among the holders, unless it loses, and lines everyone up anew. Returns whether it did.
+  local function restore(q, claim)
+    sweep(q)
+    local stand_in, holders, waiters = q.tickets[STAND_IN], {}, {}
+    for _, t in pairs(q.tickets) do
+      if t and t ~= stand_in and t.id ~= claim.id then table.insert(t.token > 0 and holders or waiters, t) end
+    end
+    if claim.id == STAND_IN then stand_in = claim else holders[#holders + 1] = claim end
+    table.sort(holders, function(a, b) return a.token > b.token or a.token == b.token and a.place < b.place end)
+    table.sort(waiters, function(a, b) return a.place < b.place end)
+    local mode = holders[1] and holders[1].mode
+    local room, line, back, wins = mode == 's' and NEVER or tonumber(mode) or 1, {}, 0, claim == stand_in
+    for _, t in ipairs(holders) do
+      if t.mode == mode and #line < room then
+        line[#line + 1], wins = t, wins or t == claim
+        if t.since >= (q.grace and q.grace.since or 0) then back = back + 1 end
+      end
+    end
+    if not wins then return false end
+    if stand_in and back < room then table.insert(line, 1, stand_in) end
+    for _, t in pairs(q.tickets) do
+      if t then drop(q, t) end
+    end
+    q.head = q.tail + #line
+    for _, t in ipairs(waiters) do line[#line + 1] = t end
+    q.due, q.ends, q.size, q.front, q.with_permits, q.writes = NEVER, 0, 0, 0, 0, {}
+    for _, t in ipairs(line) do
+      q.tickets[t.id], t.place, q.tail = t, q.tail, q.tail + 1
+      count(q, t, 1)
+      put(q, t)
+      if t.token == 0 then seat(q, t.place, t.id) end
+    end
+    admit(q)
+    return true
+  end
+
+  local function reclaim(q, ticket, ttl, _, detail, id)
+    if not q.takes_claims then return renew(q, ticket, ttl) end
+    local token, min_hold, mode, owner = match(detail, '^(%d+) (%d+) (%w+) (.*)$')
+    local claim = {
+      id = id, expires = now + ttl, place = q.tail, token = token + 0, since = now, held_until = now + min_hold,
+      revoked = q.tickets[STAND_IN] and q.tickets[STAND_IN].revoked, mode = mode, owner = owner,
+    }
+    if ticket and ticket.token == claim.token then
+      if id ~= STAND_IN then ticket.since = now end
+      if q.tickets[STAND_IN] and ticket.mode ~= 's' then restore(q, ticket) else put(q, ticket) end
+    elseif tonumber(call('ZSCORE', TOMBSTONES, id) or 0) <= now then
+      -- Readers may be thousands, and need no order.
+      if not ticket and mode == 's' and q.mode == 's' and q.front > 0 then
+        q.tickets[id], claim.place = claim, 0
+        count(q, claim, 1)
+        put(q, claim)
+      elseif not restore(q, claim) then
+        return renew(q, ticket, ttl)
+      end
+      if id ~= STAND_IN then raise_mark(claim.token, 0) end
+      visit_epoch(RESTORES)
+    end
+    return renew(q, q.tickets[id], ttl)
   end
 
   local function leave(q, ticket, _, name)
@@ -217,11 +359,11 @@ local function load_queue_rules()
       count(q, ticket, -1)
       drop(q, ticket)
       -- If only waiters remain, other libraries need not sit out the ttl of a holder that has left.
-      if q.front == 0 then q.ends = max(q.due, min(q.ends, now + WAITING_TTL)) end
+      if q.front == 0 then q.ends, q.is_unheld = max(q.due, min(q.ends, now + WAITING_TTL)), true end
       q.changed = true
     end
     admit(q)
-    return GONE
+    return LEFT
   end
 
   local function revoke(q, _, _, name)
@@ -252,13 +394,25 @@ local function load_queue_rules()
 
   local rules = {
     enter = enter, try = enter, watch = enter, renew = renew, bind = renew, settle = renew,
-    leave = leave, withdraw = leave, revoke = revoke, force = revoke,
+    reclaim = reclaim, leave = leave, withdraw = leave, revoke = revoke, force = revoke,
   }
-  return function(key, summary, text, name, id, ttl, detail)
-    local q = open(key, summary, id, text)
+  return function(key, fields, grace, evicted, name, id, ttl, detail)
+    local q = open(key, fields, id)
+    if evicted then
+      restore(q, {
+        id = STAND_IN, expires = evicted, token = 1, since = now, held_until = 0, mode = 'x',
+        owner = '(a forgotten holder)',
+      })
+    end
     if name == 'describe' then return describe(q) end
+    q.grace, q.takes_claims = grace, grace or q.tickets[STAND_IN]
     local reply = rules[name](q, q.tickets[id], ttl * 1000, name, detail, id)
     save(q)
+    if type(reply) == 'table' then
+      if grace and reply[1] == BLOCKED then return recovering(grace, reply[2] > 0) end
+    elseif q.takes_claims and reply ~= REVOKED and (name == 'renew' or rules[name] == leave) then
+      return recovering(grace, reply > 0)
+    end
     return reply
   end
 end
@@ -273,6 +427,7 @@ local function take_free(key, id, ttl, detail)
   local text = format('%d 0 %d ', now + ttl * 1000, token) .. now_text .. ' 0 0 ' .. detail
   call('HSET', key, 'lock-format', '1', id, text)
   call('PEXPIRE', key, ttl)
+  note_expiry(now + ttl * 1000, key)
   return token
 end
 
@@ -283,8 +438,27 @@ local function bury(id)
   call('PEXPIRE', TOMBSTONES, TOMBSTONE_MS)
 end
 
+-- In a cluster each slot has an epoch, and so has each master. A slot needs no more grace than its master,
+-- unless the master has known it with another epoch, which was then evicted.
+local function vouch(slot, witness, first)
+  local grace = visit_epoch(witness + 0)
+  if slot == '' then return recovering(grace) end
+  call('ZADD', EPOCH, 'NX', -first, 'slot ' .. slot)
+  return recovering(grace, -call('ZSCORE', EPOCH, 'slot ' .. slot) ~= first + 0)
+end
+
+local function shorten(since, millis)
+  local grace = visit_epoch(NEWCOMER)
+  if grace and grace.since == since + 0 then call('ZADD', EPOCH, -min(grace.ends, now + millis * 1000), 'until') end
+  return GONE
+end
+
 local function apply(index, key, name, id, ttl, detail)
+  if name == 'vouch' then return vouch(id, ttl, detail) end
+  if name == 'shorten' then return shorten(detail, ttl) end
   local enters = name == 'enter' or name == 'try' or name == 'watch'
+  local holds = name == 'renew' or name == 'bind' or name == 'reclaim'
+  local grace = name ~= 'describe' and visit_epoch(holds and REMEMBERS or WITNESS)
   if enters then
     if not now then read_clock() end
     if not entered then
@@ -295,22 +469,24 @@ local function apply(index, key, name, id, ttl, detail)
       if tonumber(call('ZSCORE', TOMBSTONES, id) or 0) > now then return GONE end
     elseif not entered[key] then
       entered[key] = true
-      return take_free(key, id, ttl, detail)
+      if not grace and not evicted_until(key) then return take_free(key, id, ttl, detail) end
     end
   end
 
-  local fields = pcall_redis('HMGET', key, 'lock-format', 'queue', id)
-  local summary, text = fields[2], fields[3]
+  local fields = pcall_redis('HMGET', key, 'lock-format', 'queue', id, STAND_IN)
+  local text, evicted = fields[3], nil
   if fields[1] ~= '1' then
     if fields.err and not match(fields.err, 'WRONGTYPE') then error(fields.err, 0) end
     local time_left = call('PTTL', key)
     if time_left ~= -2 then return { FOREIGN, time_left } end
-    return enters and take_free(key, id, ttl, detail) or GONE
+    evicted = evicted_until(key)
+    if not grace and not evicted then return enters and take_free(key, id, ttl, detail) or GONE end
   end
-  local alone = text and not summary
+  local alone = text and not fields[2] and not grace
   if alone and (name == 'leave' or name == 'withdraw') then
     call('DEL', key)
-    return GONE
+    note_expiry('XX', 0, key)
+    return LEFT
   end
   if not now then read_clock() end
   if alone and name == 'renew' then
@@ -318,16 +494,17 @@ local function apply(index, key, name, id, ttl, detail)
     if expires and tonumber(expires) > now and expires - now <= ttl * 1000 then
       call('PEXPIRE', key, ttl)
       call('HSET', key, id, format('%d', now + ttl * 1000) .. rest)
+      note_expiry(now + ttl * 1000, key)
       return tonumber(token)
     end
   end
   queue_rules = queue_rules or load_queue_rules()
-  return queue_rules(key, summary, text, name, id, ttl, detail)
+  return queue_rules(key, fields, grace, evicted, name, id, ttl, detail)
 end
 
 local replies = {}
 for index = 1, operations do
-  local at = index * 4
+  local at = index * 4 + 2
   local id, detail = ARGV[at - 1], ARGV[at + 1]
   -- One key's trouble must not fail the others.
   local ok, reply = pcall(apply, index, KEYS[index], ARGV[at - 2], id, ARGV[at], detail)
@@ -341,4 +518,5 @@ for index = 1, operations do
   replies[index] = reply
 end
 if mark then call('SET', MARK, format('%d', mark)) end
+if has_noted then call('ZREMRANGEBYSCORE', EPOCH, 0, now or 0) end
 return replies

@@ -6,7 +6,8 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::names::Names;
-use lock_store::{LockInfo, Mode, Op, Reply, StoreError, StoreResult, Ticket};
+use lock_store::epoch::Witness;
+use lock_store::{Grace, LockInfo, Mode, Op, Reply, StoreError, StoreResult, Ticket};
 
 pub(crate) const SOURCE: &str = include_str!("script.lua");
 
@@ -19,6 +20,8 @@ const FOREIGN: i64 = -2;
 const BLOCKED: i64 = -3;
 const CONFLICT: i64 = -4;
 const HOLDERS: i64 = -5;
+const RECOVERING: i64 = -6;
+const LEFT: i64 = -7;
 
 /// One operation of the script.
 #[derive(Clone, Debug)]
@@ -31,6 +34,46 @@ pub(crate) enum Request {
     Settle(Arc<Ticket>, u64),
     /// Reads a key's holders.
     Describe(Arc<str>),
+    /// Visits the epoch of a cluster's master, which has this name, and tells it a slot's [`Recovery::first`].
+    /// The reply is `is_taken` if it knows another.
+    Vouch(Arc<str>, Witness, Option<(u16, i64)>),
+    /// Leaves at most so much of the grace that covers a key, if that has this [`Recovery::since`].
+    Shorten(Arc<str>, i64, Duration),
+}
+
+/// What the script needs to keep an epoch.
+#[derive(Clone, Copy)]
+pub(crate) struct Keeper<'a> {
+    /// The server's identity, or `?` to have the script find one.
+    pub(crate) server: &'a str,
+    pub(crate) remembers: bool,
+    pub(crate) may_evict: bool,
+}
+
+/// A [`Reply::Recovering`], with the times that tell its epoch and its grace from others.
+pub(crate) struct Recovery {
+    pub(crate) grace: Grace,
+    pub(crate) is_taken: bool,
+    pub(crate) since: i64,
+    pub(crate) first: i64,
+}
+
+impl Recovery {
+    pub(crate) fn read(value: &Value) -> Option<Self> {
+        use Value::Int;
+        let [Int(RECOVERING), Int(age @ 0..), Int(left @ 0..=60_000_000), Int(is_taken), Int(since), Int(first)] = *value.as_sequence()? else {
+            return None;
+        };
+        let [age, left] = [age, left].map(|time| Duration::from_micros(time as u64));
+        let (grace, is_taken) = (Grace { age, left }, is_taken != 0);
+        Some(Self { grace, is_taken, since, first })
+    }
+
+    pub(crate) fn value(&self) -> Value {
+        let [age, left] = [self.grace.age, self.grace.left].map(|time| time.as_micros() as i64);
+        let parts = [RECOVERING, age, left, self.is_taken.into(), self.since, self.first];
+        Value::Array(parts.map(Value::Int).into())
+    }
 }
 
 impl Request {
@@ -38,7 +81,7 @@ impl Request {
         match self {
             Self::Apply(op) => op.key(),
             Self::Watch(ticket) | Self::Settle(ticket, _) => &ticket.key,
-            Self::Describe(key) => key,
+            Self::Describe(key) | Self::Vouch(key, ..) | Self::Shorten(key, ..) => key,
         }
     }
 
@@ -53,16 +96,15 @@ impl Request {
     pub(crate) fn renews(&self) -> bool {
         matches!(
             self,
-            Self::Apply(Op::Renew(_) | Op::StartMinHold { .. }) | Self::Settle(..)
+            Self::Apply(Op::Renew(_) | Op::StartMinHold { .. } | Op::Reclaim { .. }) | Self::Settle(..)
         )
     }
 
-    /// Whether it needs the mark or the tombstones. A cluster refuses a call with several keys while
-    /// their slot moves, so renewals and releases must not name these.
-    fn needs_side_keys(&self) -> bool {
+    /// Whether it needs the mark or the tombstones.
+    pub(crate) fn needs_side_keys(&self) -> bool {
         match self {
             Self::Apply(Op::Leave { unanswered, .. }) => *unanswered,
-            Self::Settle(..) => true,
+            Self::Apply(Op::Reclaim { .. }) | Self::Settle(..) => true,
             _ => self.entering().is_some(),
         }
     }
@@ -73,6 +115,7 @@ impl Request {
                 Op::Enter { ticket, queue } => (if *queue { "enter" } else { "try" }, Some(ticket)),
                 Op::Renew(ticket) => ("renew", Some(ticket)),
                 Op::StartMinHold { ticket, .. } => ("bind", Some(ticket)),
+                Op::Reclaim { ticket, .. } => ("reclaim", Some(ticket)),
                 Op::Leave {
                     ticket,
                     keep_min_hold: keep,
@@ -83,12 +126,24 @@ impl Request {
             Self::Watch(ticket) => ("watch", Some(ticket)),
             Self::Settle(ticket, _) => ("settle", Some(ticket)),
             Self::Describe(_) => ("describe", None),
+            &Self::Vouch(_, witness, slot) => {
+                let (slot, first) = slot.map_or((String::new(), 0), |(slot, first)| (slot.to_string(), first));
+                call.arg(("vouch", slot, witness as u8, first));
+                return;
+            }
+            Self::Shorten(_, since, left) => {
+                call.arg(("shorten", "", left.as_micros().div_ceil(1000) as u64, since));
+                return;
+            }
         };
         call.arg(name).arg(ticket.map_or("", |ticket| &ticket.id));
         call.arg(ticket.map_or(0, |ticket| ticket.ttl.as_nanos().div_ceil(1_000_000) as u64));
         match self {
-            Self::Apply(Op::Enter { ticket, .. }) | Self::Watch(ticket) => {
+            Self::Apply(Op::Enter { ticket, .. } | Op::Reclaim { ticket, .. }) | Self::Watch(ticket) => {
                 scratch.clear();
+                if let Self::Apply(Op::Reclaim { token, min_hold, .. }) = self {
+                    scratch.push_str(&format!("{token} {} ", min_hold.as_nanos().div_ceil(1000)));
+                }
                 match ticket.mode {
                     Mode::Shared => scratch.push('s'),
                     Mode::Permits(count) => scratch.push_str(&count.to_string()),
@@ -113,42 +168,62 @@ impl Request {
 pub(crate) fn write_call<'a>(
     call: &mut Cmd,
     names: &Names,
+    keeper: Option<Keeper<'_>>,
     requests: impl ExactSizeIterator<Item = &'a Request> + Clone,
 ) {
     let side_keys = requests.clone().find(|request| request.needs_side_keys());
-    call.arg(requests.len() + side_keys.map_or(0, |_| 2));
+    let with_epoch = requests.clone().find(|request| !matches!(request, Request::Describe(_)));
+    let with_epoch = keeper.zip(with_epoch);
+    call.arg(requests.len() + side_keys.map_or(0, |_| 2) + with_epoch.map_or(0, |_| 1));
     let mut scratch = String::new();
     for request in requests.clone() {
         scratch.clear();
-        scratch.extend(names.parts(request.key()));
+        match request {
+            Request::Vouch(name, ..) => scratch.push_str(name),
+            _ => scratch.extend(names.parts(request.key())),
+        }
         call.arg(&scratch);
     }
     if let Some(request) = side_keys {
         call.arg(&names.side_keys(request.key())[..]);
     }
+    match with_epoch {
+        Some((_, Request::Vouch(name, ..))) => call.arg(&**name),
+        Some((_, request)) => call.arg(&*names.epoch(request.key())),
+        None => call,
+    };
     call.arg(&names.channels);
+    call.arg(with_epoch.map_or(("", ""), |(keeper, _)| {
+        let letters = [["", "e"], ["r", "re"]];
+        (keeper.server, letters[usize::from(keeper.remembers)][usize::from(keeper.may_evict)])
+    }));
     requests.for_each(|request| request.write(call, &mut scratch));
 }
 
 /// The reply to `op`. A `Blocked` has `pushed` set if the script will publish a wake-up.
 pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
     use Value::{Array, Int};
+    if let Some(Recovery { grace, is_taken, .. }) = Recovery::read(value) {
+        return Ok(Reply::Recovering { grace, is_taken });
+    }
     Ok(match (value, op) {
+        (Int(LEFT), _) => Reply::Left,
         (Int(GONE), _) => Reply::Gone,
         (Int(REVOKED), _) => Reply::Revoked,
         (
             &Int(token @ 1..),
-            Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. },
+            Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. },
         ) => Reply::Held {
             token: token as u64,
             ttl: ticket.ttl,
         },
         (Array(parts), _) => match parts[..] {
             [Int(FOREIGN), _] => op.reply_if_foreign(),
-            [Int(BLOCKED), Int(ahead @ 0..), Int(time_left @ 0..)] => Reply::Blocked {
+            [Int(BLOCKED), Int(ahead @ 0..), Int(time_left @ 0..), Int(held_for)] => Reply::Blocked {
                 ahead: ahead as usize,
                 pushed: true,
                 time_left: Some(Duration::from_micros(time_left as u64)),
+                held_for: Duration::from_micros(held_for.try_into().unwrap_or(0)),
             },
             [Int(CONFLICT), Int(permits)] => Reply::Conflict {
                 permits: permits.try_into().map_err(|_| unexpected())?,
@@ -162,6 +237,10 @@ pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
 /// Whether a reply grants or renews a lease.
 pub(crate) fn is_held(value: &Value) -> bool {
     matches!(value, Value::Int(1..))
+}
+
+pub(crate) fn is_blocked(value: &Value) -> bool {
+    matches!(value.as_sequence(), Some([Value::Int(BLOCKED), ..]))
 }
 
 /// The reply to [`Request::Describe`]: each holder, with its ticket's id if it is ours.

@@ -1,6 +1,8 @@
 //! One server that holds locks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{self, BoxStream};
@@ -11,6 +13,8 @@ use tokio::time::Instant;
 use super::Setup;
 use super::batching::{Answer, BatchingConnection, Failure, Sending};
 use super::connection::{Address, read};
+use super::isolation::Check;
+use super::names::SLOTS;
 use super::releases::Releases;
 use super::script::{self, Request};
 use lock_store::{
@@ -54,6 +58,10 @@ impl Server {
 
     pub(crate) fn silent_since(&self) -> Option<Instant> {
         self.main.silent_since()
+    }
+
+    pub(crate) fn has_granted(&self) -> bool {
+        self.main.has_granted.load(Relaxed)
     }
 
     pub(crate) async fn connect(&self) -> StoreResult<()> {
@@ -142,6 +150,21 @@ pub(crate) trait Topology: Send + Sync + 'static {
 
     /// The server that has every key, if one does.
     fn only_master(&self) -> Option<Server> {
+        None
+    }
+
+    /// See [`lock_store::Store::epochs`].
+    fn epochs(&self) -> usize {
+        match self.only_master() {
+            // Only the proxy knows which keys share a server.
+            Some(master) if master.main.is_sharded.load(Relaxed) => usize::MAX,
+            Some(_) => 1,
+            None => SLOTS.into(),
+        }
+    }
+
+    /// What must pass for a grant or a renewal that is sent now to count, unless it has within `age`.
+    fn check_isolation(&self, _age: Duration) -> Option<Check> {
         None
     }
 

@@ -1,6 +1,6 @@
 //! What a database must do. Times are microseconds since the epoch on its clock.
 
-pub use lock_store::swap::{Listed, Page, Row, Seen, Step, Write};
+pub use lock_store::swap::{Listed, Page, Row, Seen, Stamp, Step, Write};
 use lock_store::{Diagnosis, StoreResult};
 
 /// The rows that one step of a listing or a sweep reads.
@@ -9,9 +9,15 @@ pub const PAGE: usize = 1000;
 /// A `LIKE` pattern for records of our format. No other row is replaced unread, or swept.
 pub const OURS: &str = r#"'{"format":1,%'"#;
 
+/// The name of the epoch's row. No lock has it, because [`escape`] doubles a backslash.
+pub const EPOCH: &str = r"\epoch";
+
 /// No method may leave a transaction open while it waits for the client.
 pub trait Dialect: Send + Sync + 'static {
     type Connection: Send + 'static;
+
+    /// See [`Table::can_forget`](lock_store::swap::Table::can_forget).
+    const CAN_FORGET: bool = false;
 
     /// Connects to a server that takes writes, and creates the table if it is missing.
     fn connect(&self) -> impl Future<Output = StoreResult<Self::Connection>> + Send;

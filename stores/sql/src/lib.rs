@@ -19,7 +19,7 @@ use std::time::Duration;
 use lock_store::swap::{self, Page, Seen, Step, Table};
 use lock_store::{Context, Diagnosis, Store, StoreResult};
 
-use self::dialect::{Dialect, PAGE, escape, unescape};
+use self::dialect::{Dialect, EPOCH, PAGE, escape, unescape};
 use self::pool::Pool;
 use self::settings::Settings;
 
@@ -43,7 +43,10 @@ impl<D: Dialect> Table for SqlTable<D> {
         alone: bool,
         patience: Duration,
     ) -> StoreResult<Option<Seen>> {
-        step.name = escape(&step.name);
+        step.name = match &*step.name {
+            "" => EPOCH.into(),
+            name => escape(name),
+        };
         if let Some(holders) = step.write.as_mut().and_then(|write| write.holders.as_mut()) {
             *holders = escape(holders);
         }
@@ -52,6 +55,10 @@ impl<D: Dialect> Table for SqlTable<D> {
 
     fn clock(&self) -> Option<i64> {
         Some(self.0.estimate_clock())
+    }
+
+    fn can_forget(&self) -> bool {
+        D::CAN_FORGET
     }
 
     /// It walks the primary key, because an index on `free_at` would cost every write.

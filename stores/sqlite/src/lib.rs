@@ -158,6 +158,7 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
             ])?;
         }
         seen.push(Seen {
+stamp: None,
             now,
             written: write.is_some(),
             row: stored

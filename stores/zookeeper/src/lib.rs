@@ -143,7 +143,7 @@ impl ZooKeeper {
         let sessions =
             (self.owner(ticket)).map_or_else(|| self.running(ticket.ttl), |one| vec![one]);
         try_join_all(sessions.iter().map(|session| session.leave(ticket))).await?;
-        Ok(Reply::Gone)
+        Ok(Reply::Left)
     }
 }
 
@@ -163,6 +163,7 @@ impl Store for ZooKeeper {
                     None => Ok(Reply::Gone),
                 },
                 Op::Leave { ticket, .. } => self.leave(&ticket).await,
+                Op::Reclaim { .. } => Ok(Reply::Gone),
                 Op::StartMinHold { .. } => Err(no_min_hold()),
                 Op::Revoke { key, force } => {
                     self.shared

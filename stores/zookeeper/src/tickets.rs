@@ -126,6 +126,7 @@ impl Session {
             ahead: index + 1 - blockers.len(),
             pushed,
             time_left: None,
+            held_for: Duration::ZERO,
         };
         if blockers.is_empty() && is_new {
             self.grant(ticket, promise, stored.version).await

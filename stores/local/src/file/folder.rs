@@ -84,6 +84,7 @@ impl Folder {
         let write = write.filter(|write| write.fits(now, stored.version, free_at));
         let Some(write) = write else {
             return Ok(Some(Seen {
+stamp: None,
                 now,
                 written: false,
                 row: Some(stored),
@@ -108,6 +109,7 @@ impl Folder {
             fs::rename(temporary, path)?;
         }
         Ok(Some(Seen {
+stamp: None,
             now,
             written: true,
             row: Some(self.row(write.record)),

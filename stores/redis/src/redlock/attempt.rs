@@ -1,5 +1,6 @@
 //! One try at getting a ticket onto a majority, and its removal.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
@@ -23,7 +24,9 @@ pub(super) struct Attempt {
     pub(super) entered: Vec<Outcome<Reply>>,
     /// Set once a majority has it.
     pub(super) token: OnceLock<u64>,
-    left: OnceLock<Outcome<()>>,
+    /// A reclaim may put it on any server, however late.
+    pub(super) was_reclaimed: AtomicBool,
+    left: OnceLock<Outcome<Vec<Reply>>>,
 }
 
 impl Attempt {
@@ -50,6 +53,7 @@ impl Attempt {
                 .collect(),
             ticket,
             token: OnceLock::new(),
+            was_reclaimed: AtomicBool::new(false),
             left: OnceLock::new(),
         })
     }
@@ -73,13 +77,13 @@ impl Attempt {
         voters: &[Server],
         keep_min_hold: bool,
         closed: &CancellationToken,
-    ) -> Outcome<()> {
+    ) -> Outcome<Vec<Reply>> {
         let start = || {
             let remove =
                 |(voter, entered)| self.remove(voter, entered, Some(keep_min_hold), closed);
             let removals: Vec<_> = voters.iter().zip(&self.entered).map(remove).collect();
             let voters = voters.to_vec();
-            let confirmed = async move { gather(&voters, removals, |_| true).await.map(drop) };
+            let confirmed = async move { gather(&voters, removals, |_| true).await };
             confirmed.boxed().shared()
         };
         self.left.get_or_init(start).clone()
@@ -95,8 +99,9 @@ impl Attempt {
         entered: &Outcome<Reply>,
         keep_min_hold: Option<bool>,
         closed: &CancellationToken,
-    ) -> BoxFuture<'static, StoreResult<()>> {
+    ) -> BoxFuture<'static, StoreResult<Reply>> {
         let (voter, entered, ticket) = (voter.clone(), entered.clone(), self.ticket.clone());
+        let was_reclaimed = self.was_reclaimed.load(Relaxed);
         let removal = async move {
             let (may_be_there, unanswered) = match entered.await {
                 Ok(reply) => (matches!(reply, Reply::Held { .. }), false),
@@ -105,8 +110,9 @@ impl Attempt {
                     error.fault == Fault::Unknown,
                 ),
             };
+            let (may_be_there, unanswered) = (may_be_there || was_reclaimed, unanswered || was_reclaimed);
             if !may_be_there && keep_min_hold.is_none() {
-                return Ok(());
+                return Ok(Reply::Gone);
             }
             let op = Op::Leave {
                 ticket,
@@ -117,7 +123,7 @@ impl Attempt {
             let leave = |patience| send(&voter, &request, &op, Sending::within(patience));
             match may_be_there {
                 true => leave_until_confirmed(leave).await,
-                false => leave(PATIENT).await.map(drop),
+                false => leave(PATIENT).await,
             }
         };
         let task = tokio::spawn(closed.clone().run_until_cancelled_owned(removal));

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
@@ -24,7 +24,7 @@ use super::subscriber::Subscriber;
 use super::{Setup, inspect};
 use lock_store::sync::LiveMap;
 use lock_store::{
-    Diagnosis, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
+    Diagnosis, Grace, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
 };
 
 /// How often a caller that does not wait stands again after a split vote.
@@ -37,7 +37,8 @@ enum Vote {
     Won(u64),
     /// Some servers granted it, but no majority.
     Split,
-    Lost,
+    /// With what the servers say of the holder, or of their grace.
+    Lost(Reply),
 }
 
 struct Redlock {
@@ -59,7 +60,7 @@ pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Ar
         .iter()
         .map(|node| async move { node.connect().await.map(|()| node.clone()) });
     let connecting: Vec<_> = connecting.collect();
-    inspect::warn_of_eviction(&gather(&nodes, connecting, |_| false).await?).await;
+    gather(&nodes, connecting, |_| false).await?;
     let subscriber = |node| Subscriber::new(Arc::new(node), setup.clone());
     Ok(Arc::new(Redlock {
         subscribers: nodes.iter().cloned().map(subscriber).collect(),
@@ -79,6 +80,20 @@ fn tokens(replies: &[Reply]) -> impl Iterator<Item = u64> {
     })
 }
 
+/// The replies of the servers that may have forgotten, as one: the youngest grace, and the longest.
+fn recovering(replies: &[Reply], is_taken: bool) -> Option<Reply> {
+    let graces = replies.iter().filter_map(|reply| match reply {
+        Reply::Recovering { grace, .. } => Some(*grace),
+        _ => None,
+    });
+    let grace = graces.reduce(|a, b| match (a.left.is_zero(), b.left.is_zero()) {
+        (true, _) => b,
+        (_, true) => a,
+        _ => Grace { age: a.age.min(b.age), left: a.left.max(b.left) },
+    })?;
+    Some(Reply::Recovering { grace, is_taken })
+}
+
 /// A random pause after a split vote. It grows with the time that the vote took, and with each split.
 fn pause(sent: Instant, splits: u32, most: Duration) -> Duration {
     let spread = (sent.elapsed() * 4 * splits).min(most);
@@ -93,6 +108,26 @@ impl Redlock {
     /// Whether too many servers have said no for the rest to make a majority.
     fn is_denied(&self, replies: &[Reply]) -> bool {
         replies.len() - tokens(replies).count() > self.voters.len() - majority(&self.voters)
+    }
+
+    /// Why a ticket got no majority, as far as that tells a waiter anything.
+    fn refusal(&self, replies: &[Reply]) -> Option<Reply> {
+        let held_for = replies.iter().filter_map(|reply| match reply {
+            Reply::Blocked { held_for, .. } => Some(*held_for),
+            _ => None,
+        });
+        let is_taken = |reply: &&Reply| matches!(reply, Reply::Recovering { is_taken: true, .. });
+        let taken = held_for.clone().count() + replies.iter().filter(is_taken).count();
+        let is_taken = taken > self.voters.len() - majority(&self.voters);
+        match recovering(replies, is_taken) {
+            None if is_taken => Some(Reply::Blocked {
+                ahead: 1,
+                pushed: false,
+                time_left: None,
+                held_for: held_for.min().unwrap_or_default(),
+            }),
+            recovering => recovering,
+        }
     }
 
     fn broadcast(
@@ -114,6 +149,7 @@ impl Redlock {
         if queue && start < until {
             return Ok(Reply::BLOCKED);
         }
+        let mut reply = Reply::BLOCKED;
         for round in splits + 1.. {
             let sent = Instant::now();
             match self.attempt(ticket, queue).await? {
@@ -130,7 +166,11 @@ impl Redlock {
                 Vote::Split if rest.is_some() => break,
                 // Rivals who split the votes and try only once would all leave a free key alone.
                 Vote::Split if round < ROUNDS && start.elapsed() < ROUND_TRIP / 2 => {}
-                Vote::Split | Vote::Lost => break,
+                Vote::Split => break,
+                Vote::Lost(refusal) => {
+                    reply = refusal;
+                    break;
+                }
             }
             sleep(pause(sent, round, ROUND_TRIP / 8)).await;
         }
@@ -140,7 +180,7 @@ impl Redlock {
             }
         }
         // A server wakes only the last waiter that it refused, so all of them poll too.
-        Ok(Reply::BLOCKED)
+        Ok(reply)
     }
 
     async fn attempt(&self, ticket: &Ticket, queue: bool) -> StoreResult<Vote> {
@@ -160,12 +200,15 @@ impl Redlock {
         // A caller that tries once needs every answer to tell a split from a loss.
         let enough = |replies: &[Reply]| self.is_held(replies) || queue && self.is_denied(replies);
         let replies = gather(&self.voters, attempt.entered.clone(), enough).await?;
+        let refusal = self.refusal(&replies);
+        let is_closed = matches!(refusal, Some(Reply::Recovering { .. }));
+        let lost = Vote::Lost(refusal.unwrap_or(Reply::BLOCKED));
         let token = match tokens(&replies).max() {
             Some(token) if self.is_held(&replies) => token,
             // The majority may be a holder's, and a waiter must not rest through its release.
-            Some(_) if queue && self.is_denied(&replies) => return Ok(Vote::Lost),
+            Some(_) if is_closed || queue && self.is_denied(&replies) => return Ok(lost),
             Some(_) => return Ok(Vote::Split),
-            None => return Ok(Vote::Lost),
+            None => return Ok(lost),
         };
         // Every later majority includes one of the servers whose mark this raises.
         let settle = Request::Settle(attempt.ticket.clone(), token);
@@ -186,54 +229,48 @@ impl Redlock {
         Ok(Vote::Won(*attempt.token.get_or_init(|| token)))
     }
 
-    fn extend(
-        &self,
-        ticket: &Ticket,
-        min_hold: Option<Duration>,
-        sending: Sending,
-    ) -> impl Future<Output = StoreResult<Reply>> + use<'_> {
+    /// Sends `op` for the attempt that holds the ticket.
+    async fn extend(&self, ticket: &Ticket, mut op: Op, sending: Sending) -> StoreResult<Reply> {
         let (attempt, ttl) = (self.attempts.lock().get(&ticket.id).cloned(), ticket.ttl);
-        let sent = attempt.and_then(|attempt| {
-            let (ticket, token) = (attempt.ticket.clone(), *attempt.token.get()?);
-            let op = match min_hold {
-                Some(min_hold) => Op::StartMinHold { ticket, min_hold },
-                None => Op::Renew(ticket),
-            };
-            Some((
-                token,
-                self.broadcast(&Request::Apply(op.clone()), &op, sending),
-            ))
-        });
-        async move {
-            let Some((token, answers)) = sent else {
-                return Ok(Reply::Gone);
-            };
-            let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
-            // No caller waits for this, and the slowest server may be the one that saves the lease.
-            let replies = gather_within(
-                self.setup.context.timeouts.request,
-                &self.voters,
-                answers,
-                decided,
-            )
-            .await?;
-            if replies.contains(&Reply::Revoked) {
-                Ok(Reply::Revoked)
-            } else if self.is_held(&replies) && tokens(&replies).any(|theirs| theirs == token) {
-                Ok(Reply::Held { token, ttl })
-            } else if decided(&replies) {
-                Ok(Reply::Gone)
-            } else {
-                Err(StoreError::unknown(
-                    "too few of the servers that have the ticket answer",
-                ))
+        if let (Some(attempt), Op::Reclaim { .. }) = (&attempt, &op) {
+            attempt.was_reclaimed.store(true, Relaxed);
+        }
+        let won = attempt.and_then(|attempt| Some((attempt.ticket.clone(), *attempt.token.get()?)));
+        let token = match (&mut op, won) {
+            (Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. }, Some(won)) => {
+                *ticket = won.0;
+                won.1
             }
+            // A stand-in, or the word that a holder has left.
+            (Op::Reclaim { token, .. }, None) => *token,
+            _ => return Ok(Reply::Gone),
+        };
+        let answers = self.broadcast(&Request::Apply(op.clone()), &op, sending);
+        let answers: Vec<_> = answers.into_iter().map(FutureExt::shared).collect();
+        let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
+        // No caller waits for this, and the slowest server may be the one that saves the lease.
+        let limit = self.setup.context.timeouts.request;
+        gather_within(limit, &self.voters, answers.clone(), decided).await?;
+        // Or the one that has forgotten, and would vote for a rival after its grace.
+        let rest = join_all(answers.iter().cloned());
+        let _ = timeout((ttl / 30).min(ROUND_TRIP / 8), rest).await;
+        let replies: Vec<_> = answers.iter().filter_map(|answer| answer.peek()?.clone().ok()).collect();
+        if replies.contains(&Reply::Revoked) {
+            Ok(Reply::Revoked)
+        } else if let Some(reply) = recovering(&replies, false) {
+            Ok(reply)
+        } else if self.is_held(&replies) && tokens(&replies).any(|theirs| theirs == token) {
+            Ok(Reply::Held { token, ttl })
+        } else if decided(&replies) {
+            Ok(Reply::Gone)
+        } else {
+            Err(StoreError::unknown("too few of the servers that have the ticket answer"))
         }
     }
 
     async fn leave(&self, ticket: &Ticket, keep_min_hold: bool) -> StoreResult<Reply> {
         let Some(attempt) = self.attempts.lock().get(&ticket.id).cloned() else {
-            return Ok(Reply::Gone);
+            return Ok(Reply::Left);
         };
         let left = attempt.leave(&self.voters, keep_min_hold, &self.closed);
         let left = left.await;
@@ -242,7 +279,9 @@ impl Redlock {
         if latest.is_some_and(|latest| Arc::ptr_eq(latest, &attempt)) {
             attempts.remove(&ticket.id);
         }
-        left.map(|()| Reply::Gone)
+        let replies = left?;
+        let is_gone = replies.iter().all(|reply| *reply == Reply::Gone);
+        Ok(recovering(&replies, false).unwrap_or(if is_gone { Reply::Gone } else { Reply::Left }))
     }
 
     async fn revoke(&self, op: Op) -> StoreResult<Reply> {
@@ -262,9 +301,8 @@ impl Store for Redlock {
         async move {
             match op {
                 Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
-                Op::Renew(ticket) => self.extend(&ticket, None, sending).await,
-                Op::StartMinHold { ticket, min_hold } => {
-                    self.extend(&ticket, Some(min_hold), sending).await
+                Op::Renew(ref ticket) | Op::StartMinHold { ref ticket, .. } | Op::Reclaim { ref ticket, .. } => {
+                    self.extend(ticket, op.clone(), sending).await
                 }
                 Op::Leave {
                     ticket,
@@ -281,9 +319,13 @@ impl Store for Redlock {
     }
 
     fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
-        let op = Op::Renew(unused);
-        let answers = self.broadcast(&Request::Apply(op.clone()), &op, Sending::PLAIN);
+        let holders = |voter| inspect::holders_of(voter, unused.key.clone());
+        let answers: Vec<_> = self.voters.iter().map(holders).collect();
         gather(&self.voters, answers, |_| true).map_ok(drop).boxed()
+    }
+
+    fn epochs(&self) -> usize {
+        (!self.setup.context.best_effort).into()
     }
 
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {

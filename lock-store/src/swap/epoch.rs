@@ -1,0 +1,100 @@
+//! Keeps the [epoch](crate::epoch) of a table in the row with the empty name.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::plan::LAST_TIME;
+use super::table::{Seen, Stamp, Step, Table, Write};
+use crate::epoch::{Epoch, Witness};
+use crate::sync::Mutex;
+use crate::{Grace, Op, StoreResult};
+
+#[derive(Default)]
+pub(super) struct EpochRow {
+    last_seen: Mutex<Option<Arc<Stamp>>>,
+    has_used_store: AtomicBool,
+    writing: tokio::sync::Mutex<()>,
+}
+
+/// The epoch must be written before anything else.
+pub(super) struct Outdated;
+
+impl Stamp {
+    pub(super) fn grace(&self, witness: Witness, now: i64) -> Result<Option<Grace>, Outdated> {
+        let stored = Epoch::decode(&self.epoch);
+        let visited = Epoch::visit(stored.as_ref(), &self.server, witness, now as u64);
+        let grace = visited.grace(now as u64);
+        (stored == Some(visited)).then_some(grace).ok_or(Outdated)
+    }
+}
+
+impl EpochRow {
+    pub(super) fn last_seen(&self) -> Option<Arc<Stamp>> {
+        self.last_seen.lock().clone()
+    }
+
+    pub(super) fn saw(&self, seen: &Seen) {
+        let Some(stamp) = &seen.stamp else {
+            return;
+        };
+        *self.last_seen.lock() = Some(stamp.clone());
+        if !self.has_used_store.load(Relaxed)
+            && let Ok(None) = stamp.grace(Witness::Newcomer, seen.now)
+        {
+            self.has_used_store.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn witness<'a>(&self, ops: impl Iterator<Item = &'a Op>) -> Witness {
+        let has_used_store = self.has_used_store.load(Relaxed);
+        let witnesses = ops.map(|op| Witness::of(op, has_used_store));
+        witnesses.max().unwrap_or(Witness::Newcomer)
+    }
+
+    /// Tries once to bring the epoch up to date, unless it has changed since `outdated`.
+    pub(super) async fn write(
+        &self,
+        table: &impl Table,
+        outdated: &Stamp,
+        witness: Witness,
+        (version, lateness): (i64, i64),
+        patience: Duration,
+    ) -> StoreResult<()> {
+        let _turn = self.writing.lock().await;
+        if self.last_seen().as_deref() != Some(outdated) {
+            return Ok(());
+        }
+        let mut step = Step::read(String::new());
+        step.renews = true;
+        let Some(seen) = table.exchange(step, false, patience).await? else {
+            return Ok(());
+        };
+        self.saw(&seen);
+        let (now, row) = (seen.now, seen.row.as_ref());
+        let stored = row.and_then(|row| Epoch::decode(&row.record));
+        let server = seen.stamp.as_ref().map_or("", |stamp| &stamp.server);
+        let epoch = Epoch::visit(stored.as_ref(), server, witness, now as u64);
+        if stored.as_ref() == Some(&epoch) {
+            return Ok(());
+        }
+        let write = Write {
+            expected: row.map_or(0, |row| row.version),
+            missing: row.is_none(),
+            at: now,
+            not_after: now + lateness,
+            version,
+            record: epoch.encode(),
+            free_at: LAST_TIME as i64,
+            ..Write::default()
+        };
+        let step = Step {
+            name: String::new(),
+            write: Some(write),
+            renews: true,
+        };
+        table.exchange(step, false, patience).await?;
+        *self.last_seen.lock() = None;
+        Ok(())
+    }
+}
