@@ -15,7 +15,7 @@ use crate::client::{self, Lock};
 const PADDING: usize = 200;
 
 pub(crate) fn serve(url: &str) {
-    #[allow(deprecated, reason = "the stores use ring")]
+    #[allow(deprecated, reason = "the stores use ring in this build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match url.split(':').next() {
         Some("kubernetes") => client::serve::<Bare<kube::Client>>(url),

@@ -36,6 +36,7 @@ pub struct LockerBuilder {
     owner: Option<String>,
     timeout: Option<Duration>,
     password: Option<Fetch>,
+    is_between_processes: bool,
 }
 
 impl Locker {
@@ -138,6 +139,13 @@ impl LockerBuilder {
         self
     }
 
+    /// For `lockctl run`, whose rivals are all in other processes.
+    #[doc(hidden)]
+    pub fn between_processes(mut self) -> Self {
+        self.is_between_processes = true;
+        self
+    }
+
     /// Checks the settings now, and connects on first use. So a service can start while its store is
     /// down, and report through [`Locker::ping`] that it is not ready. It needs no runtime.
     ///
@@ -178,7 +186,7 @@ impl LockerBuilder {
             (Some(own_store), _) => own_store.clone(),
             (None, url) => {
                 let url = match url {
-                    Some(url) => url.clone(),
+                    Some(url) => refuse_comment("the URL", url).map(|()| url.clone())?,
                     None => nonempty_variable("LOCK_URL")?
                         .map_or_else(|| default_url(cfg!(debug_assertions)), Ok)?,
                 };
@@ -192,6 +200,12 @@ impl LockerBuilder {
         if let Source::Url(url) = &mut source {
             token_offset = url.take_number("token_offset").map_err(wrong)?.unwrap_or(0);
             best_effort = url.take_flag("best_effort").map_err(wrong)? == Some(true);
+            if self.is_between_processes && schemes::is_memory(url) && !best_effort {
+                return Err(wrong(StoreError::refused(
+                    "each process has a store of its own, so this lock would exclude nobody: use \
+                     `file:` on one host, or `memory:?best_effort=true` to run all the same",
+                )));
+            }
         }
         if token_offset > MAX_TOKEN_OFFSET {
             return Err(LockError::config(format!(
@@ -267,6 +281,7 @@ impl LockerBuilder {
     }
 
     fn find_context(&self) -> Result<Context, LockError> {
+        refuse_comment("the namespace", self.namespace.as_deref().unwrap_or(""))?;
         let namespace = setting(&self.namespace, "LOCK_NAMESPACE", 128)?.unwrap_or("lock".into());
         if namespace.contains(char::is_control) {
             return Err(LockError::config(
@@ -299,12 +314,27 @@ impl fmt::Debug for LockerBuilder {
 
 fn variable(name: &str) -> Result<Option<String>, LockError> {
     match env::var(name) {
-        Ok(value) => Ok(Some(value)),
+        Ok(value) => refuse_comment(name, &value).map(|()| Some(value)),
         Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(_)) => Err(LockError::config(format!(
             "{name} is not UTF-8 text: set it again"
         ))),
     }
+}
+
+/// Some readers of env files leave a comment in the value. As for the others, a `#` in quotes starts none.
+fn refuse_comment(name: &str, value: &str) -> Result<(), LockError> {
+    let (is_quote, bare) = (|c| c == '"' || c == '\'', unquote(value));
+    let is_quoted = value.contains(is_quote) && !bare.contains(is_quote);
+    let mut words = bare.split(|c: char| c.is_whitespace() || is_quote(c));
+    if is_quoted || !words.any(|word| word.starts_with('#')) {
+        return Ok(());
+    }
+    // The text stays out of it, since it may be the rest of a secret.
+    Err(LockError::config(format!(
+        "{name} has a comment after a `#`: put that on a line of its own. To keep the `#`, \
+         write %23 in a URL, and elsewhere make quotes part of the value"
+    )))
 }
 
 fn nonempty_variable(name: &str) -> Result<Option<String>, LockError> {

@@ -117,18 +117,21 @@ impl KeyBuilder {
 
 /// Spellings that a handler would parse to one id must give one key.
 fn push_normalised(key: &mut String, value: &str) {
+    let is_decimal = |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());
     let digits = value.strip_prefix(['+', '-']).unwrap_or(value);
-    if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+    if is_decimal(digits) {
         match digits.trim_start_matches('0') {
             "" => key.push('0'),
             digits if value.starts_with('-') => key.extend(["-", digits]),
             digits => key.push_str(digits),
         }
     } else if let Ok(uuid) = uuid::Uuid::try_parse(value) {
-        key.push_str(
-            uuid.hyphenated()
-                .encode_lower(&mut uuid::Uuid::encode_buffer()),
-        );
+        let buffer = &mut uuid::Uuid::encode_buffer();
+        match uuid.simple().encode_lower(buffer) {
+            // Without its hyphens it cannot be told from a number.
+            digits if is_decimal(digits) => push_normalised(key, digits),
+            _ => key.push_str(uuid.hyphenated().encode_lower(buffer)),
+        }
     } else if !value.bytes().any(|byte| b"%/:".contains(&byte)) {
         key.push_str(value);
     } else {

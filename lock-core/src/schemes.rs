@@ -82,6 +82,10 @@ fn choose(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     }
 }
 
+pub(crate) fn is_memory(url: &StoreUrl) -> bool {
+    family(&url.scheme) == Some("memory")
+}
+
 /// The store, and so the feature, that serves a scheme.
 fn family(scheme: &str) -> Option<&'static str> {
     Some(match scheme.split('+').next()? {

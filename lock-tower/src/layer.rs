@@ -20,8 +20,11 @@ const MAX_HOLD: Duration = Duration::from_secs(5 * 60);
 /// The lock is taken before the inner service is called, and released when it returns, before the
 /// response is sent. The [`Lease`](lock_core::Lease) is in the request's extensions.
 ///
-/// Put authentication and body buffering outside this layer, so that neither a stranger nor a slow
-/// upload holds a key. Put timeouts inside: from the outside, a timeout looks like a client that
+/// An axum body that is not gRPC is read first, up to 2 MiB each and 64 MiB for the layer and its
+/// clones, so a slow upload holds no key. The rest streams under the lock.
+///
+/// Put authentication outside this layer, so that no stranger holds a key.
+/// Put timeouts inside: from the outside, a timeout looks like a client that
 /// hung up, and the handler runs on. See [`ResponseFuture`](crate::ResponseFuture).
 ///
 /// An option that is out of range fails each request with [`LockError::Config`].
@@ -33,6 +36,8 @@ pub struct LockLayer {
     pub(crate) request: LockRequest,
     pub(crate) on_error: Option<Arc<OnError>>,
     pub(crate) hold_for_body: bool,
+    #[cfg(feature = "axum")]
+    pub(crate) uploads: crate::upload::Uploads,
 }
 
 #[derive(Clone)]
@@ -165,6 +170,8 @@ impl LockLayer {
             request: __private::request(None, []).max_hold(MAX_HOLD),
             on_error: None,
             hold_for_body: false,
+            #[cfg(feature = "axum")]
+            uploads: Default::default(),
         }
     }
 
@@ -208,6 +215,11 @@ impl LockLayer {
     /// Whether a handler whose lease is lost is dropped (the default) or runs on. See [`OnLost`].
     pub fn on_lost(self, on_lost: OnLost) -> Self {
         self.with_request(|request| request.on_lost(on_lost))
+    }
+
+    /// The label that listings show for these requests, in place of the locker's. See [`LockRequest::owner`].
+    pub fn owner(self, label: impl Into<String>) -> Self {
+        self.with_request(|request| request.owner(label))
     }
 
     /// Uses `locker` instead of the [global](lock_core::global) one.

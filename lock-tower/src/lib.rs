@@ -43,6 +43,8 @@ mod layer;
 mod protocol;
 mod service;
 mod template;
+#[cfg(feature = "axum")]
+mod upload;
 
 pub use body::ResponseBody;
 pub use future::ResponseFuture;

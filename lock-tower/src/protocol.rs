@@ -27,10 +27,15 @@ const GRPC: Protocol = Protocol {
 
 impl Protocol {
     pub(crate) fn of(request: &HeaderMap) -> Self {
-        match request.get(http::header::CONTENT_TYPE) {
+        match is_grpc(request) {
             #[cfg(feature = "tonic")]
-            Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => GRPC,
+            true => GRPC,
             _ => HTTP,
         }
     }
+}
+
+pub(crate) fn is_grpc(request: &HeaderMap) -> bool {
+    let kind = request.get(http::header::CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }

@@ -76,6 +76,12 @@ where
             };
             let outcome = async {
                 let lock = with_keys(layer.request.clone(), keys?);
+                // A gRPC client may wait for a reply before it ends its stream.
+                #[cfg(feature = "axum")]
+                let request = match crate::protocol::is_grpc(request.headers()) {
+                    true => request,
+                    false => layer.uploads.read_ahead(request).await,
+                };
                 let hold_for_body = layer.hold_for_body.then_some(protocol.last_frame);
                 locked(lock, hold_for_body, request, handler).await
             };

@@ -22,7 +22,7 @@ pub(super) async fn connect(
     front: Pid,
 ) -> Result<(Locker, Duration), LockError> {
     outages::print_from_now_on();
-    let mut store = args::store(args);
+    let mut store = args::store(args).between_processes();
     if std::env::var_os("LOCK_OWNER").is_none_or(|owner| owner.to_string_lossy().trim().is_empty())
     {
         // The process to signal is the front, not this one.

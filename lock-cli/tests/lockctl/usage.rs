@@ -87,6 +87,63 @@ fn bad_configuration_exits_78() {
 }
 
 #[test]
+fn run_on_memory_is_refused_unless_the_url_says_best_effort() {
+    let host = Host::new();
+    for url in ["memory:", "MEMORY://", "memory:?best_effort=false"] {
+        let job = host.run("k", "echo ran").env("LOCK_URL", url).exits(78);
+        assert_eq!(job.says("exclude nobody: use `file:`").out(), "");
+    }
+    host.run("k --url memory:", "echo ran").exits(78);
+    let admitted = host
+        .run("k --url memory:?best_effort=true", "echo ran")
+        .exits(0);
+    assert_eq!(admitted.out().trim(), "ran");
+    let doctor = host.lockctl("doctor --url memory:").exits(0);
+    assert!(doctor.out().contains("no other process"));
+}
+
+#[test]
+fn a_comment_in_any_setting_is_refused_and_not_shown() {
+    let host = Host::new();
+    let url = host.store.url();
+    for (name, value) in [
+        ("LOCK_URL", &*url),
+        ("LOCK_NAMESPACE", "shop"),
+        ("LOCK_OWNER", "web"),
+        ("LOCK_TIMEOUT", "2s"),
+        ("LOCK_PASSWORD_FILE", "hunter2"),
+    ] {
+        for text in [
+            format!("{value} # hunter2"),
+            format!("{value}\t#hunter2"),
+            format!("\"{value}\" # \"hunter2\""),
+            format!("'{value}'#hunter2"),
+            "# hunter2".into(),
+        ] {
+            let job = host.run("k", "echo ran").env(name, text).exits(78);
+            let job = job.says(&format!("{name} has a comment"));
+            assert!(job.out().is_empty() && !job.err().contains("hunter2"));
+            assert!(!job.err().contains("password"), "{}", job.err());
+        }
+    }
+    for (option, name) in [("--url", "the URL"), ("--namespace", "the namespace")] {
+        let mut list = host.lockctl("list");
+        let job = list.args([option, &format!("{url} # hunter2")]).exits(78);
+        let job = job.says(&format!("{name} has a comment"));
+        assert!(!job.err().contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_hash_inside_a_word_or_in_quotes_is_part_of_the_namespace() {
+    let host = Host::new();
+    for (text, namespace) in [("shop#2", r#""shop#2""#), ("'shop #2'", r#""shop #2""#)] {
+        let doctor = host.lockctl("doctor").env("LOCK_NAMESPACE", text).exits(0);
+        assert!(doctor.out().contains(namespace), "{}", doctor.out());
+    }
+}
+
+#[test]
 fn a_store_that_is_down_exits_69() {
     let (host, port) = (Host::new(), Port::reserve());
     let url = format!("redis://:hunter2@{}", port.addr());

@@ -145,6 +145,8 @@ async fn a_bad_url_names_its_cause_and_no_password() {
         ),
         ("riak://u:hunter2@localhost", "unknown scheme"),
         ("redis://u:hunter2#x@localhost", "percent-encode"),
+        ("redis://u:hunter2@localhost # live", "has a comment"),
+        ("redis://u:x #hunter2@localhost", "%23"),
         ("redis://u:hunter2/x@localhost", "percent-encode"),
         ("redis://u:hunter2@local\nhost", "line break"),
         ("memory:?ttl=3", "known ones are token_offset"),

@@ -73,10 +73,17 @@ async fn a_uuid_becomes_lower_case_and_hyphenated() {
 }
 
 #[tokio::test]
-async fn a_uuid_of_32_decimal_digits_without_hyphens_is_a_number() {
+async fn a_uuid_of_32_decimal_digits_is_a_number_in_every_spelling() {
     let hyphenated = "00000000-0000-0000-0000-000000000042";
     assert_renders(&[
-        (hyphenated, hyphenated),
+        (hyphenated, "42"),
+        (&format!("{{{hyphenated}}}"), "42"),
+        (&format!("urn:uuid:{hyphenated}"), "42"),
+        ("00000000-0000-0000-0000-000000000000", "0"),
+        (
+            "12345678-1234-4234-9234-123456789012",
+            "12345678123442349234123456789012",
+        ),
         (&hyphenated.replace('-', ""), "42"),
     ])
     .await;

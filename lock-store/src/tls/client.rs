@@ -1,4 +1,4 @@
-//! The client's side of TLS. It leaves the process's default crypto provider alone.
+//! The client's side of TLS.
 
 use std::io;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::files::{TlsFiles, Verify};
+use super::provider::provider;
 use super::verifier::Verifier;
 use crate::{Host, StoreError, StoreResult, refuse};
 
@@ -46,11 +47,7 @@ impl Tls {
     ///
     /// `seeds` are servers that announce others by address. Those may have a seed's name instead.
     pub fn new(files: &TlsFiles, verify: Verify, seeds: &[Host]) -> StoreResult<Self> {
-        #[allow(
-            deprecated,
-            reason = "ring is the provider that builds with only a C compiler"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider()?;
         let ca = files.ca.as_ref().filter(|_| verify != Verify::Nothing);
         let roots = ca.map(|pem| certificates(pem, files.names[0]));
         let verifier = Verifier::new(verify, roots.transpose()?, seeds, &provider);
@@ -66,6 +63,14 @@ impl Tls {
             .with_client_cert_resolver(identity.clone());
         let config = Arc::new(config);
         Ok(Self { config, identity })
+    }
+
+    /// For a driver that takes no provider but the process's default, and panics if rustls cannot pick
+    /// one. Where rustls can, this is the one that the driver would have it install.
+    pub fn ensure_default_provider() -> StoreResult<()> {
+        // An error says that there is one already.
+        let _ = Arc::unwrap_or_clone(provider()?).install_default();
+        Ok(())
     }
 
     pub fn for_http2(mut self) -> Self {

@@ -6,6 +6,8 @@ mod files;
 #[cfg(not(feature = "tls"))]
 mod missing;
 #[cfg(feature = "tls")]
+mod provider;
+#[cfg(feature = "tls")]
 mod verifier;
 mod words;
 

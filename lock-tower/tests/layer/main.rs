@@ -13,3 +13,4 @@ mod outages;
 mod services;
 mod streaming;
 mod support;
+mod uploads;

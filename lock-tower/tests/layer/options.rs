@@ -133,3 +133,13 @@ async fn on_error_answers_for_errors_before_and_during_the_handler() {
     locks.lose("order:7");
     assert_eq!(holder.await.unwrap().text, "lost");
 }
+
+#[tokio::test]
+async fn a_listing_shows_the_owner_of_the_layer() {
+    let locks = testing::install();
+    let (app, mut visits) = gated(order_lock().owner("shipping"));
+    start(&app, "/orders/7");
+    let _visit = visits.next().await;
+    let holders = locks.locker().holders("order:7").await.unwrap();
+    assert_eq!(holders[0].owner, "shipping");
+}

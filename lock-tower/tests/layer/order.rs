@@ -2,11 +2,9 @@
 
 use crate::support::*;
 use axum::Router;
-use axum::body::{Body, Bytes};
 use axum::extract::Request;
-use axum::middleware::{Next, from_fn, map_request};
-use axum::routing::any;
-use http::request::Parts;
+use axum::middleware::{Next, from_fn};
+use axum::routing::{MethodRouter, any};
 use lock_tower::lock_core::testing;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -14,27 +12,20 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tower::{ServiceBuilder, ServiceExt};
 
-#[tokio::test]
-async fn a_slow_upload_holds_the_key_unless_it_is_buffered_outside() {
-    let locks = testing::install();
-    let route = any(async |text: String| text).layer(order_lock());
-    let bare = Router::new().route("/orders/{id}", route);
-    let buffer = async |head: Parts, body: Bytes| Request::from_parts(head, Body::from(body));
-    let buffered = bare.clone().route_layer(map_request(buffer));
+#[test]
+#[should_panic(expected = "Adding a route_layer before any routes")]
+fn route_layer_on_any_panics() {
+    let _: MethodRouter = any(async || ()).route_layer(order_lock());
+}
 
-    for (app, free) in [(bare, false), (buffered, true)] {
-        let mut client = Client::connect(serve(app).await).await;
-        client
-            .write("POST /orders/7 HTTP/1.1\r\nhost: test\r\n")
-            .await;
-        client
-            .write("expect: 100-continue\r\ncontent-length: 6\r\n\r\n")
-            .await;
-        // The server says this once something reads the body.
-        client.expect("100 Continue").await;
-        assert_eq!(is_free(&locks.locker(), "order:7").await, free);
-        client.write("parcel").await;
-        client.expect("parcel").await;
+#[tokio::test]
+async fn any_is_locked_by_its_own_layer_and_by_the_route_layer_of_its_router() {
+    let locks = testing::install();
+    let _held = locks.locker().lock("order:7").acquire().await.unwrap();
+    let bare = Router::new().route("/orders/{id}", any(async || ()));
+    for app in [echo(order_lock()), bare.route_layer(order_lock())] {
+        assert_eq!(post(&app, "/orders/7").await.status, 409);
+        assert_eq!(post(&app, "/orders/8").await.status, 200);
     }
 }
 

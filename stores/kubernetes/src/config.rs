@@ -4,8 +4,7 @@ use std::env;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use lock_store::{StoreError, StoreResult, StoreUrl, refuse};
-use rustls::crypto::CryptoProvider;
+use lock_store::{StoreError, StoreResult, StoreUrl, Tls, refuse};
 
 use crate::lease::is_label;
 
@@ -61,14 +60,7 @@ impl Cluster {
         if !is_label(&config.default_namespace) {
             return refuse("the kubeconfig's namespace is no valid name");
         }
-        // kube takes the process's provider, and panics if there is none and rustls has two to choose from.
-        #[allow(
-            deprecated,
-            reason = "ring is the provider that builds with only a C compiler"
-        )]
-        if CryptoProvider::get_default().is_none() {
-            let _ = rustls::crypto::ring::default_provider().install_default();
-        }
+        Tls::ensure_default_provider()?;
         let host = config.cluster_url.host().unwrap_or_default().to_owned();
         // It runs the credential plugin, and meanwhile the last connection may be renewing leases.
         let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;

@@ -10,8 +10,8 @@ use futures_util::future::{BoxFuture, ready};
 
 use lock_store::sync::Mutex;
 use lock_store::{
-    Connecting, Context, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
-    Wakeups, unix_micros,
+    Connecting, Context, Diagnosis, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult,
+    StoreUrl, Wakeups, unix_micros,
 };
 
 /// The records that a set of lockers share.
@@ -147,5 +147,14 @@ impl Store for MemoryStore {
             ours.flatten().collect()
         };
         ready(self.memory.check_available().map(list)).boxed()
+    }
+
+    fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
+        let mut found = Diagnosis::default();
+        found.warn(
+            "memory: excludes no other process",
+            "set LOCK_URL to `file:` for one host, or to a network store",
+        );
+        ready(Ok(found)).boxed()
     }
 }

@@ -106,13 +106,8 @@ impl Server {
         let may_be_plain = self.security <= Security::Prefer;
         let mut with_tls = None;
         if let Some(tls) = self.tls.clone() {
-            // The driver takes no provider, and panics if the program has two and has chosen neither.
             #[cfg(feature = "tls")]
-            #[allow(
-                deprecated,
-                reason = "ring is the provider that builds with only a C compiler"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            lock_store::Tls::ensure_default_provider()?;
             let secure = plain.clone().ssl_opts(tls);
             match Conn::new(secure.enable_cleartext_plugin(self.clear_text)).await {
                 Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if may_be_plain => {}

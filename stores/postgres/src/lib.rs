@@ -44,7 +44,7 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
         listener: listener::subscription(server.clone(), &context),
         server,
         sql: Statements::new(&table),
-        table: Table::new(&settings.table, table, names_schema),
+        table: Table::new(&settings.table, table, names_schema, context.best_effort),
         session: format!("{SESSION}; SET statement_timeout = {limit}"),
     };
     Ok(Box::pin(lock_store_sql::open(postgres, settings, context)))

@@ -1,4 +1,4 @@
-//! Finds or creates the lock table, and never makes a second one by accident.
+//! Finds or creates the lock table, and never makes or uses a second one by accident.
 
 use std::sync::Once;
 
@@ -19,7 +19,9 @@ pub(crate) struct Table {
     pub(crate) quoted: String,
     look: String,
     create: String,
-    warned: Once,
+    /// Whether the URL has named the table's schema, or admits a lock table in another.
+    has_chosen: bool,
+    accepted: Once,
 }
 
 struct Found {
@@ -31,11 +33,18 @@ struct Found {
     /// Those of [`WEB_ROLES`] that have rights on it.
     web_roles: Option<String>,
     has_row_security: bool,
+    /// Whether the URL has set a search path that is the same for every role.
+    has_fixed_path: bool,
 }
 
 impl Table {
     /// `parts` are identifiers. With `is_deliberate`, the URL's `table` has named the schema too.
-    pub(crate) fn new(parts: &[String], quoted: String, is_deliberate: bool) -> Self {
+    pub(crate) fn new(
+        parts: &[String],
+        quoted: String,
+        is_deliberate: bool,
+        best_effort: bool,
+    ) -> Self {
         let (schema, name) = match parts {
             [schema, name] => (format!("'{schema}'"), name.clone()),
             _ => ("current_schema()".into(), parts.concat()),
@@ -53,7 +62,9 @@ impl Table {
              (SELECT string_agg(quote_ident(rolname), ', ') FROM pg_roles r \
              WHERE rolname IN {WEB_ROLES} AND rolname <> current_user \
              AND has_table_privilege(r.oid, t.oid, 'SELECT, INSERT, UPDATE, DELETE')), \
-             t.relrowsecurity IS TRUE FROM (SELECT) one LEFT JOIN pg_class t ON t.oid = {ours}"
+             t.relrowsecurity IS TRUE, EXISTS (SELECT FROM pg_settings WHERE name = 'search_path' \
+             AND source = 'client' AND setting NOT ILIKE '%$user%') \
+             FROM (SELECT) one LEFT JOIN pg_class t ON t.oid = {ours}"
         );
         // One request, and so one transaction. Row security would also fail the backups of those who do
         // not own the table, so it is only for hosts that have such roles.
@@ -67,12 +78,12 @@ impl Table {
              END IF; END IF; END $$",
             include_str!("table.sql").replace("distributed_locks", &quoted)
         );
-        let warned = Once::new();
         Self {
             quoted,
             look,
             create,
-            warned,
+            has_chosen: parts.len() == 2 || best_effort,
+            accepted: Once::new(),
         }
     }
 
@@ -85,6 +96,7 @@ impl Table {
                 twins: row.try_get(2)?,
                 web_roles: row.try_get(3)?,
                 has_row_security: row.try_get(4)?,
+                has_fixed_path: row.try_get(5)?,
             })
         });
         found.map_err(classify)
@@ -99,7 +111,17 @@ impl Table {
             found = self.look(client).await?;
         }
         let name = &found.name;
+        // A table that appears later must not end the leases in this one.
+        let has_chosen = self.has_chosen || found.has_fixed_path || self.accepted.is_completed();
         match (found.exists, &found.twins, created) {
+            (true, Some(twins), _) if !has_chosen => {
+                return refuse(format!(
+                    "this database has locks in both {name} and {twins}, which do not exclude each \
+                     other: give all clients that share keys the same table, as in `table={}`, or \
+                     drop the one that is not in use. `best_effort=true` admits both",
+                    name.replace('"', "")
+                ));
+            }
             (true, ..) => {}
             (_, Some(twins), _) => {
                 return refuse(format!(
@@ -124,7 +146,7 @@ impl Table {
             let _ = client.batch_execute(&revoke).await;
             found = self.look(client).await?;
         }
-        self.warned.call_once(|| {
+        self.accepted.call_once(|| {
             let mut diagnosis = Diagnosis::default();
             found.warn(&mut diagnosis);
             for warning in diagnosis.warnings {

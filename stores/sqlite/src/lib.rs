@@ -1,14 +1,15 @@
 //! SQLite, for the processes of one host. The clock is the host's.
 
-use std::path::Path;
+mod file;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use rusqlite::{
     Connection, Error, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior, params,
 };
 use tokio::runtime::Handle;
 
+use self::file::{File, create_table};
 use lock_store::sync::Mutex;
 use lock_store::{
     Connecting, Context, Diagnosis, Fault, StoreError, StoreResult, StoreUrl, unix_micros,
@@ -40,10 +41,10 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     // SQLite would read a relative path that starts with `file:` as a URL of its own.
     let path = std::path::absolute(path).map_err(StoreError::refused)?;
     Ok(Box::pin(async move {
-        let connection = blocking(move || open(&path, flags)).await?;
+        let table: Arc<str> = settings.quoted_table('"').into();
         let sqlite = Sqlite {
-            connection: Some(Arc::new(Mutex::new(connection))),
-            table: settings.quoted_table('"').into(),
+            file: Some(Arc::new(Mutex::new(File::new(path, flags, &table)))),
+            table,
             runtime: Handle::current(),
         };
         lock_store_sql::open(sqlite, settings, context).await
@@ -53,7 +54,7 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
 /// SQLite has one writer at a time, so the whole pool shares one connection.
 struct Sqlite {
     /// `None` only while this is dropped.
-    connection: Option<Arc<Mutex<Connection>>>,
+    file: Option<Arc<Mutex<File>>>,
     table: Arc<str>,
     runtime: Handle,
 }
@@ -61,35 +62,9 @@ struct Sqlite {
 impl Drop for Sqlite {
     /// Closing may write a checkpoint, which must not hold up other lockers' renewals.
     fn drop(&mut self) {
-        let connection = self.connection.take();
-        self.runtime.spawn_blocking(move || drop(connection));
+        let file = self.file.take();
+        self.runtime.spawn_blocking(move || drop(file));
     }
-}
-
-fn open(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
-    #[allow(unused_mut, reason = "older versions of rusqlite do without")]
-    let mut connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_handler(Some(wait_for_writer))?;
-    // The journal mode is stored in the file, so a database that the application made keeps its own.
-    if connection.query_row("PRAGMA page_count", [], |row| row.get::<_, i64>(0))? == 0 {
-        // This fails at once, without the handler, while another process makes the same change.
-        let mut tries = 0;
-        while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !wait_for_writer(tries)
-            {
-                return Err(error);
-            }
-            tries += 1;
-        }
-    }
-    connection.execute_batch("PRAGMA synchronous = FULL")?;
-    Ok(connection)
-}
-
-/// SQLite's own handler backs off to 100 ms, which lets busy processes starve a renewal.
-fn wait_for_writer(tries: i32) -> bool {
-    std::thread::sleep(Duration::from_millis(1));
-    tries < 1500
 }
 
 async fn blocking<T: Send + 'static>(
@@ -113,14 +88,14 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&mut Connection, &str) -> Result<T, Error> + Send + 'static,
     ) -> StoreResult<T> {
-        let (connection, table) = (self.connection.clone(), self.table.clone());
+        let (file, table) = (self.file.clone(), self.table.clone());
         // If the caller gives up while the work still waits for the connection, it is left undone.
         let waiting = Arc::new(());
         let wanted = Arc::downgrade(&waiting);
         blocking(move || {
-            let mut connection = connection.as_ref().ok_or(Error::InvalidQuery)?.lock();
+            let mut file = file.as_ref().ok_or(Error::InvalidQuery)?.lock();
             wanted.upgrade().ok_or(Error::InvalidQuery)?;
-            work(&mut connection, &table)
+            work(file.connection()?, &table)
         })
         .await
     }
@@ -175,10 +150,8 @@ impl Dialect for Sqlite {
     type Connection = ();
 
     async fn connect(&self) -> StoreResult<()> {
-        self.run(|connection, table| {
-            connection.execute_batch(&include_str!("table.sql").replace("distributed_locks", table))
-        })
-        .await
+        self.run(|connection, table| connection.execute_batch(&create_table(table)))
+            .await
     }
 
     async fn exchange(&self, (): &mut (), steps: Vec<Step>) -> StoreResult<Option<Vec<Seen>>> {

@@ -61,18 +61,43 @@ async fn of_two_roles_that_start_together_one_makes_a_table() {
 }
 
 #[tokio::test]
-async fn two_tables_that_exist_stay_in_use_and_the_doctor_names_both() {
-    let (_server, [a, b]) = started!(two_roles());
-    let _held = take(
-        &connect(&format!("{a}?table=a.distributed_locks")).await,
-        "k",
-    )
-    .await;
-    connect(&format!("{b}?table=b.distributed_locks")).await;
-    assert_busy(&connect(&a).await, "k").await;
-    let warnings = warnings(&connect(&b).await).await;
-    let both = "b.distributed_locks do not exclude those in a.distributed_locks";
-    assert!(warnings.contains(both), "{warnings}");
+async fn two_tables_that_exist_are_refused_unless_the_url_names_its_schema() {
+    let (server, [a, b]) = started!(two_roles());
+    let proxy = Proxy::start(server.addr());
+    let first = connect(&url(proxy.addr()).replace("lock@", "a@")).await;
+    let held = take(&first, "in-a").await;
+    let second = connect(&format!("{b}?table=b.distributed_locks")).await;
+    let _held = take(&second, "in-b").await;
+
+    assert_refused(&a, "both a.distributed_locks and b.distributed_locks").await;
+    for query in [
+        "",
+        "?table=distributed_locks",
+        "?search_path=%22$user%22,public",
+        "?options=-c+application_name%3Db",
+    ] {
+        assert_refused(&format!("{b}{query}"), "as in `table=b.distributed_locks`").await;
+    }
+    for query in [
+        "schema=b",
+        "search_path=public,%20B",
+        "currentSchema=%22b%22",
+        "options[search_path]=b",
+        "options=-c+search_path%3Db",
+        "options=--search-path%3Db%20-cjit%3Doff",
+        "best_effort=true",
+    ] {
+        let locker = connect(&format!("{b}?{query}")).await;
+        assert_busy(&locker, "in-b").await;
+        let warnings = warnings(&locker).await;
+        let both = "b.distributed_locks do not exclude those in a.distributed_locks";
+        assert!(warnings.contains(both), "{query}: {warnings}");
+    }
+
+    // The locker that was there first goes on, on new connections too.
+    proxy.disconnect();
+    held.release().await.unwrap();
+    first.lock("in-a").wait(PATIENCE).run(token).await.unwrap();
 }
 
 #[tokio::test]

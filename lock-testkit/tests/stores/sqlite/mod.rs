@@ -1,6 +1,6 @@
 //! SQLite's own tests.
 
-use crate::sql::*;
+use crate::swap::*;
 
 sql_cases!(Db::start(Dialect::Sqlite));
 
@@ -65,4 +65,20 @@ async fn a_writer_that_stalls_makes_the_store_unavailable_until_it_ends() {
     assert_told(&guard).await;
     session.sql("ROLLBACK").await;
     assert!(take(&locker, "k").await.token() > guard.token());
+}
+
+#[tokio::test]
+async fn after_the_file_is_deleted_old_and_new_processes_exclude_each_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}/locks.db", folder.path().display());
+    let url = format!("sqlite://{path}");
+    let old = connect(&url).await;
+    for files in [&["", "-wal", "-shm"][..], &[""]] {
+        let forgotten = old.lock("forgotten").ttl(SHORT).acquire().await.unwrap();
+        for end in files {
+            std::fs::remove_file(format!("{path}{end}")).unwrap();
+        }
+        assert_excludes(worker_with(&[("LOCK_URL", &url)]), &old).await;
+        assert_told(&forgotten).await;
+    }
 }
