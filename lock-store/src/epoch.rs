@@ -126,16 +126,29 @@ mod tests {
     #[test]
     fn a_new_server_has_a_short_grace_unless_someone_remembers_it_in_time() {
         assert_eq!(graces(&[("a", Remembers, 100)]), [5]);
-        assert_eq!(graces(&[("a", Newcomer, 100), ("a", Remembers, 101)]), [2, 4]);
-        assert_eq!(graces(&[("a", Newcomer, 100), ("a", Restores, 102)]), [2, 0]);
+        assert_eq!(
+            graces(&[("a", Newcomer, 100), ("a", Remembers, 101)]),
+            [2, 4]
+        );
+        assert_eq!(
+            graces(&[("a", Newcomer, 100), ("a", Restores, 102)]),
+            [2, 0]
+        );
     }
 
     #[test]
     fn each_change_of_server_has_a_grace_but_servers_that_take_turns_settle() {
-        let there_and_back = [("a", Newcomer, 100), ("b", Newcomer, 110), ("a", Newcomer, 120)];
+        let there_and_back = [
+            ("a", Newcomer, 100),
+            ("b", Newcomer, 110),
+            ("a", Newcomer, 120),
+        ];
         assert_eq!(graces(&there_and_back), [2, 5, 5]);
         let in_turn = [("a", 100), ("b", 101), ("a", 110), ("b", 111)];
-        assert_eq!(graces(&in_turn.map(|(server, at)| (server, Newcomer, at))), [2, 5, 0, 0]);
+        assert_eq!(
+            graces(&in_turn.map(|(server, at)| (server, Newcomer, at))),
+            [2, 5, 0, 0]
+        );
     }
 
     #[test]
@@ -151,7 +164,10 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_set_back_does_not_bring_the_grace_back() {
-        assert_eq!(graces(&[("a", Newcomer, 3600), ("a", Remembers, 100)]), [2, 0]);
+        assert_eq!(
+            graces(&[("a", Newcomer, 3600), ("a", Remembers, 100)]),
+            [2, 0]
+        );
     }
 
     #[test]

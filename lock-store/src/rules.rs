@@ -75,7 +75,10 @@ impl Record {
         if is_recovering {
             reply = Reply::Recovering {
                 grace: grace.unwrap_or_default(),
-                is_taken: matches!(reply, Reply::Held { .. } | Reply::Blocked { ahead: 1.., .. }),
+                is_taken: matches!(
+                    reply,
+                    Reply::Held { .. } | Reply::Blocked { ahead: 1.., .. }
+                ),
             };
         }
         Outcome {
@@ -117,7 +120,14 @@ impl Record {
         self.tombstones.iter().any(|it| *it.id == *ticket.id)
     }
 
-    fn enter(&mut self, ticket: &Ticket, queue: bool, in_grace: bool, now: u64, slack: u64) -> (Reply, bool) {
+    fn enter(
+        &mut self,
+        ticket: &Ticket,
+        queue: bool,
+        in_grace: bool,
+        now: u64,
+        slack: u64,
+    ) -> (Reply, bool) {
         if self.has_left(ticket) {
             return (Reply::Gone, false);
         }
@@ -182,7 +192,10 @@ impl Record {
                 None => waiters.push(entry),
             }
         }
-        let revoked = stand_in.iter().flat_map(|it| &it.grant).any(|it| it.revoked);
+        let revoked = stand_in
+            .iter()
+            .flat_map(|it| &it.grant)
+            .any(|it| it.revoked);
         let claimed = Entry {
             expires: now + micros(ticket.ttl),
             grant: Some(Granted { revoked, ..claim }),
@@ -193,7 +206,11 @@ impl Record {
         if &*ticket.id == STAND_IN {
             is_new = stand_in.is_none();
             stand_in.get_or_insert(claimed);
-        } else if let Some(grant) = holders.iter_mut().find(is_there).and_then(|it| it.grant.as_mut()) {
+        } else if let Some(grant) = holders
+            .iter_mut()
+            .find(is_there)
+            .and_then(|it| it.grant.as_mut())
+        {
             grant.since = now;
         } else {
             holders.retain(|entry| !is_claim(entry));
@@ -285,7 +302,10 @@ impl Record {
                 expires,
             });
         }
-        (index.map_or(Reply::Gone, |_| Reply::Left), index.is_some() || unanswered)
+        (
+            index.map_or(Reply::Gone, |_| Reply::Left),
+            index.is_some() || unanswered,
+        )
     }
 
     fn revoke(&mut self, force: bool) -> (Reply, bool) {

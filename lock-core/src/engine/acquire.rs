@@ -93,7 +93,9 @@ impl Engine {
             let asked = wanted.clone();
             self.driver.errands.start(async move {
                 let excused = Excused::default();
-                Acquisition::new(&engine, &asked, &excused).run(reply, overdue).await;
+                Acquisition::new(&engine, &asked, &excused)
+                    .run(reply, overdue)
+                    .await;
                 drop(work);
             });
             let stopped = |_| self.error(StoreError::unknown("the locker's runtime has stopped"));
@@ -351,7 +353,13 @@ impl<'a> Acquisition<'a> {
             let entering = engine.gateway.enter(&mut self.next[0], Some(deadline));
             let (sent, reply) = entering.await;
             let now = engine.driver.now();
-            let is_closed = matches!(reply, Ok(Reply::Recovering { is_taken: false, .. }));
+            let is_closed = matches!(
+                reply,
+                Ok(Reply::Recovering {
+                    is_taken: false,
+                    ..
+                })
+            );
             let (pause, error) = match reply {
                 Ok(Reply::Held { token, ttl }) => {
                     // A slow reply leaves too little time to renew. A repeated `Enter` starts anew.
@@ -387,7 +395,10 @@ impl<'a> Acquisition<'a> {
                     }
                     if let Some(ttl) = holders.ttl() {
                         let stand_in = engine.store.apply(ticket.stand_in(ttl), PATIENT);
-                        if Box::pin(engine.context.timeouts.timed(stand_in)).await.is_ok() {
+                        if Box::pin(engine.context.timeouts.timed(stand_in))
+                            .await
+                            .is_ok()
+                        {
                             holders = Sighting::default();
                         }
                     }

@@ -77,7 +77,8 @@ impl Held {
     /// When the last request that the store confirmed was sent.
     fn confirmed(&self) -> Moment {
         let pace = Duration::from_millis(self.pace.into());
-        self.valid_until.saturating_sub(trusted(pace).as_nanos() as u64)
+        self.valid_until
+            .saturating_sub(trusted(pace).as_nanos() as u64)
     }
 
     fn claim(&self, min_hold: Moment) -> Claim {
@@ -304,7 +305,10 @@ impl Grant {
             let claim = (!is_gone).then(|| held.claim(min_hold));
             PendingTicket::granted(held.ticket, held.unanswered, claim)
         };
-        std::mem::take(&mut state.held).into_iter().map(pending).collect()
+        std::mem::take(&mut state.held)
+            .into_iter()
+            .map(pending)
+            .collect()
     }
 
     /// The operation that brings ticket `index` back, unless the lease has ended.
@@ -314,7 +318,9 @@ impl Grant {
             let held = state.held.get_mut(index)?;
             // It may arrive after the `Leave`, as a late `Enter` may.
             held.unanswered = true;
-            op = held.claim(state.min_hold).op(held.ticket.clone(), &self.driver);
+            op = held
+                .claim(state.min_hold)
+                .op(held.ticket.clone(), &self.driver);
             None
         });
         op

@@ -80,7 +80,8 @@ impl Heartbeat {
         let age = grace.age.min(Duration::from_secs(3600)).as_nanos() as Moment;
         let mut state = self.0.lock();
         let known = state.graces.get(&epoch);
-        if grace != Grace::default() && known.is_none_or(|&known| sent.saturating_sub(age) > known) {
+        if grace != Grace::default() && known.is_none_or(|&known| sent.saturating_sub(age) > known)
+        {
             let began = now.saturating_sub(age);
             state.graces.insert(epoch, began);
             state.news.insert(epoch, began);
@@ -105,7 +106,14 @@ impl Choice<'_> {
 
     pub(super) fn takes(&mut self, key: &str, confirmed: Moment) -> bool {
         let epoch = self.store.epoch_of(key);
-        let is_first = self.beaten.as_mut().is_some_and(|beaten| beaten.insert(epoch));
-        is_first || self.news.get(&epoch).is_some_and(|&began| confirmed <= began)
+        let is_first = self
+            .beaten
+            .as_mut()
+            .is_some_and(|beaten| beaten.insert(epoch));
+        is_first
+            || self
+                .news
+                .get(&epoch)
+                .is_some_and(|&began| confirmed <= began)
     }
 }

@@ -77,7 +77,12 @@ impl Table for FarRow {
                 *stored = Some((Row::new(version, record), write.free_at));
             }
             let row = stored.clone().map(|(row, _)| row);
-            Seen { now, written, row, stamp: None }
+            Seen {
+                now,
+                written,
+                row,
+                stamp: None,
+            }
         };
         sleep(Duration::from_millis(7)).await;
         Ok(Some(seen))

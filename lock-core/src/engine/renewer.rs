@@ -106,7 +106,9 @@ impl Renewer {
         let find_stale = |moment| {
             let schedule = self.schedule.lock();
             let mut grants = schedule.wheel.until(NEVER);
-            stale = grants.find(|grant| grant.was_confirmed_before(moment)).cloned();
+            stale = grants
+                .find(|grant| grant.was_confirmed_before(moment))
+                .cloned();
             stale.is_some()
         };
         let Some(mut choice) = self.heartbeat.choose(&*gateway.store, now, find_stale) else {
@@ -194,7 +196,10 @@ impl Renewer {
 async fn reclaim(gateway: Arc<Gateway>, renewal: Renewal) {
     if let Some(op) = renewal.grant.reclaim(renewal.index) {
         let sent = gateway.driver.now();
-        let reply = gateway.timeouts.timed(gateway.store.apply(op, PATIENT)).await;
+        let reply = gateway
+            .timeouts
+            .timed(gateway.store.apply(op, PATIENT))
+            .await;
         take_reply(&gateway, renewal, sent, reply);
     }
 }

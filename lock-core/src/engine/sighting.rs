@@ -43,7 +43,13 @@ mod tests {
             sighting.note(start + seconds(at), start + seconds(at), seconds(left));
             sighting.ttl().map(|ttl| ttl.as_secs())
         };
-        let estimates = [look(0, 0), look(0, 22), look(1, 21), look(2, 30), look(3, 29)];
+        let estimates = [
+            look(0, 0),
+            look(0, 22),
+            look(1, 21),
+            look(2, 30),
+            look(3, 29),
+        ];
         assert_eq!(estimates, [None, Some(33), Some(33), Some(31), Some(31)]);
     }
 }

@@ -148,11 +148,26 @@ impl<T: Table> Keys<T> {
                 return Ok(Vec::new());
             };
             let at = read_at.or_else(|| self.table.clock().filter(|_| guesses));
-            let plan = |at| self.plan(key, batch, row.as_ref(), stamp.as_ref(), at, read_at.is_some());
+            let plan = |at| {
+                self.plan(
+                    key,
+                    batch,
+                    row.as_ref(),
+                    stamp.as_ref(),
+                    at,
+                    read_at.is_some(),
+                )
+            };
             let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
                 (Err(witness), Some(epoch), Some(stamp)) if read_at.take().is_some() => {
                     let version = self.versions.fetch_add(1, Ordering::Relaxed);
-                    let written = epoch.write(&self.table, stamp, witness, (version, self.lateness), patience);
+                    let written = epoch.write(
+                        &self.table,
+                        stamp,
+                        witness,
+                        (version, self.lateness),
+                        patience,
+                    );
                     let written = self.context.timeouts.timed(written).await;
                     written.map_err(|error| doubt(error.before_sending(), has_sent_write))?;
                     None
@@ -171,7 +186,9 @@ impl<T: Table> Keys<T> {
                 .as_ref()
                 .map(|write| Row::new(write.version, write.record.clone()));
             let (name, sent) = (name.clone(), Instant::now());
-            let renews = batch.iter().any(|p| matches!(p.op, Op::Renew(_) | Op::Reclaim { .. }));
+            let renews = batch
+                .iter()
+                .any(|p| matches!(p.op, Op::Renew(_) | Op::Reclaim { .. }));
             let step = Step {
                 name,
                 write,

@@ -105,7 +105,10 @@ impl Plan {
             let outcome = record.apply_with(&op, now, allowance.map_or(0, |it| it.slack), grace);
             restores |= outcome.restored;
             only_waits &= matches!(op, Op::Enter { .. })
-                && matches!(outcome.reply, Reply::Blocked { .. } | Reply::Recovering { .. });
+                && matches!(
+                    outcome.reply,
+                    Reply::Blocked { .. } | Reply::Recovering { .. }
+                );
             replies.push(outcome.reply);
             changed |= outcome.changed;
             wake.extend(outcome.wake);
@@ -186,7 +189,11 @@ pub(super) fn lag_for(ttl: Duration) -> Duration {
 /// A `min_hold` counts from the grant, which may have been dated by an estimate that lagged.
 fn allowing_for_lag(op: &Op) -> Op {
     let mut op = op.clone();
-    if let Op::StartMinHold { ticket, min_hold } | Op::Reclaim { ticket, min_hold, .. } = &mut op {
+    if let Op::StartMinHold { ticket, min_hold }
+    | Op::Reclaim {
+        ticket, min_hold, ..
+    } = &mut op
+    {
         *min_hold = min_hold.saturating_add(lag_for(ticket.ttl));
     }
     op
@@ -195,9 +202,10 @@ fn allowing_for_lag(op: &Op) -> Op {
 /// The least [`lag_for`] of these operations, in microseconds.
 pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
     let lag = |op: &Op| match op {
-        Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. } => {
-            lag_for(ticket.ttl)
-        }
+        Op::Enter { ticket, .. }
+        | Op::Renew(ticket)
+        | Op::StartMinHold { ticket, .. }
+        | Op::Reclaim { ticket, .. } => lag_for(ticket.ttl),
         Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
     };
     ops.map(lag).min().unwrap_or(MOST_LAG).as_micros() as i64
@@ -229,7 +237,15 @@ mod tests {
         ];
         let estimate = 1_000_000;
         let latest_grant = estimate + allowed_lag(ops.iter());
-        let plan = Plan::new(ops.iter(), None, estimate, "1", Restraint::default(), None, None);
+        let plan = Plan::new(
+            ops.iter(),
+            None,
+            estimate,
+            "1",
+            Restraint::default(),
+            None,
+            None,
+        );
         assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
     }
 
@@ -300,7 +316,11 @@ fn fuzz() {
                 keep_min_hold: force,
                 unanswered: true,
             },
-            Op::Reclaim { ticket: ticket(), token: 7, min_hold },
+            Op::Reclaim {
+                ticket: ticket(),
+                token: 7,
+                min_hold,
+            },
             Op::Revoke { key, force },
         ]
     });

@@ -60,7 +60,11 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     }))
 }
 
-async fn open(host: Host, login: Option<(String, Password)>, best_effort: bool) -> StoreResult<Connection> {
+async fn open(
+    host: Host,
+    login: Option<(String, Password)>,
+    best_effort: bool,
+) -> StoreResult<Connection> {
     let connection = Connection::open(&host).await?;
     if let Some((user, password)) = login {
         let password = password.get().await?;
@@ -85,7 +89,12 @@ impl Table for Memcached {
         let exchange = |connection: Arc<Connection>| async move {
             let (name, mut written, mut row) = (item_name(&step.name), false, None);
             let read = async |name: &str| {
-                let row = |item: Item| Row::new(item.version as i64, String::from_utf8_lossy(&item.data).into());
+                let row = |item: Item| {
+                    Row::new(
+                        item.version as i64,
+                        String::from_utf8_lossy(&item.data).into(),
+                    )
+                };
                 StoreResult::Ok(connection.get(name).await?.map(row))
             };
             if let Some(write) = step.write {
@@ -107,13 +116,27 @@ impl Table for Memcached {
             if !written {
                 // No write can check the epoch. But it is read after the item, and a `cas` fails if
                 // that has been forgotten since.
-                let epoch = async { if self.best_effort { Ok(None) } else { read(EPOCH).await } };
+                let epoch = async {
+                    if self.best_effort {
+                        Ok(None)
+                    } else {
+                        read(EPOCH).await
+                    }
+                };
                 let (item, epoch) = tokio::join!(biased; read(&name), epoch);
-                let (server, epoch) = (String::new(), epoch?.map(|row| row.record).unwrap_or_default());
+                let (server, epoch) = (
+                    String::new(),
+                    epoch?.map(|row| row.record).unwrap_or_default(),
+                );
                 (row, stamp) = (item?, Some(Arc::new(Stamp { server, epoch })));
             }
             let now = unix_micros() as i64;
-            Ok(Some(Seen { now, written, row, stamp }))
+            Ok(Some(Seen {
+                now,
+                written,
+                row,
+                stamp,
+            }))
         };
         self.connection.call_within(patience, exchange).await
     }
@@ -154,7 +177,10 @@ async fn diagnose(connection: Arc<Connection>) -> StoreResult<Diagnosis> {
     let version = stats.get("version").map_or("", String::as_str);
     let server = format!("memcached {} (best effort)", version.escape_debug());
     let mut found = Diagnosis::of(server, clock_skew);
-    found.warn("memcached is best effort: leases follow the clients' clocks","use another store for locks that guard data, and keep the clients' clocks in step");
+    found.warn(
+        "memcached is best effort: leases follow the clients' clocks",
+        "use another store for locks that guard data, and keep the clients' clocks in step",
+    );
     let settings = connection.stats("settings").await?;
     if settings.get("evictions").is_some_and(|on| on == "on") {
         found.warn(

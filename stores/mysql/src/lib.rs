@@ -32,7 +32,11 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let server = Server::take(&mut url, &context)?;
     url.finish()?;
     let table = settings.quoted_table('`');
-    let mysql = MySql { server, table, best_effort: context.best_effort };
+    let mysql = MySql {
+        server,
+        table,
+        best_effort: context.best_effort,
+    };
     Ok(Box::pin(lock_store_sql::open(mysql, settings, context)))
 }
 
@@ -58,8 +62,13 @@ async fn ask(connection: &mut Conn, sql: String) -> Result<Answer, Error> {
     loop {
         answer.changed += results.columns_ref().is_empty() as u64 * results.affected_rows();
         for row in results.collect::<mysql_async::Row>().await? {
-            let (now, server, name, record, number): (_, _, Option<Vec<u8>>, Option<String>, Option<i64>) =
-                convert(row)?;
+            let (now, server, name, record, number): (
+                _,
+                _,
+                Option<Vec<u8>>,
+                Option<String>,
+                Option<i64>,
+            ) = convert(row)?;
             (answer.now, answer.server, has_time) = (now, server, true);
             if let (Some(name), Some(record), Some(number)) = (name, record, number) {
                 let name = String::from_utf8_lossy(&name).into_owned();
@@ -162,7 +171,10 @@ impl Dialect for MySql {
         let mut rows: HashMap<_, _> = answer.rows.into_iter().map(by_name).collect();
         let stamp = Some(Arc::new(Stamp {
             server: answer.server,
-            epoch: rows.get(EPOCH).map(|row| row.record.clone()).unwrap_or_default(),
+            epoch: rows
+                .get(EPOCH)
+                .map(|row| row.record.clone())
+                .unwrap_or_default(),
         }));
         // Reading the epoch into a variable counts as a change too.
         let writes = 1 + steps.iter().filter(|step| step.write.is_some()).count();
@@ -172,7 +184,12 @@ impl Dialect for MySql {
             let written = (step.write.as_ref())
                 .is_some_and(|w| answer.changed == writes as u64 || stored == Some(w.version));
             let now = answer.now;
-            Seen { now, written, row, stamp: stamp.clone() }
+            Seen {
+                now,
+                written,
+                row,
+                stamp: stamp.clone(),
+            }
         };
         Ok(Some(steps.iter().map(seen).collect()))
     }

@@ -82,7 +82,9 @@ pub(crate) fn delete(table: &str, names: &[String], before: i64) -> String {
 
 /// Adds the time and the server, which come back even if there are no rows.
 fn read(rows: &str) -> String {
-    format!("SELECT {NOW}, {SERVER}, name, record, number FROM (SELECT 1) one LEFT JOIN ({rows}) t ON TRUE")
+    format!(
+        "SELECT {NOW}, {SERVER}, name, record, number FROM (SELECT 1) one LEFT JOIN ({rows}) t ON TRUE"
+    )
 }
 
 fn select(name: &str, write: &Write) -> String {
@@ -98,8 +100,14 @@ fn select(name: &str, write: &Write) -> String {
         write.free_at,
         write.holders.as_deref().map_or("NULL".into(), hex),
         write.held_until.map_or("NULL".into(), |t| t.to_string()),
-        write.stamp.as_ref().map_or("NULL".into(), |it| hex(&it.server)),
-        write.stamp.as_ref().map_or("NULL".into(), |it| hex(&it.epoch)),
+        write
+            .stamp
+            .as_ref()
+            .map_or("NULL".into(), |it| hex(&it.server)),
+        write
+            .stamp
+            .as_ref()
+            .map_or("NULL".into(), |it| hex(&it.epoch)),
     )
 }
 

@@ -117,7 +117,11 @@ fn histories() -> impl Strategy<Value = History> {
         1..10,
     );
     let step = prop_oneof![3 => select(&[0u64, 1, 999][..]), 1 => select(&[200_000u64, 500_000, 1_000_000, 3_000_000][..])];
-    let loss = select(vec![Event::Flush, Event::Failover("x"), Event::Failover("y")]);
+    let loss = select(vec![
+        Event::Flush,
+        Event::Failover("x"),
+        Event::Failover("y"),
+    ]);
     let step = prop_oneof![30 => step.prop_map(Event::Time), 1 => loss];
     let batches = vec((step, vec((any::<Index>(), 0..32u8), 1..4)), 1..70);
     (modes, tickets, batches).prop_map(|(modes, tickets, batches)| {
@@ -145,7 +149,15 @@ fn histories() -> impl Strategy<Value = History> {
                 25.. => Op::Reclaim {
                     ticket,
                     // Older than every grant, or the first grant's, or newer.
-                    token: [5, 6, 7, START + 2_000_000, START + 2_000_000, 2 * START, 2 * START + 1][usize::from(kind - 25)],
+                    token: [
+                        5,
+                        6,
+                        7,
+                        START + 2_000_000,
+                        START + 2_000_000,
+                        2 * START,
+                        2 * START + 1,
+                    ][usize::from(kind - 25)],
                     min_hold: Duration::from_millis(if kind == 25 { 9000 } else { 0 }),
                 },
                 _ => Op::Revoke {
@@ -190,7 +202,10 @@ fn check(connection: &mut Connection, digest: &str, history: History) {
     let names = Names::new(&Context::new("lock", 0), false);
     let mut records = KEYS.map(|_| Record::default());
     let (mut now, mut mark, mut epoch, mut server) = (START, 0, None, "x");
-    let first = vec![Op::Revoke { key: "a".into(), force: false }];
+    let first = vec![Op::Revoke {
+        key: "a".into(),
+        force: false,
+    }];
     let start = [(Event::Flush, first), (Event::Time(2_000_000), Vec::new())];
     for (event, mut ops) in start.into_iter().chain(history) {
         match event {
@@ -202,7 +217,11 @@ fn check(connection: &mut Connection, digest: &str, history: History) {
             }
         }
         // Nothing is evicted, so the notes of expiries must change no reply.
-        let keeper = Keeper { server, remembers: false, may_evict: true };
+        let keeper = Keeper {
+            server,
+            remembers: false,
+            may_evict: true,
+        };
         ops.sort_by_key(|op| matches!(op, Op::Enter { .. }));
         let applies: Vec<_> = ops.iter().cloned().map(Request::Apply).collect();
         let describes = KEYS.map(|key| Request::Describe(key.into()));

@@ -45,7 +45,9 @@ pub(crate) enum Failure {
 impl From<Failure> for StoreError {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Redirect { .. } | Failure::Split => Self::not_applied("the key is moving between nodes"),
+            Failure::Redirect { .. } | Failure::Split => {
+                Self::not_applied("the key is moving between nodes")
+            }
             Failure::Error(error) => error,
         }
     }
@@ -300,7 +302,9 @@ impl BatchingConnection {
         let keeper = Keeper {
             server: &connection.identity,
             // Where there are many epochs, one that is missing may be new.
-            remembers: self.has_granted.load(Relaxed) && !self.setup.cluster && !connection.is_sharded,
+            remembers: self.has_granted.load(Relaxed)
+                && !self.setup.cluster
+                && !connection.is_sharded,
             may_evict,
         };
         let mut commands = redis::pipe();
@@ -316,7 +320,12 @@ impl BatchingConnection {
             };
             let requests = call.iter().map(|pending| &pending.request);
             let is_bare = self.setup.context.best_effort || call.iter().any(|it| it.sending.bare);
-            script::write_call(&mut command, &self.setup.names, (!is_bare).then_some(keeper), requests);
+            script::write_call(
+                &mut command,
+                &self.setup.names,
+                (!is_bare).then_some(keeper),
+                requests,
+            );
             places.push(commands.len());
             commands.add_command(command);
         }

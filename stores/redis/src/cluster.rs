@@ -170,7 +170,12 @@ fn homes(ranges: &BTreeMap<u16, Host>) -> HashMap<Host, u16> {
     let (mut homes, mut first) = (HashMap::new(), 0);
     for (&last, host) in ranges {
         let known = homes.get(host).copied();
-        homes.extend((first..=last).chain(known).max_by_key(rank).map(|slot| (host.clone(), slot)));
+        homes.extend(
+            (first..=last)
+                .chain(known)
+                .max_by_key(rank)
+                .map(|slot| (host.clone(), slot)),
+        );
         first = last.saturating_add(1);
     }
     homes
@@ -196,7 +201,13 @@ fn distinct<'a>(hosts: impl Iterator<Item = &'a Host>) -> Vec<Host> {
 
 impl Routes {
     /// Follows redirects, and gives the master that answered too.
-    async fn deliver(&self, request: &Request, mut sending: Sending, mut host: Host, mut sent: BoxFuture<'static, Answer>) -> (Answer, Host) {
+    async fn deliver(
+        &self,
+        request: &Request,
+        mut sending: Sending,
+        mut host: Host,
+        mut sent: BoxFuture<'static, Answer>,
+    ) -> (Answer, Host) {
         for _ in 0..REDIRECTS {
             let answer = match timeout(SUSPICION, &mut sent).await {
                 Some(answer) => answer,
@@ -230,7 +241,12 @@ impl Routes {
 
     /// A slot's grace begins when the slot is first used, which may be long after its master's. So this
     /// shortens it to the master's, and gives what is left.
-    async fn shorten_grace(&self, request: &Request, host: &Host, slot: &Recovery) -> Option<Duration> {
+    async fn shorten_grace(
+        &self,
+        request: &Request,
+        host: &Host,
+        slot: &Recovery,
+    ) -> Option<Duration> {
         let node = self.node(host);
         let witness = match request {
             Request::Apply(Op::Renew(_)) if !slot.is_taken => Witness::Restores,
@@ -242,7 +258,10 @@ impl Routes {
         if !master.grace.left.is_zero() {
             // So that the graces of a new cluster run at the same time.
             let masters = distinct(self.map.lock().ranges.values());
-            for other in masters.iter().filter(|other| *other != host && !self.node(other).has_granted()) {
+            for other in masters
+                .iter()
+                .filter(|other| *other != host && !self.node(other).has_granted())
+            {
                 drop(self.visit(other, Witness::Newcomer, None));
             }
         }
@@ -255,7 +274,12 @@ impl Routes {
     }
 
     /// Visits a master's own epoch.
-    fn visit(&self, host: &Host, witness: Witness, slot: Option<(u16, i64)>) -> Option<BoxFuture<'static, Answer>> {
+    fn visit(
+        &self,
+        host: &Host,
+        witness: Witness,
+        slot: Option<(u16, i64)>,
+    ) -> Option<BoxFuture<'static, Answer>> {
         let home = *self.map.lock().homes.get(host)?;
         let request = Request::Vouch(self.setup.names.master_epoch(home).into(), witness, slot);
         Some(self.node(host).submit(request, Sending::PLAIN))
@@ -272,7 +296,9 @@ impl Routes {
             return Ok(());
         }
         self.doubted.notify_one();
-        Err(StoreError::unknown("the master may have been replaced: most of the cluster's masters do not answer"))
+        Err(StoreError::unknown(
+            "the master may have been replaced: most of the cluster's masters do not answer",
+        ))
     }
 }
 
@@ -302,7 +328,8 @@ impl Topology for Cluster {
     }
 
     fn check_isolation(&self, age: Duration) -> Option<Check> {
-        self.checks.within(age, || self.routes.clone().reach_majority())
+        self.checks
+            .within(age, || self.routes.clone().reach_majority())
     }
 
     fn server_of(&self, key: &str) -> u64 {

@@ -6,13 +6,15 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
-use lock_store::errands::Standing;
 use lock_store::epoch::HEARTBEAT;
+use lock_store::errands::Standing;
 use lock_store::network::{self, Stream};
 use lock_store::sync::Mutex;
 use lock_store::{Host, StoreError, StoreResult, Tls};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, RedisConnectionInfo, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, InfoDict, Pipeline, RedisConnectionInfo, Value,
+};
 use tokio::time::Instant;
 
 use super::options::Login;
@@ -127,9 +129,12 @@ impl Connection {
         }
         if !setup.cluster {
             // A call with no operations loads the script, and shows whether the user may run it.
-            greeting
-                .cmd("EVAL")
-                .arg((script::SOURCE, 1, setup.names.own("mark"), ["", "", ""].as_slice()));
+            greeting.cmd("EVAL").arg((
+                script::SOURCE,
+                1,
+                setup.names.own("mark"),
+                ["", "", ""].as_slice(),
+            ));
             proxy::ask(&mut greeting, &setup.names);
         } else if !hello {
             greeting.cmd("PING");
@@ -151,7 +156,11 @@ impl Connection {
                 self.identity = "dragonfly".into();
             }
         }
-        let info: StoreResult<InfoDict> = if asks { read(next()?) } else { Ok(InfoDict::new("")) };
+        let info: StoreResult<InfoDict> = if asks {
+            read(next()?)
+        } else {
+            Ok(InfoDict::new(""))
+        };
         if !restart_grace.is_zero() {
             let uptime = info.clone().map(|info| info.get("uptime_in_seconds"));
             let uptime: u64 = match uptime {

@@ -88,9 +88,15 @@ pub(crate) async fn diagnose(
         info => info?,
     };
     let options = &setup.options;
-    if let Some(count) = info.get::<u32>("connected_slaves").filter(|&count| count < options.replicas) {
+    if let Some(count) = info
+        .get::<u32>("connected_slaves")
+        .filter(|&count| count < options.replicas)
+    {
         warn(
-            &format!("has {count} replicas, so with replicas={} it grants nothing", options.replicas),
+            &format!(
+                "has {count} replicas, so with replicas={} it grants nothing",
+                options.replicas
+            ),
             "bring the replicas back, or lower replicas=",
         );
     }

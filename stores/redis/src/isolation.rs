@@ -48,7 +48,9 @@ impl Checks {
                 state.passed = state.passed.max(began);
                 Ok(())
             });
-            task.map(|ended| ended.map_err(StoreError::unknown)?).boxed().shared()
+            task.map(|ended| ended.map_err(StoreError::unknown)?)
+                .boxed()
+                .shared()
         };
         Some(state.next.get_or_insert_with(start).clone())
     }

@@ -22,10 +22,10 @@ mod subscriber;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use tokio::runtime::Handle;
 
 use self::batching::Sending;
@@ -79,7 +79,10 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
             return Ok(RedisStore::start(sentinel, setup));
         }
         Layout::Cluster(seeds) => {
-            return Ok(RedisStore::start(cluster::connect(seeds, &setup).await?, setup));
+            return Ok(RedisStore::start(
+                cluster::connect(seeds, &setup).await?,
+                setup,
+            ));
         }
         Layout::Redlock(hosts) => return redlock::connect(&hosts, setup).await,
     };
@@ -148,7 +151,8 @@ impl<T: Topology> Store for RedisStore<T> {
             return lock_store::renew_each(self, tickets, patience);
         };
         let replies = master.renew(tickets, Sending::within(patience));
-        let check = move |(index, reply)| checked(reply, check.clone()).map(move |reply| (index, reply));
+        let check =
+            move |(index, reply)| checked(reply, check.clone()).map(move |reply| (index, reply));
         replies.then(check).boxed()
     }
 

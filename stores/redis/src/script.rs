@@ -61,17 +61,37 @@ pub(crate) struct Recovery {
 impl Recovery {
     pub(crate) fn read(value: &Value) -> Option<Self> {
         use Value::Int;
-        let [Int(RECOVERING), Int(age @ 0..), Int(left @ 0..=60_000_000), Int(is_taken), Int(since), Int(first)] = *value.as_sequence()? else {
+        let [
+            Int(RECOVERING),
+            Int(age @ 0..),
+            Int(left @ 0..=60_000_000),
+            Int(is_taken),
+            Int(since),
+            Int(first),
+        ] = *value.as_sequence()?
+        else {
             return None;
         };
         let [age, left] = [age, left].map(|time| Duration::from_micros(time as u64));
         let (grace, is_taken) = (Grace { age, left }, is_taken != 0);
-        Some(Self { grace, is_taken, since, first })
+        Some(Self {
+            grace,
+            is_taken,
+            since,
+            first,
+        })
     }
 
     pub(crate) fn value(&self) -> Value {
         let [age, left] = [self.grace.age, self.grace.left].map(|time| time.as_micros() as i64);
-        let parts = [RECOVERING, age, left, self.is_taken.into(), self.since, self.first];
+        let parts = [
+            RECOVERING,
+            age,
+            left,
+            self.is_taken.into(),
+            self.since,
+            self.first,
+        ];
         Value::Array(parts.map(Value::Int).into())
     }
 }
@@ -96,7 +116,8 @@ impl Request {
     pub(crate) fn renews(&self) -> bool {
         matches!(
             self,
-            Self::Apply(Op::Renew(_) | Op::StartMinHold { .. } | Op::Reclaim { .. }) | Self::Settle(..)
+            Self::Apply(Op::Renew(_) | Op::StartMinHold { .. } | Op::Reclaim { .. })
+                | Self::Settle(..)
         )
     }
 
@@ -127,7 +148,9 @@ impl Request {
             Self::Settle(ticket, _) => ("settle", Some(ticket)),
             Self::Describe(_) => ("describe", None),
             &Self::Vouch(_, witness, slot) => {
-                let (slot, first) = slot.map_or((String::new(), 0), |(slot, first)| (slot.to_string(), first));
+                let (slot, first) = slot.map_or((String::new(), 0), |(slot, first)| {
+                    (slot.to_string(), first)
+                });
                 call.arg(("vouch", slot, witness as u8, first));
                 return;
             }
@@ -139,9 +162,13 @@ impl Request {
         call.arg(name).arg(ticket.map_or("", |ticket| &ticket.id));
         call.arg(ticket.map_or(0, |ticket| ticket.ttl.as_nanos().div_ceil(1_000_000) as u64));
         match self {
-            Self::Apply(Op::Enter { ticket, .. } | Op::Reclaim { ticket, .. }) | Self::Watch(ticket) => {
+            Self::Apply(Op::Enter { ticket, .. } | Op::Reclaim { ticket, .. })
+            | Self::Watch(ticket) => {
                 scratch.clear();
-                if let Self::Apply(Op::Reclaim { token, min_hold, .. }) = self {
+                if let Self::Apply(Op::Reclaim {
+                    token, min_hold, ..
+                }) = self
+                {
                     scratch.push_str(&format!("{token} {} ", min_hold.as_nanos().div_ceil(1000)));
                 }
                 match ticket.mode {
@@ -172,7 +199,9 @@ pub(crate) fn write_call<'a>(
     requests: impl ExactSizeIterator<Item = &'a Request> + Clone,
 ) {
     let side_keys = requests.clone().find(|request| request.needs_side_keys());
-    let with_epoch = requests.clone().find(|request| !matches!(request, Request::Describe(_)));
+    let with_epoch = requests
+        .clone()
+        .find(|request| !matches!(request, Request::Describe(_)));
     let with_epoch = keeper.zip(with_epoch);
     call.arg(requests.len() + side_keys.map_or(0, |_| 2) + with_epoch.map_or(0, |_| 1));
     let mut scratch = String::new();
@@ -195,7 +224,10 @@ pub(crate) fn write_call<'a>(
     call.arg(&names.channels);
     call.arg(with_epoch.map_or(("", ""), |(keeper, _)| {
         let letters = [["", "e"], ["r", "re"]];
-        (keeper.server, letters[usize::from(keeper.remembers)][usize::from(keeper.may_evict)])
+        (
+            keeper.server,
+            letters[usize::from(keeper.remembers)][usize::from(keeper.may_evict)],
+        )
     }));
     requests.for_each(|request| request.write(call, &mut scratch));
 }
@@ -203,7 +235,10 @@ pub(crate) fn write_call<'a>(
 /// The reply to `op`. A `Blocked` has `pushed` set if the script will publish a wake-up.
 pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
     use Value::{Array, Int};
-    if let Some(Recovery { grace, is_taken, .. }) = Recovery::read(value) {
+    if let Some(Recovery {
+        grace, is_taken, ..
+    }) = Recovery::read(value)
+    {
         return Ok(Reply::Recovering { grace, is_taken });
     }
     Ok(match (value, op) {
@@ -212,14 +247,22 @@ pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
         (Int(REVOKED), _) => Reply::Revoked,
         (
             &Int(token @ 1..),
-            Op::Enter { ticket, .. } | Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. },
+            Op::Enter { ticket, .. }
+            | Op::Renew(ticket)
+            | Op::StartMinHold { ticket, .. }
+            | Op::Reclaim { ticket, .. },
         ) => Reply::Held {
             token: token as u64,
             ttl: ticket.ttl,
         },
         (Array(parts), _) => match parts[..] {
             [Int(FOREIGN), _] => op.reply_if_foreign(),
-            [Int(BLOCKED), Int(ahead @ 0..), Int(time_left @ 0..), Int(held_for)] => Reply::Blocked {
+            [
+                Int(BLOCKED),
+                Int(ahead @ 0..),
+                Int(time_left @ 0..),
+                Int(held_for),
+            ] => Reply::Blocked {
                 ahead: ahead as usize,
                 pushed: true,
                 time_left: Some(Duration::from_micros(time_left as u64)),

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use redis::Value;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use redis::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -101,7 +101,9 @@ pub(crate) async fn connect(
     let master = Master::new(&view, setup);
     master.server.connect().await?;
     let master = Arc::new(Mutex::new(master));
-    let following = sentinels.clone().follow(view.epoch, master.clone(), setup.clone());
+    let following = sentinels
+        .clone()
+        .follow(view.epoch, master.clone(), setup.clone());
     Ok(Sentinel {
         sentinels,
         master,
@@ -110,7 +112,12 @@ pub(crate) async fn connect(
 }
 
 impl Sentinels {
-    async fn follow(self: Arc<Self>, mut epoch: u64, master: Arc<Mutex<Master>>, setup: Arc<Setup>) {
+    async fn follow(
+        self: Arc<Self>,
+        mut epoch: u64,
+        master: Arc<Mutex<Master>>,
+        setup: Arc<Setup>,
+    ) {
         loop {
             sleep(ROUND).await;
             let (view, everyone) = match self.newest_view().await {
@@ -141,7 +148,12 @@ impl Sentinels {
     }
 
     /// Passes if a majority still names this master, or if none of its replicas has been promoted.
-    async fn vouch_for(self: Arc<Self>, master: Host, replicas: Vec<Link>, timeouts: Timeouts) -> StoreResult<()> {
+    async fn vouch_for(
+        self: Arc<Self>,
+        master: Host,
+        replicas: Vec<Link>,
+        timeouts: Timeouts,
+    ) -> StoreResult<()> {
         let names_it = |link: &Link| {
             let (sentinels, link, master) = (self.clone(), link.clone(), master.clone());
             async move {
@@ -150,7 +162,8 @@ impl Sentinels {
             }
         };
         let follows = |link: Link| async move {
-            let hello = link.call(|on| async move { read(on.ask(redis::cmd("HELLO").arg(2)).await?) });
+            let hello =
+                link.call(|on| async move { read(on.ask(redis::cmd("HELLO").arg(2)).await?) });
             let hello: HashMap<String, Value> = timeouts.timed(hello).await.unwrap_or_default();
             matches!(hello.get("role"), Some(Value::BulkString(role)) if role == b"replica")
         };
@@ -224,7 +237,10 @@ impl Sentinels {
             .and_then(|epoch| epoch.parse().ok());
         let (name, port) = read(address)?;
         let host = |replica: HashMap<String, String>| {
-            let (name, port) = (replica.get("ip")?.clone(), replica.get("port")?.parse().ok()?);
+            let (name, port) = (
+                replica.get("ip")?.clone(),
+                replica.get("port")?.parse().ok()?,
+            );
             Some(Host { name, port })
         };
         let replicas = read::<Vec<_>>(replicas)?.into_iter().map(host);

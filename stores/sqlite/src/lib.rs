@@ -133,7 +133,7 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
             ])?;
         }
         seen.push(Seen {
-stamp: None,
+            stamp: None,
             now,
             written: write.is_some(),
             row: stored

@@ -84,7 +84,7 @@ impl Folder {
         let write = write.filter(|write| write.fits(now, stored.version, free_at));
         let Some(write) = write else {
             return Ok(Some(Seen {
-stamp: None,
+                stamp: None,
                 now,
                 written: false,
                 row: Some(stored),
@@ -109,7 +109,7 @@ stamp: None,
             fs::rename(temporary, path)?;
         }
         Ok(Some(Seen {
-stamp: None,
+            stamp: None,
             now,
             written: true,
             row: Some(self.row(write.record)),

@@ -110,7 +110,8 @@ impl Attempt {
                     error.fault == Fault::Unknown,
                 ),
             };
-            let (may_be_there, unanswered) = (may_be_there || was_reclaimed, unanswered || was_reclaimed);
+            let (may_be_there, unanswered) =
+                (may_be_there || was_reclaimed, unanswered || was_reclaimed);
             if !may_be_there && keep_min_hold.is_none() {
                 return Ok(Reply::Gone);
             }

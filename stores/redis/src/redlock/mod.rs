@@ -24,7 +24,8 @@ use super::subscriber::Subscriber;
 use super::{Setup, inspect};
 use lock_store::sync::LiveMap;
 use lock_store::{
-    Diagnosis, Grace, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult, Ticket,
+    Diagnosis, Grace, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult,
+    Ticket,
 };
 
 /// How often a caller that does not wait stands again after a split vote.
@@ -89,7 +90,10 @@ fn recovering(replies: &[Reply], is_taken: bool) -> Option<Reply> {
     let grace = graces.reduce(|a, b| match (a.left.is_zero(), b.left.is_zero()) {
         (true, _) => b,
         (_, true) => a,
-        _ => Grace { age: a.age.min(b.age), left: a.left.max(b.left) },
+        _ => Grace {
+            age: a.age.min(b.age),
+            left: a.left.max(b.left),
+        },
     })?;
     Some(Reply::Recovering { grace, is_taken })
 }
@@ -237,7 +241,10 @@ impl Redlock {
         }
         let won = attempt.and_then(|attempt| Some((attempt.ticket.clone(), *attempt.token.get()?)));
         let token = match (&mut op, won) {
-            (Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. }, Some(won)) => {
+            (
+                Op::Renew(ticket) | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. },
+                Some(won),
+            ) => {
                 *ticket = won.0;
                 won.1
             }
@@ -254,7 +261,10 @@ impl Redlock {
         // Or the one that has forgotten, and would vote for a rival after its grace.
         let rest = join_all(answers.iter().cloned());
         let _ = timeout((ttl / 30).min(ROUND_TRIP / 8), rest).await;
-        let replies: Vec<_> = answers.iter().filter_map(|answer| answer.peek()?.clone().ok()).collect();
+        let replies: Vec<_> = answers
+            .iter()
+            .filter_map(|answer| answer.peek()?.clone().ok())
+            .collect();
         if replies.contains(&Reply::Revoked) {
             Ok(Reply::Revoked)
         } else if let Some(reply) = recovering(&replies, false) {
@@ -264,7 +274,9 @@ impl Redlock {
         } else if decided(&replies) {
             Ok(Reply::Gone)
         } else {
-            Err(StoreError::unknown("too few of the servers that have the ticket answer"))
+            Err(StoreError::unknown(
+                "too few of the servers that have the ticket answer",
+            ))
         }
     }
 
@@ -301,9 +313,9 @@ impl Store for Redlock {
         async move {
             match op {
                 Op::Enter { ticket, queue } => self.enter(&ticket, queue).await,
-                Op::Renew(ref ticket) | Op::StartMinHold { ref ticket, .. } | Op::Reclaim { ref ticket, .. } => {
-                    self.extend(ticket, op.clone(), sending).await
-                }
+                Op::Renew(ref ticket)
+                | Op::StartMinHold { ref ticket, .. }
+                | Op::Reclaim { ref ticket, .. } => self.extend(ticket, op.clone(), sending).await,
                 Op::Leave {
                     ticket,
                     keep_min_hold,
