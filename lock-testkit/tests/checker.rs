@@ -44,6 +44,15 @@ fn a_short_pass_on_zookeeper_breaks_no_promise() {
 }
 
 #[test]
+fn leases_that_outlast_a_grace_have_no_second_holder_when_redis_forgets() {
+    let faults = "--faults=restart-server,wipe-server,flush,evict";
+    let args = ["--store=redis_cache", "--ttl=8", "--seconds=45", faults];
+    if let Some((status, text)) = checker(&args) {
+        assert!(status == 0 && text.contains(" exempt=0 "), "{text}");
+    }
+}
+
+#[test]
 fn each_broken_lock_is_caught_and_its_broken_promise_is_named() {
     for (flaw, promise) in [
         ("no-renewal", "exclusion"),
@@ -51,6 +60,7 @@ fn each_broken_lock_is_caught_and_its_broken_promise_is_named() {
         ("lease-from-reply", "exclusion"),
         ("repeated-token", "fencing"),
         ("logging-renewal", "exclusion"),
+        ("no-grace", "exclusion"),
     ] {
         let page = tempfile::NamedTempFile::new().unwrap();
         let path = page.path().to_str().unwrap();

@@ -32,6 +32,8 @@ pub(super) enum Flaw {
     AbandonedRequest,
     /// It logs on the thread that renews.
     LoggingRenewal,
+    /// It is our own lock, with `best_effort=true` to turn its grace off.
+    NoGrace,
 }
 
 impl Flaw {
@@ -40,7 +42,11 @@ impl Flaw {
         match self {
             Self::AbandonedRequest => kind == Kind::FreezeStore,
             Self::LoggingRenewal => kind == Kind::BlockSubscriber,
-            _ => !matches!(kind, Kind::FreezeStore | Kind::BlockSubscriber),
+            Self::NoGrace => kind == Kind::Flush,
+            _ => !matches!(
+                kind,
+                Kind::FreezeStore | Kind::BlockSubscriber | Kind::Flush | Kind::WipeServer
+            ),
         }
     }
 }

@@ -65,6 +65,8 @@ pub(super) enum Event {
     Returned(String),
     /// A lease was lost within this time, while the client's subscriber was blocked.
     Lapsed(Range<Duration>),
+    /// A call has waited in vain for this key alone.
+    Waited(String, Range<Duration>),
     /// `lock_sqlx::fence` has refused a stale lease.
     Refused,
     /// A result that no fault explains.
@@ -75,7 +77,9 @@ pub(super) enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Voids {
     Nothing,
-    /// The store may forget who held a key.
+    /// The store may forget a holder that stays cut off through its grace, while nobody waits for the key.
+    CutOffHolders,
+    /// It may forget any holder.
     Holders,
     /// And its tokens may start again.
     Tokens,
@@ -115,6 +119,7 @@ pub(super) struct History {
     /// The keys of [`Event::Returned`].
     pub(super) returned: Vec<String>,
     pub(super) lapses: Vec<(usize, Range<Duration>)>,
+    pub(super) waits: Vec<(usize, String, Range<Duration>)>,
     /// Each lease's part of `holds`.
     leases: HashMap<u64, Range<usize>>,
 }
@@ -133,6 +138,7 @@ impl History {
             }
             Event::Refused => self.refused_writes += 1,
             Event::Returned(key) => self.returned.push(key),
+            Event::Waited(key, time) => self.waits.push((client, key, time)),
             Event::Lapsed(time) => self.lapses.push((client, time)),
             Event::Wrong(what) => self
                 .wrongs

@@ -14,7 +14,10 @@ pub(super) enum Kind {
     PauseServer,
     RestartServer,
     WipeServer,
+    Flush,
+    Evict,
     KillLeader,
+    PromoteLagging,
     IsolateMember,
     FreezeStore,
 }
@@ -38,7 +41,10 @@ impl fmt::Display for Kind {
             Self::PauseServer => "pause server",
             Self::RestartServer => "restart server",
             Self::WipeServer => "restart server empty",
+            Self::Flush => "flush",
+            Self::Evict => "evict",
             Self::KillLeader => "kill leader",
+            Self::PromoteLagging => "promote lagging",
             Self::IsolateMember => "isolate member",
             Self::FreezeStore => "freeze store",
         })

@@ -34,7 +34,7 @@ use self::orders::Counters;
 use self::report::Report;
 use self::run::Run;
 use self::targets::TARGETS;
-use self::verdict::Violation;
+use self::verdict::{Violation, second_holders};
 
 /// With less than this, a pass means nothing.
 const LEAST_GRANTS: usize = 100;
@@ -61,6 +61,9 @@ pub struct Checker {
     #[arg(long, value_name = "RATE", default_value_t = 50)]
     #[arg(value_parser = clap::value_parser!(u32).range(10..=10_000))]
     load: u32,
+    /// The leases' ttl. Holders outlast a grace only if it is over 5 [default: the store's shortest].
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=10))]
+    ttl: Option<u64>,
     /// Strikes with only these kinds of fault [default: all that the store can have].
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     faults: Vec<Kind>,
@@ -91,15 +94,19 @@ impl Checker {
         let target = TARGETS
             .iter()
             .find(|target| target.name.eq_ignore_ascii_case(&self.store));
-        let target = target.expect("clap has checked the name");
+        let mut target = *target.expect("clap has checked the name");
+        target.ttl = self.ttl.map_or(target.ttl, Duration::from_secs);
+        let mut flaw = self.broken;
+        if flaw.take_if(|flaw| *flaw == Flaw::NoGrace).is_some() {
+            target.options = "?best_effort=true";
+        }
         if self.broken.is_some() && target.name != "redis" {
             let message = "the broken locks run on --store redis";
             Self::command()
                 .error(ErrorKind::ArgumentConflict, message)
                 .exit();
         }
-        let Some(mut run) = Run::start(target, self.seed, self.load, self.broken, self.counters)
-        else {
+        let Some(mut run) = Run::start(target, self.seed, self.load, flaw, self.counters) else {
             println!(
                 "INCONCLUSIVE store={}: its servers are not installed",
                 target.name
@@ -132,11 +139,14 @@ impl Checker {
             None => ("PASSED", 0),
         };
         let summary = format!(
-            "{word} store={} seed={} faults={faults} grants={grants} load_grants={} writes={writes} fenced_out={} slowest_recovery={:.1}s violations={}",
+            "{word} store={} seed={} faults={faults} grants={grants} load_grants={} writes={writes} fenced_out={} exempt={} slowest_recovery={:.1}s violations={}",
             target.name,
             self.seed,
             history.load().count(),
             history.refused_writes,
+            violation
+                .as_ref()
+                .map_or_else(|| second_holders(&history), |_| 0),
             run.slowest_recovery.as_secs_f64(),
             violation.iter().count(),
         );

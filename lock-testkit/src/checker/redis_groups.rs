@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use fastrand::Rng;
 
 use super::servers::Servers;
-use crate::servers::redis::{cluster, info, sentinel, try_ask};
+use crate::servers::redis::{cluster, cut_off, heal, info, sentinel, try_ask};
 use crate::{Deployment, Server, block_until};
 
 pub(super) struct Sentinel(Deployment);
@@ -13,6 +13,10 @@ pub(super) struct Sentinel(Deployment);
 impl Sentinel {
     /// The servers that hold data.
     const PAIR: [usize; 2] = [3, 4];
+
+    fn partner(member: usize) -> usize {
+        Self::PAIR[usize::from(member == Self::PAIR[0])]
+    }
 
     pub(super) fn start() -> Option<Self> {
         let group = sentinel::start(None)?;
@@ -34,9 +38,14 @@ impl Servers for Sentinel {
         says(&self.0.servers[member], "role", "master")
     }
 
+    fn lag_behind(&self, leader: usize) {
+        cut_off(&self.0.servers[Self::partner(leader)]);
+    }
+
     fn await_successor(&self, out: usize) {
-        let other = Self::PAIR[usize::from(out == Self::PAIR[0])];
-        block_until("the replica is promoted", || self.decides(other));
+        block_until("the replica is promoted", || {
+            self.decides(Self::partner(out))
+        });
     }
 
     fn settle(&self) {
@@ -78,6 +87,10 @@ impl Servers for Cluster {
         says(&self.0.servers[member], "role", "master")
     }
 
+    fn lag_behind(&self, leader: usize) {
+        cut_off(&self.0.servers[(leader + 3) % 6]);
+    }
+
     fn await_successor(&self, out: usize) {
         block_until("the replica is promoted", || self.decides((out + 3) % 6));
     }
@@ -109,6 +122,7 @@ fn master_of(group: &Deployment, pair: [usize; 2]) -> usize {
 
 /// Waits until one of a pair follows the other. Until then both may take writes.
 fn await_replication(group: &Deployment, pair: [usize; 2]) {
+    pair.iter().for_each(|&index| heal(&group.servers[index]));
     let follows = |&index: &usize| says(&group.servers[index], "master_link_status", "up");
     block_until("the replica follows", || pair.iter().any(follows));
 }

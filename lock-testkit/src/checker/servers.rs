@@ -1,14 +1,37 @@
 //! Faults of the servers.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use super::kind::Kind;
-use crate::servers::{etcd, mongodb, zookeeper};
-use crate::{Deployment, Server};
+use crate::servers::pair::Pair;
+use crate::servers::{etcd, mongodb, redis, zookeeper};
+use crate::{Deployment, Route, Server, answers};
+
+/// How much a lagging replica misses.
+const LAG: Duration = Duration::from_millis(700);
 
 /// A running store, as faults see it.
 pub(super) trait Servers: Sync {
     fn deployment(&self) -> &Deployment;
+
+    fn url(&self) -> String {
+        self.deployment().url()
+    }
+
+    fn route(&self) -> Route {
+        self.deployment().route()
+    }
+
+    /// Keeps a leader's writes from its replica, until the members [settle](Self::settle).
+    fn lag_behind(&self, _leader: usize) {}
+
+    /// Starts a member that was killed.
+    fn bring_back(&self, member: &Server) {
+        member.restart();
+    }
 
     /// The member whose death forces a failover.
     fn leader(&self, rng: &mut Rng) -> usize {
@@ -53,7 +76,8 @@ impl<'a> Blow<'a> {
             ..
         } = servers.deployment();
         let members: Vec<&Server> = first.iter().chain(behind).collect();
-        let index = match kind == Kind::KillLeader || (behind.is_empty() && rng.u8(..3) > 0) {
+        let takes_leader = matches!(kind, Kind::KillLeader | Kind::PromoteLagging | Kind::Evict);
+        let index = match takes_leader || (behind.is_empty() && rng.u8(..3) > 0) {
             true => servers.leader(rng),
             false => rng.usize(..members.len()),
         };
@@ -62,6 +86,24 @@ impl<'a> Blow<'a> {
             Kind::PauseServer => member.pause(),
             Kind::RestartServer | Kind::KillLeader => member.kill(),
             Kind::WipeServer => member.wipe(),
+            // Each of them takes one of these, or holds no data of its own.
+            Kind::Flush => members.iter().for_each(|member| {
+                answers(member.addr(), "flush_all\r\nFLUSHALL\r\nquit\r\n", "OK");
+            }),
+            Kind::Evict => {
+                let policies = [
+                    "volatile-lru",
+                    "volatile-ttl",
+                    "allkeys-lru",
+                    "allkeys-random",
+                ];
+                redis::fill_with_cache(member, policies[rng.usize(..4)]);
+            }
+            Kind::PromoteLagging => {
+                servers.lag_behind(index);
+                sleep(LAG);
+                member.kill();
+            }
             Kind::IsolateMember => servers.isolate(Some(index)),
             kind => unreachable!("{kind} strikes a client"),
         }
@@ -84,7 +126,8 @@ impl<'a> Blow<'a> {
         match self.kind {
             Kind::PauseServer => self.member.resume(),
             Kind::IsolateMember => self.servers.isolate(None),
-            _ => self.member.restart(),
+            Kind::Flush | Kind::Evict => {}
+            _ => self.servers.bring_back(self.member),
         }
         self.servers.settle();
     }
@@ -93,6 +136,36 @@ impl<'a> Blow<'a> {
 impl Servers for Deployment {
     fn deployment(&self) -> &Deployment {
         self
+    }
+}
+
+impl Servers for Pair {
+    fn deployment(&self) -> &Deployment {
+        &self.deployment
+    }
+
+    fn url(&self) -> String {
+        self.url()
+    }
+
+    fn route(&self) -> Route {
+        self.route()
+    }
+
+    fn leader(&self, _: &mut Rng) -> usize {
+        self.primary_index()
+    }
+
+    fn lag_behind(&self, _: usize) {
+        self.replication.cut();
+    }
+
+    fn await_successor(&self, _: usize) {
+        self.fail_over();
+    }
+
+    fn bring_back(&self, _: &Server) {
+        self.replace_standby();
     }
 }
 

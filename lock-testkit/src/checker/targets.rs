@@ -9,8 +9,9 @@ use super::servers::Servers;
 use crate::servers::{
     etcd, kubernetes, local, memcached, minio, mongodb, mysql, postgres, redis, sqlite, zookeeper,
 };
-use crate::{Deployment, Store};
+use crate::{Deployment, Store, other_version};
 
+#[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) name: &'static str,
     pub(super) store: Store,
@@ -30,7 +31,19 @@ impl Target {
     }
 }
 
-/// One server that keeps what it has confirmed.
+/// One server that keeps what it has confirmed, and an epoch.
+const fn with_epoch(store: Store) -> Target {
+    Target {
+        faults: &[
+            (PauseServer, Nothing),
+            (RestartServer, Nothing),
+            (WipeServer, CutOffHolders),
+        ],
+        ..durable(store)
+    }
+}
+
+/// The same without an epoch.
 const fn durable(store: Store) -> Target {
     Target {
         name: store.name,
@@ -65,22 +78,35 @@ const KEEPS_ITS_DATA: &[(Kind, Voids)] = &[(PauseServer, Nothing), (RestartServe
 
 /// These servers save nothing, and any fault of a master can end in a failover.
 const ASYNCHRONOUS: &[(Kind, Voids)] = &[
-    (PauseServer, Holders),
-    (WipeServer, Holders),
-    (KillLeader, Holders),
+    (PauseServer, CutOffHolders),
+    (WipeServer, CutOffHolders),
+    (Flush, CutOffHolders),
+    (KillLeader, CutOffHolders),
+    (PromoteLagging, CutOffHolders),
 ];
 
-/// The same faults, where the URL's options make up for them.
+/// Where the URL's options protect even a holder that is cut off.
 const GUARDED: &[(Kind, Voids)] = &[
     (PauseServer, Nothing),
     (WipeServer, Nothing),
     (KillLeader, Nothing),
 ];
 
+const FORGETFUL: &[(Kind, Voids)] = &[
+    (PauseServer, Nothing),
+    (WipeServer, CutOffHolders),
+    (Flush, CutOffHolders),
+];
+
+const PROMOTION: &[(Kind, Voids)] = &[(PromoteLagging, CutOffHolders)];
+
 const CONFIRMED: &str = "?replicas=1&restart_grace=2s";
 
 /// Makes Redis keep what it has confirmed.
 const APPEND: &[&str] = &["--appendonly", "yes", "--appendfsync", "always"];
+
+/// Makes it evict, and restart from a snapshot that is some seconds old.
+const CACHE: &[&str] = &["--maxmemory-policy", "volatile-lru", "--save", "5", "1"];
 
 pub(super) const TARGETS: &[Target] = &[
     Target {
@@ -92,10 +118,24 @@ pub(super) const TARGETS: &[Target] = &[
         ..durable(sqlite::SQLITE)
     },
     Target {
-        start: |_| {
-            let url = |addrs: &[_]| format!("redis://{}", addrs[0]);
-            boxed(Some(Deployment::new(vec![redis::start(APPEND)?], url)))
-        },
+        start: |_| one_redis(APPEND),
+        faults: &[
+            (PauseServer, Nothing),
+            (RestartServer, Nothing),
+            (WipeServer, CutOffHolders),
+            (Flush, CutOffHolders),
+        ],
+        ..durable(redis::REDIS)
+    },
+    Target {
+        name: "redis_cache",
+        start: |_| one_redis(CACHE),
+        faults: &[
+            (RestartServer, CutOffHolders),
+            (WipeServer, CutOffHolders),
+            (Flush, CutOffHolders),
+            (Evict, CutOffHolders),
+        ],
         ..durable(redis::REDIS)
     },
     Target {
@@ -125,14 +165,39 @@ pub(super) const TARGETS: &[Target] = &[
         ..durable(redis::CLUSTER)
     },
     Target {
-        options: "?restart_grace=2s",
-        faults: GUARDED,
+        faults: &[
+            (PauseServer, Nothing),
+            (WipeServer, CutOffHolders),
+            (Flush, CutOffHolders),
+            (KillLeader, CutOffHolders),
+        ],
         spares_one: true,
         ..durable(redis::REDLOCK)
     },
-    durable(postgres::POSTGRES),
-    durable(postgres::PGBOUNCER),
-    durable(mysql::MARIADB),
+    with_epoch(postgres::POSTGRES),
+    with_epoch(postgres::PGBOUNCER),
+    with_epoch(mysql::MARIADB),
+    Target {
+        name: "postgres_pair",
+        start: |_| boxed(postgres::pair(false)),
+        faults: PROMOTION,
+        spares_one: true,
+        ..durable(postgres::POSTGRES)
+    },
+    Target {
+        name: "mariadb_pair",
+        start: |_| boxed(mysql::pair(mysql::installed()?)),
+        faults: PROMOTION,
+        spares_one: true,
+        ..durable(mysql::MARIADB)
+    },
+    Target {
+        name: "mysql_pair",
+        start: |_| boxed(mysql::pair(other_version("mysql-8.4", "mysqld")?)),
+        faults: PROMOTION,
+        spares_one: true,
+        ..durable(mysql::MARIADB)
+    },
     Target {
         ttl: Duration::from_secs(4),
         ..durable(zookeeper::ZOOKEEPER)
@@ -156,7 +221,7 @@ pub(super) const TARGETS: &[Target] = &[
         ..durable(etcd::ETCD_CLUSTER)
     },
     Target {
-        faults: &[(PauseServer, Nothing), (WipeServer, Holders)],
+        faults: FORGETFUL,
         ..durable(memcached::MEMCACHED)
     },
     Target {
@@ -181,6 +246,11 @@ pub(super) const TARGETS: &[Target] = &[
         ..durable(minio::MINIO)
     },
 ];
+
+fn one_redis(args: &[&str]) -> Option<Box<dyn Servers>> {
+    let url = |addrs: &[_]| format!("redis://{}", addrs[0]);
+    boxed(Some(Deployment::new(vec![redis::start(args)?], url)))
+}
 
 fn boxed(servers: Option<impl Servers + 'static>) -> Option<Box<dyn Servers>> {
     Some(Box::new(servers?))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use lock_core::{Lease, LockError, Locker, OnLost};
+use lock_core::{Lease, LockError, LockRequest, Locker, OnLost};
 use tokio::time::{sleep, timeout};
 
 use super::broken::{BrokenLock, Flaw, TRIES};
@@ -110,13 +110,23 @@ impl Client {
             Mode::Shared => request.shared(),
             Mode::Permits(count) => request.permits(count),
         };
+        let acquire = async |request: LockRequest| {
+            let guard = request.acquire().await;
+            if let (Err(_), [key]) = (&guard, &call.keys[..]) {
+                report(Event::Waited((*key).into(), call.asked..now()));
+            }
+            guard
+        };
         match rng.u8(..6) {
             0 => {
-                let guard = request.acquire().await?;
+                let guard = acquire(request).await?;
                 self.hold(call, &guard).await?;
                 guard.release().await
             }
-            1 => self.hold(call, &*request.acquire().await?).await,
+            1 => {
+                let guard = acquire(request).await?;
+                self.hold(call, &guard).await
+            }
             2 => {
                 request
                     .run(async |outer| self.nest(locker, call, outer).await)

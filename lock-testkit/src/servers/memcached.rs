@@ -17,12 +17,12 @@ pub const MEMCACHED: Store = Store {
     slowness: 2,
 };
 
-/// Starts a server with extra `args`. It keeps nothing through a restart.
+/// Starts a server that does not evict, with extra `args`. It keeps nothing through a restart.
 pub fn start(args: &[&str]) -> Option<Server> {
-    start_at(Site::unprivileged(), args)
+    start_at(Site::unprivileged(), &[&["-M"], args].concat())
 }
 
-/// As [`start`], for `args` that name the files of an unprivileged site.
+/// Starts a server with only these `args`, which may name the files of an unprivileged site.
 pub fn start_at(site: Site, args: &[&str]) -> Option<Server> {
     let program = program("memcached", "memcached")?;
     let args: Vec<String> = args.iter().map(|&arg| arg.into()).collect();

@@ -7,6 +7,7 @@ pub mod memcached;
 pub mod minio;
 pub mod mongodb;
 pub mod mysql;
+pub mod pair;
 pub mod postgres;
 pub mod redis;
 pub mod sqlite;

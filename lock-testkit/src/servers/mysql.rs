@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use crate::{Deployment, Exceptions, Server, Site, Store, answers, program_in};
+use super::pair::{Pair, Replication};
+use crate::{Deployment, Exceptions, Server, Site, Store, answers, block_until, program_in};
 
 /// `mysql://`, on MariaDB, or on MySQL if its `mysqld` is found first.
 pub const MARIADB: Store = Store {
@@ -25,8 +26,12 @@ pub fn url(addr: SocketAddr) -> String {
 
 /// Starts a server with durable commits and the extra `args`.
 pub fn start(args: &[&str]) -> Option<Server> {
-    let program = program_in(&["mariadbd", "mysqld"], &[], "mariadb-server")?;
-    start_program(program, args, Vec::new())
+    start_program(installed()?, args, Vec::new())
+}
+
+/// The build that is found first.
+pub fn installed() -> Option<PathBuf> {
+    program_in(&["mariadbd", "mysqld"], &[], "mariadb-server")
 }
 
 /// As [`start`], for a certain build, with these variables.
@@ -72,4 +77,63 @@ pub fn start_program(
     // The greeting names the default way to check passwords.
     let ready = |site: &Site| answers(site.addr(), "", "_password");
     Some(Server::start(site, command, ready))
+}
+
+/// Starts a primary of that build, and its asynchronous replica.
+pub fn pair(program: PathBuf) -> Option<Pair> {
+    let how = Replication {
+        url,
+        follow,
+        promote: |replica| {
+            drop(sql(
+                replica,
+                "STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = 0",
+            ))
+        },
+    };
+    // A new replica replays the whole log, which must not take long.
+    let args = [
+        "--log-bin=log",
+        "--binlog-do-db=app",
+        "--binlog-format=ROW",
+        "--log-slave-updates",
+        "--sync-binlog=0",
+        "--innodb-flush-log-at-trx-commit=2",
+    ];
+    let server = || start_program(program.clone(), &args, Vec::new());
+    Some(Pair::new(server()?, server()?, how))
+}
+
+fn follow(replica: &Server, primary: SocketAddr) {
+    replica.restart_empty();
+    let (what, prefix) = match sql(replica, "SELECT VERSION()").contains("MariaDB") {
+        true => ("MASTER TO MASTER_USE_GTID = no,", "MASTER"),
+        false => ("REPLICATION SOURCE TO", "SOURCE"),
+    };
+    let (id, port) = (fastrand::u32(2..), primary.port());
+    let statements = format!(
+        "SET GLOBAL server_id = {id}, GLOBAL read_only = 1; CHANGE {what} {prefix}_HOST = '127.0.0.1', \
+         {prefix}_PORT = {port}, {prefix}_USER = 'lock', {prefix}_CONNECT_RETRY = 1; START REPLICA"
+    );
+    sql(replica, &statements);
+    block_until("the replica has caught up", || {
+        let status = sql(replica, "SHOW REPLICA STATUS");
+        status.contains("has read all relay log") && status.contains("to send event")
+    });
+}
+
+/// Runs statements as the administrator, and returns the rows.
+pub fn sql(server: &Server, statements: &str) -> String {
+    let (site, port) = (server.site(), server.addr().port().to_string());
+    let mut client = site.command("mariadb");
+    client.args([
+        "--no-defaults",
+        "--skip-ssl",
+        "-NB",
+        "-h127.0.0.1",
+        "-ulock",
+        "-P",
+        &port,
+    ]);
+    site.run(client.args(["-e", statements]))
 }

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{Deployment, Exceptions, Proxy, Server, Site, Store, block_until, program, program_in};
+use super::pair::{Pair, Replication};
+use crate::{Deployment, Exceptions, Server, Site, Store, block_until, program, program_in};
 
 /// `postgres://`, on one server.
 pub const POSTGRES: Store = Store {
@@ -37,8 +38,31 @@ pub fn start(settings: &[&str]) -> Option<Server> {
 
 /// As [`start`], for `settings` that name the files of an [unprivileged](Site::unprivileged) site.
 pub fn start_at(site: Site, settings: &[&str]) -> Option<Server> {
-    let initdb = ["-U", "lock", "-Atrust", "-EUTF8", "--no-locale", "-N"];
-    launch(site, "initdb", &initdb, settings)
+    let postgres = tool("postgres")?;
+    let defaults = [
+        "max_connections=500",
+        "shared_buffers=32MB",
+        "dynamic_shared_memory_type=mmap",
+    ];
+    let settings = defaults.iter().chain(settings);
+    let settings: Vec<_> = settings.map(|setting| format!("--{setting}")).collect();
+    let command = move |site: &Site| {
+        if site.is_empty() {
+            fill(
+                site,
+                "initdb",
+                &["-U", "lock", "-Atrust", "-EUTF8", "--no-locale", "-N"],
+            );
+        }
+        // After a kill it names a process that may linger as a zombie.
+        let _ = std::fs::remove_file(site.dir().join("postmaster.pid"));
+        let mut command = site.command(&postgres);
+        command.args(["-D", ".", "-h", "127.0.0.1", "-k", ""]);
+        command.args(["-p", &site.addr().port().to_string()]);
+        command.args(&settings);
+        command
+    };
+    Some(Server::start(site, command, is_ready))
 }
 
 /// Runs statements as the superuser, and returns the rows with `|` between their columns.
@@ -71,88 +95,40 @@ pub fn pgbouncer(server: &Server, connections: usize) -> Option<Server> {
     Some(Server::start(site, command, is_ready))
 }
 
-/// A primary and its streaming standby, behind one address.
-#[derive(Debug)]
-pub struct Pair {
-    /// Where clients connect.
-    pub address: Proxy,
-    /// The standby's way to the primary. Cut it to make the standby fall behind.
-    pub replication: Proxy,
-    /// The server that takes writes at first.
-    pub primary: Server,
-    /// The server that takes them after [`fail_over`](Self::fail_over).
-    pub standby: Server,
-}
-
-impl Pair {
-    /// Starts both. If `synchronous`, the primary confirms only what the standby has.
-    pub fn start(synchronous: bool) -> Option<Pair> {
-        let primary = start(&[])?;
-        let replication = Proxy::start(primary.addr());
-        let source = url(replication.addr());
-        let backup = ["-R", "-N", "--checkpoint=fast", "-d", &source];
-        let retry = "wal_retrieve_retry_interval=100";
-        let standby = launch(Site::unprivileged(), "pg_basebackup", &backup, &[retry])?;
-        if synchronous {
-            psql(&primary, "ALTER SYSTEM SET synchronous_standby_names = '*'");
-            psql(&primary, "SELECT pg_reload_conf()");
-        }
-        let sql = "SELECT sync_state FROM pg_stat_replication WHERE state = 'streaming'";
-        let state = if synchronous { "sync" } else { "async" };
-        block_until("the standby streams", || psql(&primary, sql) == state);
-        Some(Pair {
-            address: Proxy::start(primary.addr()),
-            replication,
-            primary,
-            standby,
-        })
-    }
-
-    /// The URL that stays the same through a failover.
-    pub fn url(&self) -> String {
-        url(self.address.addr())
-    }
-
-    /// Makes the standby take writes. The address stays where it is.
-    pub fn promote(&self) {
-        assert_eq!(psql(&self.standby, "SELECT pg_promote()"), "t");
-    }
-
-    /// Kills the primary, moves the address to the standby while that is still read-only, and
-    /// promotes it.
-    pub fn fail_over(&self) {
-        self.primary.kill();
-        self.address.retarget(self.standby.addr());
-        self.promote();
-    }
-}
-
-/// Starts a server whose empty data folder is filled by the tool `init`.
-fn launch(site: Site, init: &'static str, args: &[&str], settings: &[&str]) -> Option<Server> {
-    let postgres = tool("postgres")?;
-    let args: Vec<String> = args.iter().map(|&arg| arg.into()).collect();
-    let defaults = [
-        "max_connections=500",
-        "shared_buffers=32MB",
-        "dynamic_shared_memory_type=mmap",
-    ];
-    let settings = defaults.iter().chain(settings);
-    let settings: Vec<_> = settings.map(|setting| format!("--{setting}")).collect();
-    let command = move |site: &Site| {
-        if site.is_empty() {
-            site.run(site.command("chmod").args(["700", "."]));
-            let mut init = site.command(postgres.with_file_name(init));
-            site.run(init.arg("-D").arg(site.dir()).args(&args));
-        }
-        // After a kill it names a process that may linger as a zombie.
-        let _ = std::fs::remove_file(site.dir().join("postmaster.pid"));
-        let mut command = site.command(&postgres);
-        command.args(["-D", ".", "-h", "127.0.0.1", "-k", ""]);
-        command.args(["-p", &site.addr().port().to_string()]);
-        command.args(&settings);
-        command
+/// Starts a primary and its streaming standby. If `synchronous`, it confirms only what that has.
+pub fn pair(synchronous: bool) -> Option<Pair> {
+    let how = Replication {
+        url,
+        follow,
+        promote: |standby| assert_eq!(psql(standby, "SELECT pg_promote()"), "t"),
     };
-    Some(Server::start(site, command, is_ready))
+    let server = || start(&["wal_retrieve_retry_interval=100", "wal_keep_size=256MB"]);
+    let pair = Pair::new(server()?, server()?, how);
+    let primary = pair.primary();
+    if synchronous {
+        psql(primary, "ALTER SYSTEM SET synchronous_standby_names = '*'");
+        psql(primary, "SELECT pg_reload_conf()");
+    }
+    let sql = "SELECT sync_state FROM pg_stat_replication WHERE state = 'streaming'";
+    let state = if synchronous { "sync" } else { "async" };
+    block_until("the standby streams", || psql(primary, sql) == state);
+    Some(pair)
+}
+
+fn follow(standby: &Server, primary: SocketAddr) {
+    standby.wipe();
+    let (site, source) = (standby.site(), url(primary));
+    let backup = ["-R", "-N", "--checkpoint=fast", "-d", &source];
+    fill(site, "pg_basebackup", &backup);
+    standby.restart();
+}
+
+/// Has a tool fill the empty data folder.
+fn fill(site: &Site, name: &str, args: &[&str]) {
+    site.run(site.command("chmod").args(["700", "."]));
+    let postgres = tool("postgres").expect("the server was found");
+    let mut init = site.command(postgres.with_file_name(name));
+    site.run(init.arg("-D").arg(site.dir()).args(args));
 }
 
 fn is_ready(site: &Site) -> bool {

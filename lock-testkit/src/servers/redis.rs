@@ -192,6 +192,30 @@ pub fn heal(replica: &Server) {
     ask(replica, &["CONFIG", "SET", "masterauth", ""])
 }
 
+/// Leaves the server room for 2 MB more, has it evict by `policy`, and writes cache entries of 100 MB.
+pub fn fill_with_cache(server: &Server, policy: &str) {
+    let used: u64 = info(server, "used_memory")
+        .and_then(|used| used.parse().ok())
+        .expect("it answers");
+    let limit = used + 2_000_000;
+    tell(server, &format!("CONFIG SET maxmemory-policy {policy}"));
+    tell(server, &format!("CONFIG SET maxmemory {limit}"));
+    let client = redis::Client::open(format!("redis://{}", server.addr())).expect("it is a URL");
+    let mut connection = client.get_connection().expect("it answers");
+    let value = "x".repeat(20_000);
+    // A cluster's node takes only the keys of its own slots.
+    let mut set = |name: String| {
+        let set = redis::cmd("SET")
+            .arg((name, &value, "EX", 60))
+            .exec(&mut connection);
+        set.is_ok()
+    };
+    let tag = (0..100)
+        .find(|tag| set(format!("{{{tag}}}")))
+        .expect("it takes writes");
+    (0..5000).for_each(|number| _ = set(format!("{{{tag}}}{number}")));
+}
+
 /// Makes servers that name each other name the proxies in front of them. All ports have five digits.
 fn rewrite_ports(proxies: &[Proxy]) {
     Proxy::rewrite_ports(proxies, b'\r');

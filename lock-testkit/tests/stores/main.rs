@@ -24,6 +24,7 @@ mod suite;
 #[macro_use]
 mod sql;
 
+mod forgetting;
 mod hosted;
 mod swap;
 

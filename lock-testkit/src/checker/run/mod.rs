@@ -35,8 +35,8 @@ const ROUND: Duration = Duration::from_secs(60);
 /// What a key may take beyond its lease to be granted again.
 const SLACK: Duration = Duration::from_secs(3);
 
-/// What a new client may take to get new keys once the servers are ready, `restart_grace` included.
-const SERVICE: Duration = Duration::from_secs(6);
+/// What a new client may take to get new keys once the servers are ready, a grace included.
+const SERVICE: Duration = Duration::from_secs(7);
 
 pub(super) struct Run {
     // Before `servers`, so that the clients stop first.
@@ -48,7 +48,7 @@ pub(super) struct Run {
     pub(super) lease: Duration,
     /// The longest that a key has taken to be granted again.
     pub(super) slowest_recovery: Duration,
-    target: &'static Target,
+    target: Target,
     resource: Arc<Resource>,
     database: Option<Database>,
     folder: TempDir,
@@ -59,7 +59,7 @@ pub(super) struct Run {
 impl Run {
     /// `None` if the servers are not installed.
     pub(super) fn start(
-        target: &'static Target,
+        target: Target,
         seed: u64,
         load: u32,
         flaw: Option<Flaw>,
@@ -75,7 +75,7 @@ impl Run {
         let resource = Resource::serve(&folder.path().join(SOCKET), history.clone());
         let (mut rng, exceptions) = (Rng::with_seed(seed), target.store.exceptions);
         let client = |client| {
-            let route = servers.deployment().route();
+            let route = servers.route();
             let orders = Orders {
                 client,
                 url: route.url.clone() + target.options,
@@ -204,9 +204,14 @@ impl Run {
             true => self.target.voided_by(strike.kind),
             false => Voids::Nothing,
         };
-        sleep(strike.lasts);
+        // Half of the losses are over at once, so that leases outlast them.
+        let is_brief =
+            voids == Voids::CutOffHolders && strike.kind != Kind::PauseServer && rng.bool();
+        if !is_brief && !matches!(strike.kind, Kind::Flush | Kind::Evict) {
+            sleep(strike.lasts);
+        }
         let replaced = match strike.kind {
-            Kind::KillLeader => true,
+            Kind::KillLeader | Kind::PromoteLagging => true,
             Kind::PauseServer | Kind::IsolateMember => strike.lasts > self.lease,
             _ => false,
         };
@@ -262,7 +267,7 @@ impl Run {
     }
 
     async fn connect(&self) -> Locker {
-        workload::connect(&(self.servers.deployment().url() + self.target.options)).await
+        workload::connect(&(self.servers.url() + self.target.options)).await
     }
 
     /// Returns how long the slowest key took. Only an exclusive grant shows that no reader has leaked.

@@ -5,10 +5,16 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{HOT, History, Hold, Mode, Voids};
+use super::history::{Fault, HOT, History, Hold, Mode, Voids};
 
 /// With no grant to anyone for this long, the store or the machine may have stalled.
 const STALL: Duration = Duration::from_millis(400);
+
+/// The shortest grace of a store that has forgotten.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Time for a holder or a waiter to connect and ask once.
+const NOTICE: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Promise {
@@ -57,9 +63,9 @@ impl Violation {
 
 /// The earliest violation.
 pub(super) fn judge(history: &History) -> Option<Violation> {
-    let mut holds: Vec<_> = history.holds.iter().collect();
-    holds.sort_by_key(|&hold| (&hold.key, hold.from));
-    let of_key = |holds| [exclusion(history, holds), fencing(history, holds)];
+    let holds = by_key(history);
+    let forgotten = |hold: &Hold, time| forgotten(history, hold, time);
+    let of_key = |holds| [overlaps(holds, forgotten).next(), fencing(history, holds)];
     let wrong = history.wrongs.first().cloned();
     let wrong = wrong.map(|(at, what)| Violation::new(Promise::Errors, at, what));
     let all = holds
@@ -67,6 +73,19 @@ pub(super) fn judge(history: &History) -> Option<Violation> {
         .flat_map(of_key)
         .chain([fenced_writes(history), renewal(history), wrong]);
     all.flatten().min_by_key(|violation| violation.at)
+}
+
+/// How many grants met a lease that they conflict with. In a run that passes, each was exempt.
+pub(super) fn second_holders(history: &History) -> usize {
+    let holds = by_key(history);
+    let keys = holds.chunk_by(|a, b| a.key == b.key);
+    keys.flat_map(|holds| overlaps(holds, |_, _| false)).count()
+}
+
+fn by_key(history: &History) -> Vec<&Hold> {
+    let mut holds: Vec<_> = history.holds.iter().collect();
+    holds.sort_by_key(|&hold| (&hold.key, hold.from));
+    holds
 }
 
 /// Whether a fault that voids at least `promises` struck between two times.
@@ -77,31 +96,54 @@ fn voided(history: &History, promises: Voids, from: Duration, until: Duration) -
 
 /// Whether the store may have forgotten a lease by `time`.
 fn forgotten(history: &History, hold: &Hold, time: Duration) -> bool {
+    let faults_of = |client| {
+        history
+            .faults
+            .iter()
+            .filter(move |it| it.client == Some(client))
+    };
+    let is_remainder = |loss: &Fault| {
+        let (noticed, missed) = (loss.until + NOTICE, time.saturating_sub(NOTICE));
+        let is_cut_off = faults_of(hold.client).any(|it| it.from <= noticed && it.until >= missed);
+        let is_awaited = history.waits.iter().any(|(client, key, wait)| {
+            let is_struck = |it: &Fault| it.from <= noticed && it.until + NOTICE >= wait.start;
+            let has_seen_it = wait.start.max(hold.from) + NOTICE <= loss.from;
+            *key == hold.key
+                && has_seen_it
+                && wait.end >= noticed
+                && !faults_of(*client).any(is_struck)
+        });
+        time >= loss.from + GRACE && is_cut_off && !is_awaited
+    };
+    let struck = |it: &&Fault| it.voids == Voids::CutOffHolders && hold.asked <= it.voids_until;
     voided(history, Voids::Holders, hold.asked, time)
+        || history.faults.iter().filter(struck).any(is_remainder)
 }
 
-fn exclusion(history: &History, holds: &[&Hold]) -> Option<Violation> {
+fn overlaps<'a>(
+    holds: &'a [&Hold],
+    forgotten: impl Fn(&Hold, Duration) -> bool + 'a,
+) -> impl Iterator<Item = Violation> + 'a {
     let mut valid: Vec<&Hold> = Vec::new();
-    for &hold in holds {
-        if forgotten(history, hold, hold.from) {
-            continue;
+    holds.iter().filter_map(move |&hold| {
+        if forgotten(hold, hold.from) {
+            return None;
         }
-        valid.retain(|other| other.until >= hold.from && !forgotten(history, other, hold.from));
+        valid.retain(|other| other.until >= hold.from && !forgotten(other, hold.from));
         valid.push(hold);
         let room = match hold.mode {
             Mode::Exclusive => 1,
             Mode::Shared => usize::MAX,
             Mode::Permits(count) => count as usize,
         };
-        if valid.len() > room || valid.iter().any(|other| other.mode != hold.mode) {
+        (valid.len() > room || valid.iter().any(|other| other.mode != hold.mode)).then(|| {
             let what = format!("{} leases on key {:?}", valid.len(), hold.key);
-            return Some(Violation {
-                holds: valid.into_iter().cloned().collect(),
+            Violation {
+                holds: valid.iter().copied().cloned().collect(),
                 ..Violation::new(Promise::Exclusion, hold.from, what)
-            });
-        }
-    }
-    None
+            }
+        })
+    })
 }
 
 fn fencing(history: &History, holds: &[&Hold]) -> Option<Violation> {

@@ -26,16 +26,40 @@ fn broken(holds: &[(Mode, u64, u64, u64)]) -> Option<Promise> {
 
 fn broken_despite(voids: Voids, at: u64, holds: &[(Mode, u64, u64, u64)]) -> Option<Promise> {
     let mut history = history(holds);
-    history.faults.push(Fault {
-        kind: Kind::WipeServer,
-        client: None,
+    history.faults.push(fault(None, voids, at..at));
+    judge(&history).map(|violation| violation.promise)
+}
+
+fn fault(client: Option<usize>, voids: Voids, time: Range<u64>) -> Fault {
+    let time = seconds(time);
+    Fault {
+        kind: client.map_or(Kind::WipeServer, |_| Kind::Cut),
+        client,
         victim: String::new(),
         voids,
-        from: Duration::from_secs(at),
-        until: Duration::from_secs(at),
-        voids_until: Duration::from_secs(at),
-    });
-    judge(&history).map(|violation| violation.promise)
+        from: time.start,
+        until: time.end,
+        voids_until: time.end,
+    }
+}
+
+#[test]
+fn a_grace_excuses_only_a_holder_that_was_cut_off_throughout_and_not_awaited() {
+    let is_exempt = |cut, second, wait| {
+        let mut history = history(&[(Exclusive, 1, 10, 25), (Exclusive, 2, second, 30)]);
+        history
+            .faults
+            .push(fault(None, Voids::CutOffHolders, 15..15));
+        history.faults.push(fault(Some(0), Voids::Nothing, cut));
+        history.waits.push((1, "a".into(), seconds(wait)));
+        assert_eq!(second_holders(&history), 1);
+        judge(&history).is_none()
+    };
+    assert!(is_exempt(14..22, 20, 11..14));
+    assert!(!is_exempt(14..22, 20, 11..17), "a waiter knew of it");
+    assert!(!is_exempt(14..22, 16, 11..14), "there was no grace");
+    assert!(!is_exempt(14..18, 20, 11..14), "it was back in time");
+    assert!(!is_exempt(17..22, 20, 11..14), "it had time to notice");
 }
 
 #[test]

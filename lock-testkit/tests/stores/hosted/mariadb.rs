@@ -121,14 +121,14 @@ async fn a_reader_of_aurora_is_told_from_the_primary() {
 }
 
 #[tokio::test]
-async fn the_doctor_warns_of_tidb() {
+async fn tidb_is_refused_and_with_best_effort_the_doctor_warns_of_it() {
     let args = ["--version=8.0.11-TiDB-v8.5.0"];
     let server = started!(start_program(started!(mariadbd()), &args, Vec::new()));
-    assert_problems(
-        &connect(&url(server.addr())).await,
-        &["TiDB is not supported"],
-    )
-    .await;
+    let url = url(server.addr());
+    assert_refused(&url, "TiDB").await;
+    assert_refused(&url, "best_effort=true").await;
+    let locker = connect(&format!("{url}?best_effort=true")).await;
+    assert_problems(&locker, &["TiDB"]).await;
 }
 
 #[tokio::test]

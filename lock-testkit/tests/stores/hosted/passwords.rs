@@ -105,7 +105,7 @@ async fn on_memcached_a_locker_goes_on() {
     let users = site.write("users", "app:0\n");
     let server = started!(servers::memcached::start_at(
         site,
-        &["-Y", users.to_str().unwrap()]
+        &["-M", "-Y", users.to_str().unwrap()]
     ));
     let current = Arc::new(AtomicUsize::new(0));
     let source = current.clone();

@@ -149,3 +149,15 @@ async fn the_doctor_names_what_can_forget_a_holder() {
         .await;
     assert_problems(&locker, &["not flushed", "InnoDB", "binary log"]).await;
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_mariadb_replica_that_missed_the_grant_admits_no_second_holder() {
+    let pair = started!(mysql::pair(started!(mysql::installed())));
+    crate::forgetting::survives_promotion(&pair).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_mysql_replica_that_missed_the_grant_admits_no_second_holder() {
+    let program = started!(lock_testkit::other_version("mysql-8.4", "mysqld"));
+    crate::forgetting::survives_promotion(&started!(mysql::pair(program))).await;
+}

@@ -64,11 +64,13 @@ async fn assert_refused(url: &str, cause: &str) {
 }
 
 #[tokio::test]
-async fn eviction_admits_a_second_holder_with_a_larger_token_and_the_first_is_told() {
-    let Some(server) = memcached::start(&["-m", "4", "-o", "no_lru_maintainer"]) else {
-        return;
-    };
-    let locker = locker(&server).await;
+async fn a_server_that_evicts_is_refused_and_with_best_effort_an_evicted_holder_is_told() {
+    let args = ["-m", "4", "-o", "no_lru_maintainer"];
+    let server = started!(memcached::start_at(Site::unprivileged(), &args));
+    let url = format!("memcached://{}", server.addr());
+    assert_refused(&url, "--disable-evictions").await;
+    assert_refused(&url, "best_effort=true").await;
+    let locker = connect(&format!("{url}?best_effort=true")).await.unwrap();
     assert!(warnings(&locker).await.contains("evicts"));
     let first = locker.lock("order").ttl(ms(9000)).acquire().await.unwrap();
     let record = get(&server, "app:order").unwrap();
@@ -85,7 +87,7 @@ async fn eviction_admits_a_second_holder_with_a_larger_token_and_the_first_is_to
 
 #[tokio::test]
 async fn a_full_server_without_eviction_keeps_its_holders_and_says_that_it_is_full() {
-    let Some(server) = memcached::start(&["-m", "4", "-M"]) else {
+    let Some(server) = memcached::start(&["-m", "4"]) else {
         return;
     };
     let locker = locker(&server).await;
@@ -100,18 +102,11 @@ async fn a_full_server_without_eviction_keeps_its_holders_and_says_that_it_is_fu
 }
 
 #[tokio::test]
-async fn a_restart_admits_a_second_holder_with_a_larger_token_and_the_first_is_told() {
-    let Some(server) = memcached::start(&[]) else {
-        return;
-    };
-    let locker = locker(&server).await;
-    let first = locker.lock("k").ttl(ms(9000)).acquire().await.unwrap();
-    server.restart();
-    let second = take(&locker, "k").await;
-    assert!(second.token() > first.token());
-    assert_told(&first).await;
-    let _ = first.release().await;
-    assert_busy(&locker, "k").await;
+async fn a_restart_or_a_flush_admits_no_second_holder() {
+    let server = started!(memcached::start(&[]));
+    let url = format!("memcached://{}", server.addr());
+    crate::forgetting::survives(&url, || server.restart()).await;
+    crate::forgetting::survives(&url, || drop(send(&server, "flush_all\r\n"))).await;
 }
 
 #[tokio::test]
@@ -236,7 +231,7 @@ async fn renewals_of_one_key_share_a_write() {
 async fn a_password_is_checked_and_never_shown() {
     let site = Site::unprivileged();
     let users = site.write("users", "app:hunter2\n");
-    let Some(server) = memcached::start_at(site, &["-Y", users.to_str().unwrap()]) else {
+    let Some(server) = memcached::start_at(site, &["-M", "-Y", users.to_str().unwrap()]) else {
         return;
     };
     let addr = server.addr();

@@ -1,12 +1,12 @@
 //! A standby is promoted behind the primary's address.
 
-use lock_testkit::servers::postgres::{self, Pair};
+use lock_testkit::servers::postgres;
 
 use crate::sql::*;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_synchronous_standby_keeps_the_holder_and_the_same_lockers_go_on() {
-    let Some(pair) = Pair::start(true) else {
+    let Some(pair) = postgres::pair(true) else {
         return;
     };
     let (holder, rival) = (connect(&pair.url()).await, connect(&pair.url()).await);
@@ -24,36 +24,22 @@ async fn a_synchronous_standby_keeps_the_holder_and_the_same_lockers_go_on() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_standby_that_lagged_forgets_the_holder_who_is_told_and_tokens_still_grow() {
-    let Some(pair) = Pair::start(false) else {
-        return;
-    };
-    let (holder, rival) = (connect(&pair.url()).await, connect(&pair.url()).await);
-    assert_problems(&holder, &["asynchronous"]).await;
-    pair.replication.cut();
-    let forgotten = take(&holder, "k").await;
-    pair.fail_over();
-
-    let next = take(&rival, "k").await;
-    assert!(next.token() > forgotten.token());
-    assert_told(&forgotten).await;
-    let _ = forgotten.release().await;
-    assert_kept(&next, &holder, ms(1)).await;
-    drop(take(&holder, "other").await);
+async fn a_standby_that_missed_the_grant_admits_no_second_holder() {
+    crate::forgetting::survives_promotion(&started!(postgres::pair(false))).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_standby_grants_nothing_and_of_several_hosts_the_writable_one_is_used() {
-    let Some(pair) = Pair::start(false) else {
+    let Some(pair) = postgres::pair(false) else {
         return;
     };
-    let (primary, standby) = (pair.primary.addr(), pair.standby.addr());
+    let (primary, standby) = (pair.primary().addr(), pair.standby().addr());
     let error = Locker::connect(&postgres::url(standby)).await.unwrap_err();
     assert!(error.to_string().contains("read-only"), "{error}");
 
     let locker = connect(&format!("postgres://lock@{standby},{primary}/postgres")).await;
     let old = assert_free(&locker, "k").await;
-    pair.primary.kill();
+    pair.primary().kill();
     assert_fails!(locker.lock("k").try_acquire().await, Unavailable);
     pair.promote();
     assert!(locker.lock("k").wait(PATIENCE).run(token).await.unwrap() > old);
@@ -61,7 +47,7 @@ async fn a_standby_grants_nothing_and_of_several_hosts_the_writable_one_is_used(
 
 #[tokio::test]
 async fn without_its_synchronous_standby_a_primary_grants_nothing_and_no_backend_stays() {
-    let Some(pair) = Pair::start(true) else {
+    let Some(pair) = postgres::pair(true) else {
         return;
     };
     let locker = connect(&pair.url()).await;
@@ -72,7 +58,7 @@ async fn without_its_synchronous_standby_a_primary_grants_nothing_and_no_backend
     assert_fails!(request.acquire().await, Unavailable);
     let stuck = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
     eventually("no commit waits", async || {
-        postgres::psql(&pair.primary, stuck).is_empty()
+        postgres::psql(pair.primary(), stuck).is_empty()
     })
     .await;
     pair.replication.heal();

@@ -4,6 +4,7 @@ use futures_util::future::try_join_all;
 use lock_testkit::servers::redis::cluster::{hasten, id, shard_of, start, wait_until_master};
 
 use super::*;
+use crate::forgetting::RECOVERY;
 
 #[tokio::test]
 async fn any_key_works_in_any_namespace_and_renewals_travel_by_node() {
@@ -51,7 +52,8 @@ async fn a_lock_and_its_tokens_survive_each_stage_of_a_slot_migration() {
     let target = others().next().unwrap();
     let (locker, rival) = (connect(&group.url()).await, connect(&group.url()).await);
     assert_free(&locker, "k").await;
-    let [mark] = keys(source).try_into().unwrap();
+    let mut names = keys(source).into_iter();
+    let mark = names.find(|name| name.contains("%%mark")).unwrap();
     tell(source, &format!("SET {mark} 4000000000000000"));
     let (guard, other) = (
         take_short(&locker, "k").await,
@@ -109,7 +111,7 @@ async fn fails_over(fault: fn(&Server)) {
     let mut contention = Contention::start(&group.url()).await;
     fault(master);
     wait_until_master(replica);
-    contention.all_are_granted_within(PROMPT).await;
+    contention.all_are_granted_within(RECOVERY).await;
     let refused = rival.lock(key).wait(PROMPT).acquire().await;
     assert!(
         matches!(refused, Err(LockError::Busy { .. })),
@@ -121,11 +123,11 @@ async fn fails_over(fault: fn(&Server)) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn grants_resume_within_5s_of_a_failover_from_a_dead_master() {
+async fn grants_resume_within_7s_of_a_failover_from_a_dead_master() {
     fails_over(Server::kill).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn grants_resume_within_5s_of_a_failover_from_a_frozen_master() {
+async fn grants_resume_within_7s_of_a_failover_from_a_frozen_master() {
     fails_over(Server::pause).await;
 }

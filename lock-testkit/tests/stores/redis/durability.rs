@@ -1,4 +1,4 @@
-//! Restarts and failovers that forget a holder, and the options against them.
+//! What persistence, `restart_grace` and `replicas` add to the grace.
 
 use lock_testkit::servers::redis::{cluster, sentinel};
 
@@ -7,37 +7,7 @@ use super::*;
 /// Long enough that no renewal tells the first holder while a test looks.
 const LONG: Duration = Duration::from_secs(600);
 
-/// A row that is written as the docs teach: stamp, then write only under the same stamp.
-#[derive(Default)]
-struct Row {
-    fence: u64,
-}
-
-impl Row {
-    fn stamp(&mut self, lease: &Lease) -> bool {
-        self.fence = self.fence.max(lease.token());
-        self.takes_write_of(lease)
-    }
-
-    fn takes_write_of(&self, lease: &Lease) -> bool {
-        self.fence == lease.token()
-    }
-}
-
-/// Takes the key, lets `fault` strike, and shows that only the fence keeps two holders apart.
-async fn admits_a_second_holder(url: &str, fault: impl FnOnce()) {
-    let (first, second) = (connect(url).await, connect(url).await);
-    let first = first.lock("k").ttl(LONG).acquire().await.unwrap();
-    let mut row = Row::default();
-    assert!(row.stamp(&first));
-    fault();
-    let second = second.lock("k").wait(PATIENCE).acquire().await.unwrap();
-    first.check().unwrap();
-    assert!(row.stamp(&second) && row.takes_write_of(&second));
-    assert!(!row.takes_write_of(&first) && !row.stamp(&first));
-}
-
-/// The same with `restart_grace`. The holder is cut off, so that only its own deadline tells it.
+/// The holder is cut off and nobody waits, so that only `restart_grace` protects it.
 async fn admits_no_second_holder(deployment: &Deployment, restart: impl FnOnce()) {
     let route = deployment.route();
     let first = connect(&format!("{}?restart_grace=4s", route.url)).await;
@@ -50,12 +20,6 @@ async fn admits_no_second_holder(deployment: &Deployment, restart: impl FnOnce()
     let second = second.lock("k").wait(PATIENCE).acquire().await.unwrap();
     first.check().unwrap_err();
     assert!(second.token() > first.token());
-}
-
-#[tokio::test]
-async fn a_restart_admits_a_second_holder_and_the_fence_refuses_the_first() {
-    let server = started!(servers::start(&[]));
-    admits_a_second_holder(&url(&server), || server.restart_empty()).await;
 }
 
 #[tokio::test]
@@ -77,31 +41,10 @@ async fn a_server_that_syncs_every_write_keeps_its_holder_through_a_restart() {
 }
 
 #[tokio::test]
-async fn redlock_forgets_a_holder_whose_majority_restarts_unless_there_is_restart_grace() {
+async fn with_restart_grace_redlock_admits_no_second_holder_when_all_restart() {
     let group = started!((servers::REDLOCK.start)());
     let restart = || group.servers.iter().for_each(Server::restart_empty);
-    admits_a_second_holder(&group.url(), restart).await;
-    restart();
     admits_no_second_holder(&group, restart).await;
-}
-
-#[tokio::test]
-async fn a_failover_to_a_lagging_replica_admits_a_second_holder_and_the_fence_refuses_the_first() {
-    let group = started!(sentinel::start(None));
-    servers::cut_off(sentinel::master_and_replica(&group).1);
-    admits_a_second_holder(&group.url(), || sentinel::fail_over(&group)).await;
-}
-
-#[tokio::test]
-async fn a_cluster_failover_to_a_lagging_replica_admits_a_second_holder() {
-    let group = started!(cluster::start(None));
-    let (master, replica) = cluster::shard_of(&group, "lock:k");
-    servers::cut_off(replica);
-    admits_a_second_holder(&group.url(), || {
-        master.kill();
-        cluster::promote(replica);
-    })
-    .await;
 }
 
 /// `early` is confirmed, then the replica lags and `k` is not, then the replica is promoted.

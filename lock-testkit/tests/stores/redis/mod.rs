@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod durability;
+mod forgetting;
 mod neighbours;
 mod redlock;
 mod sentinel;
@@ -13,7 +14,7 @@ mod tls;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lock_core::{Guard, Lease, LockError, Locker};
+use lock_core::{Guard, LockError, Locker};
 use lock_testkit::servers::redis::{self as servers, ask, info, tell};
 use lock_testkit::{Deployment, PATIENCE, Proxy, Server, block_until, eventually};
 use tokio::task::JoinSet;

@@ -5,6 +5,7 @@ use lock_testkit::servers::redis::sentinel::{
 };
 
 use super::*;
+use crate::forgetting::RECOVERY;
 
 /// Under contention `fault` brings about a failover. A confirmed holder keeps its key through it.
 async fn fails_over(fault: impl FnOnce(&Deployment)) {
@@ -22,7 +23,7 @@ async fn fails_over(fault: impl FnOnce(&Deployment)) {
     let (since, old_mark) = (Instant::now(), mark());
     eventually("the new master grants", async || mark() > old_mark).await;
     contention
-        .all_are_granted_within(PROMPT.saturating_sub(since.elapsed()))
+        .all_are_granted_within(RECOVERY.saturating_sub(since.elapsed()))
         .await;
 
     let _moved = take(&rival, "moved").await;
@@ -34,7 +35,7 @@ async fn fails_over(fault: impl FnOnce(&Deployment)) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn grants_resume_within_5s_of_a_failover_from_a_dead_master() {
+async fn grants_resume_within_7s_of_a_failover_from_a_dead_master() {
     fails_over(|group| {
         hasten(group);
         group.servers[3].kill();
@@ -43,7 +44,7 @@ async fn grants_resume_within_5s_of_a_failover_from_a_dead_master() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn grants_resume_within_5s_of_a_failover_from_a_frozen_master() {
+async fn grants_resume_within_7s_of_a_failover_from_a_frozen_master() {
     fails_over(|group| {
         hasten(group);
         group.servers[3].pause();

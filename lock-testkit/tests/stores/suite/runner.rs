@@ -21,14 +21,22 @@ static COSTLY_CASES: Semaphore = Semaphore::const_new(8);
 
 pub(crate) fn run_in_process(store: Store, needs: Needs, body: Body<lock_suite::cases::Case>) {
     if let Some((case, _turn)) = prepare(store, needs) {
-        block_on(body(&case));
+        block_on(after_first_grace(&case, body(&case)));
     }
 }
 
 pub(crate) fn run(store: Store, needs: Needs, body: Body<Case>) {
     if let Some((case, _turn)) = prepare(store, needs) {
-        block_on(body(&case));
+        block_on(after_first_grace(&case, body(&case)));
     }
+}
+
+/// A store's first lock is slow, and cases tell the time.
+async fn after_first_grace(case: &Case, body: impl Future<Output = ()>) {
+    if case.store.name.starts_with("red") {
+        crate::forgetting::pass_first_grace(&case.locker().await).await;
+    }
+    body.await;
 }
 
 fn prepare(store: Store, needs: Needs) -> Option<(Case, Option<SemaphorePermit<'static>>)> {
