@@ -90,6 +90,7 @@ impl LockerBuilder {
         let open = move |context| {
             let settings = adapter::Settings {
                 skew: S::CLOCK_SKEW,
+                rounding: S::CLOCK_SKEW.min(Duration::from_secs(1)),
                 sweep_after: Some(SWEEP_AFTER),
             };
             let connect = connect.clone();

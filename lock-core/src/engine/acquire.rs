@@ -353,13 +353,10 @@ impl<'a> Acquisition<'a> {
             let entering = engine.gateway.enter(&mut self.next[0], Some(deadline));
             let (sent, reply) = entering.await;
             let now = engine.driver.now();
-            let is_closed = matches!(
-                reply,
-                Ok(Reply::Recovering {
-                    is_taken: false,
-                    ..
-                })
-            );
+            let (is_recovering, is_closed) = match reply {
+                Ok(Reply::Recovering { is_taken, .. }) => (true, !is_taken),
+                _ => (false, false),
+            };
             let (pause, error) = match reply {
                 Ok(Reply::Held { token, ttl }) => {
                     // A slow reply leaves too little time to renew. A repeated `Enter` starts anew.
@@ -432,7 +429,8 @@ impl<'a> Acquisition<'a> {
             let next = now + pause;
             let listen = || wakeups.listen(&ticket, since);
             // A waiter asks once more as its wait ends: the key may have come free since its last poll.
-            let woken = now < deadline
+            let is_last = now >= deadline && !(is_excused && is_recovering && sent < deadline);
+            let woken = !is_last
                 && tokio::select! {
                     biased;
                     () = listener.get_or_insert_with(listen).woken() => true,

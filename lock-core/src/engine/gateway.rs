@@ -51,6 +51,9 @@ pub(crate) struct PendingTicket {
     entering: Option<(BoxFuture<'static, StoreResult<Reply>>, bool, Instant)>,
 }
 
+/// So that a try at the end of a grace does not find a holder that has left.
+const WORD_ENDS_EARLY: Duration = Duration::from_millis(250);
+
 /// What a holder can tell a store that has forgotten its ticket.
 #[derive(Clone, Copy)]
 pub(super) struct Claim {
@@ -254,7 +257,9 @@ impl Gateway {
     async fn leave_word(&self, left: &Ticket, claim: Option<Claim>, grace: Duration) {
         let ticket = Ticket {
             id: format!("{}.", left.id).into(),
-            ttl: grace.max(Duration::from_millis(1)),
+            ttl: grace
+                .saturating_sub(WORD_ENDS_EARLY)
+                .max(Duration::from_millis(1)),
             ..left.clone()
         };
         if let Some(op) = claim.and_then(|claim| claim.op(Arc::new(ticket), &self.driver)) {

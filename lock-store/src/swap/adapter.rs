@@ -36,6 +36,8 @@ const LAST_TIME: u128 = 1 << 52;
 pub struct Settings {
     /// As [`SwapStore::CLOCK_SKEW`].
     pub skew: Duration,
+    /// The part of `skew` that may be a time's being rounded down.
+    pub rounding: Duration,
     /// `None` if rows cannot be deleted.
     pub sweep_after: Option<Duration>,
 }
@@ -50,6 +52,7 @@ impl Settings {
         }
         Ok(Self {
             skew: skew + rounding,
+            rounding,
             sweep_after: deletes.then(|| take_sweep_after(url)).transpose()?,
         })
     }
@@ -263,6 +266,7 @@ impl<S: SwapStore> Table for Arc<Adapter<S>> {
     fn allowance(&self) -> Option<Allowance> {
         Some(Allowance {
             slack: self.slack(),
+            rounding: self.settings.rounding.as_micros() as u64,
             first_ttl: self.idle(),
         })
     }

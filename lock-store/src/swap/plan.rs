@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::contention::{self, Restraint, Turn};
 use super::table::{Allowance, Row, Write};
-use crate::{Entry, Grace, Op, Record, Reply, Ticket};
+use crate::{Entry, Grace, Op, Record, Reply, Ticket, unix_micros};
 
 /// The end of the year 9999, the last time that every dialect can show.
 pub(super) const LAST_TIME: u64 = 253_402_300_799_000_000;
@@ -58,9 +58,11 @@ impl Plan {
         let record = match row {
             Some(row) => Record::decode(row.record.as_bytes()),
             None => {
-                // The write may replace a free row, whose mark is at most this.
+                // A row may have been here a moment ago, and its mark is at most the exact time. Our
+                // own clock supplies only the digits that the store's leaves out.
+                let rounding = allowance.map_or(0, |it| it.rounding);
                 let mut record = Record::default();
-                record.mark = now - 1;
+                record.mark = unix_micros().clamp(now, now + rounding) - 1;
                 Some(record)
             }
         };
@@ -260,6 +262,7 @@ mod tests {
         });
         let allowance = Some(Allowance {
             slack: 2_000_000,
+            rounding: 0,
             first_ttl: Duration::from_secs(600),
         });
         let enter = [Op::Enter {

@@ -69,6 +69,8 @@ pub trait Table: Send + Sync + 'static {
 pub struct Allowance {
     /// The most that a time from the table is behind the store's fastest clock, in microseconds.
     pub slack: u64,
+    /// The part of it that may be rounding.
+    pub rounding: u64,
     /// The longest lease in a write that creates a row. Such a write fits again once the row has been
     /// swept, when its token is stale, so its lease must be over by then.
     pub first_ttl: Duration,

@@ -66,8 +66,9 @@ impl Holder {
             guard.check().unwrap();
             guard.release().await.unwrap();
         }
-        for task in waiting {
-            assert!(within(SOON, "it enters", task).await.unwrap().unwrap() > first);
+        // An evicted key stays closed for the ttl unless it fills up again, as one with several holders may not.
+        for (task, limit) in waiting.into_iter().zip([SOON, PATIENCE, PATIENCE]) {
+            assert!(within(limit, "it enters", task).await.unwrap().unwrap() > first);
         }
     }
 }

@@ -66,3 +66,15 @@ pub(crate) async fn assert_woken_without_polling(deployment: &Deployment) {
     }
     assert!(handoffs < ms(5000), "{handoffs:?}");
 }
+
+/// Each new process finds no trace of `k`, whose last grant was within the same second as a rule.
+pub(crate) async fn assert_tokens_outlive_their_record(url: &str, delete: impl Fn()) {
+    let mut tokens = Vec::new();
+    for _ in 0..12 {
+        let locker = connect(url).await;
+        tokens.push(assert_free(&locker, "k").await);
+        tokens.push(assert_free(&locker, "k").await);
+        delete();
+    }
+    assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+}

@@ -128,13 +128,11 @@ impl Connection {
             greeting.cmd("INFO");
         }
         if !setup.cluster {
-            // A call with no operations loads the script, and shows whether the user may run it.
-            greeting.cmd("EVAL").arg((
-                script::SOURCE,
-                1,
-                setup.names.own("mark"),
-                ["", "", ""].as_slice(),
-            ));
+            // This shows whether the user may run scripts. Ours is too long for a server that wants a
+            // password, which would hang up without saying so.
+            greeting
+                .cmd("EVAL")
+                .arg(("return 1", 1, setup.names.own("mark")));
             proxy::ask(&mut greeting, &setup.names);
         } else if !hello {
             greeting.cmd("PING");

@@ -184,7 +184,10 @@ async fn an_idle_locker_lets_the_server_sleep_as_neon_does() {
     }
     drop(waker);
     eventually("it has hung up", async || proxy.connections() == 0).await;
-    assert_eq!(psql(&server, "SELECT count(*) FROM distributed_locks"), "0");
+    assert_eq!(
+        psql(&server, "SELECT name FROM distributed_locks"),
+        r"\epoch"
+    );
 
     // A server that goes to sleep closes the listener's connection too.
     let listener = connect(&url(proxy.addr())).await;

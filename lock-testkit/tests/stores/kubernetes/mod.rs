@@ -318,3 +318,10 @@ async fn a_wrong_setting_is_named_and_no_secret_is_shown() {
     let nothing = worker_with(&[("LOCK_URL", "kubernetes:"), ("HOME", &home)]);
     assert!(complaint(nothing).contains("set KUBECONFIG"));
 }
+
+#[tokio::test]
+async fn a_token_is_larger_after_the_lease_is_deleted() {
+    let namespace = started!(Namespace::new());
+    let delete = || assert!(namespace.kubectl("delete lease --all").contains("deleted"));
+    assert_tokens_outlive_their_record(&namespace.url(), delete).await;
+}

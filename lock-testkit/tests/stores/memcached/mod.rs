@@ -167,7 +167,8 @@ async fn free_records_expire_and_a_held_one_does_not() {
         !send(&server, &read_all).contains("VALUE")
     })
     .await;
-    assert!(send(&server, "stats\r\n").contains("STAT curr_items 1\r\n"));
+    // The other item is the epoch.
+    assert!(send(&server, "stats\r\n").contains("STAT curr_items 2\r\n"));
     assert_busy(&locker, "held").await;
     assert!(assert_free(&locker, "k0").await > tokens[0]);
 }
@@ -187,6 +188,8 @@ async fn an_add_that_stalled_past_a_sweep_brings_back_no_old_token() {
     let url = |addr| format!("memcached://{addr}?sweep_after=1s");
     let rival = connect(&url(server.addr())).await.unwrap();
     let stalled = connect(&url(proxy.addr())).await.unwrap();
+    crate::forgetting::pass_first_grace(&rival).await;
+    send(&server, "stats reset\r\n");
     proxy.record();
     proxy.stall(Direction::Replies);
     let request = stalled.lock("k").ttl(4 * PATIENCE).wait(4 * PATIENCE);

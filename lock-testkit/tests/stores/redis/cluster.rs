@@ -4,7 +4,6 @@ use futures_util::future::try_join_all;
 use lock_testkit::servers::redis::cluster::{hasten, id, shard_of, start, wait_until_master};
 
 use super::*;
-use crate::forgetting::RECOVERY;
 
 #[tokio::test]
 async fn any_key_works_in_any_namespace_and_renewals_travel_by_node() {
@@ -88,7 +87,11 @@ async fn a_lock_and_its_tokens_survive_each_stage_of_a_slot_migration() {
     other.release().await.unwrap();
     assert!(!has(target, "lock:{lock:k}2"));
     let waiter = tokio::spawn(rival.lock("k").wait(PATIENCE).run(token));
-    migrate(&keys(source).join(" "));
+    let rest: Vec<String> = ask(
+        source,
+        &["CLUSTER", "GETKEYSINSLOT", &slot.to_string(), "99"],
+    );
+    migrate(&rest.join(" "));
     for node in others().chain([source]) {
         tell(node, &format!("CLUSTER SETSLOT {slot} NODE {}", id(target)));
     }

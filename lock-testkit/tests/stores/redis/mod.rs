@@ -20,6 +20,7 @@ use lock_testkit::{Deployment, PATIENCE, Proxy, Server, block_until, eventually}
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::forgetting::{RECOVERY, pass_first_grace};
 use crate::suite::{
     PROMPT, SHORT, SOON, assert_busy, assert_free, assert_kept, assert_told, ms, take, take_short,
     token, within,
@@ -102,7 +103,9 @@ impl Contention {
     async fn start(url: &str) -> Self {
         let (grants, mut tasks) = (Arc::new(Mutex::new(Vec::new())), JoinSet::new());
         for client in 0..3 {
-            let (request, grants) = (connect(url).await.lock("hot"), grants.clone());
+            // Waiters keep the key closed for the ttl of a holder that left just before a failover.
+            let request = connect(url).await.lock("hot").ttl(SHORT);
+            let grants = grants.clone();
             tasks.spawn(async move {
                 loop {
                     let guard = request.clone().wait(PATIENCE).acquire().await;

@@ -11,7 +11,9 @@ const ROUNDS: u64 = 50;
 
 async fn without_namespace(url: &str) -> Locker {
     let builder = Locker::builder().url(url).namespace("");
-    builder.connect().await.unwrap()
+    let locker = builder.connect().await.unwrap();
+    pass_first_grace(&locker).await;
+    locker
 }
 
 fn counter(server: &Server) -> u64 {

@@ -5,7 +5,6 @@ use lock_testkit::servers::redis::sentinel::{
 };
 
 use super::*;
-use crate::forgetting::RECOVERY;
 
 /// Under contention `fault` brings about a failover. A confirmed holder keeps its key through it.
 async fn fails_over(fault: impl FnOnce(&Deployment)) {

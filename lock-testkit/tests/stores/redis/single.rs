@@ -25,6 +25,7 @@ fn subscriptions(server: &Server) -> usize {
 async fn a_free_lock_costs_one_request_to_take_and_one_to_release() {
     let server = started!(servers::start(&[]));
     let (locker, proxy) = proxied(&server).await;
+    pass_first_grace(&locker).await;
     let before = proxy.requests();
     proxy.record();
     let guard = take(&locker, "k").await;

@@ -80,8 +80,10 @@ async fn a_pinned_redlock_record_of_format_1_is_read() {
 #[tokio::test]
 async fn a_grant_is_written_in_format_1_with_a_token_above_the_mark() {
     let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    pass_first_grace(&locker).await;
     tell(&server, "SET lock:%%mark 4000000000000000");
-    let guard = take(&connect(&url(&server)).await, "k").await;
+    let guard = take(&locker, "k").await;
     assert_eq!(guard.token(), 4000000000000001);
     assert_eq!(ask::<u64>(&server, &["GET", "lock:%%mark"]), guard.token());
     let mut fields = record(&server, "lock:k");

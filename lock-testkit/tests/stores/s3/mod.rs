@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::SystemTime;
 
 use lock_testkit::servers::minio::{KEY, SECRET, start, url};
-use lock_testkit::{Certs, Proxy, Site};
+use lock_testkit::{Certs, Proxy, Server, Site};
 
 use crate::swap::*;
 
@@ -194,6 +194,29 @@ async fn requests_are_as_the_price_list_says() {
     assert!((2..=6).contains(&puts) && gets <= 6, "{puts} and {gets}");
 }
 
+/// Makes a request for an object under the URL's prefix.
+fn curl(server: &Server, object: &str, args: &[&str]) {
+    let mut curl = std::process::Command::new("curl");
+    curl.args(["-fsS", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+    curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3"])
+        .args(args);
+    curl.arg(format!("-u{KEY}:{SECRET}"));
+    curl.arg(format!("http://{}/locks/app/{object}", server.addr()));
+    server.site().run(&mut curl);
+}
+
+#[tokio::test]
+async fn a_token_is_larger_after_the_object_is_deleted() {
+    let server = started!(start(None));
+    let delete = || {
+        // The first fails unless it is there.
+        for method in ["-XGET", "-XDELETE"] {
+            curl(&server, "lock%253Ak.lock", &[method]);
+        }
+    };
+    assert_tokens_outlive_their_record(&url(server.addr()), delete).await;
+}
+
 #[tokio::test]
 async fn a_stored_sample_is_read_and_written() {
     let server = started!(start(None));
@@ -215,22 +238,7 @@ async fn a_stored_sample_is_read_and_written() {
         "{sent}"
     );
 
-    let mut curl = std::process::Command::new(started!(lock_testkit::program("curl", "curl")));
-    let hash = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
-    curl.args([
-        "-fsS",
-        "-X",
-        "PUT",
-        "-H",
-        hash,
-        "--aws-sigv4",
-        "aws:amz:us-east-1:s3",
-        "--data-binary",
-        &body,
-    ]);
-    curl.arg(format!("-u{KEY}:{SECRET}"))
-        .arg(format!("http://{}/locks/app/k.lock", server.addr()));
-    server.site().run(&mut curl);
+    curl(&server, "k.lock", &["-XPUT", "--data-binary", &body]);
     let bare = Locker::builder().url(url(server.addr())).namespace("");
     assert_held_as_in_the_sample(&bare.connect().await.unwrap(), "k").await;
 }

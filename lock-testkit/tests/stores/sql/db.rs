@@ -68,8 +68,13 @@ impl Db {
     }
 
     pub(crate) async fn names(&self) -> Vec<String> {
-        self.sql("SELECT name FROM distributed_locks ORDER BY name")
-            .await
+        self.rows("name").await
+    }
+
+    /// These columns of each key's row.
+    pub(crate) async fn rows(&self, columns: &str) -> Vec<String> {
+        let of_keys = "FROM distributed_locks WHERE name NOT LIKE '_epoch' ORDER BY name";
+        self.sql(&format!("SELECT {columns} {of_keys}")).await
     }
 
     /// Adds a user with [`PASSWORD`] and these rights on a table.

@@ -29,7 +29,7 @@ macro_rules! sql_cases {
     ($start:expr) => {
         sql_cases! { @ $start; table:
             racing_clients_create_the_table_and_it_tells_who_holds_what,
-            a_dropped_table_comes_back_and_its_holder_is_told,
+            a_dropped_table_comes_back_and_its_holder_is_kept_or_told,
             the_documented_ddl_is_the_table_that_is_created,
             bad_options_are_refused_by_name,
             format_1_is_read_and_a_newer_one_is_held_and_never_changed,

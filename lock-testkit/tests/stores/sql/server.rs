@@ -3,6 +3,7 @@
 use lock_testkit::servers::postgres;
 
 use super::*;
+use crate::forgetting::pass_first_grace;
 
 pub(crate) async fn a_holder_keeps_its_key_through_a_crash_of_the_server(db: &Db) {
     if db.dialect == Dialect::Postgres {
@@ -11,10 +12,14 @@ pub(crate) async fn a_holder_keeps_its_key_through_a_crash_of_the_server(db: &Db
         db.sql("ALTER SYSTEM SET wal_writer_delay = '10s'").await;
         db.server().restart();
     }
-    let (holder, rival) = (db.locker("").await, db.locker("").await);
+    let ((holder, proxy), rival) = (db.client("").await, db.locker("").await);
     let guard = holder.lock("k").ttl(4 * PATIENCE).acquire().await.unwrap();
+    // With no holder to reclaim it, only the stored ticket keeps the key.
+    proxy.cut();
     db.server().restart();
+    pass_first_grace(&rival).await;
     assert_kept(&guard, &rival, ms(1)).await;
+    proxy.heal();
     let old = guard.token();
     guard.release().await.unwrap();
     assert!(assert_free(&rival, "k").await > old);
@@ -221,7 +226,9 @@ pub(crate) async fn a_server_that_turns_read_only_is_left_for_the_one_now_at_its
     assert!(error.to_string().contains("read-only"), "{error}");
 
     address.retarget(other.server().addr());
-    assert!(take(&locker, "k").await.token() > old.token());
+    pass_first_grace(&locker).await;
+    let moved = connect(&other.url("")).await;
+    assert_kept(&old, &moved, ms(1)).await;
     let sessions = match db.dialect {
         Dialect::Postgres => "SELECT 1 FROM pg_stat_activity WHERE usename = 'app'",
         _ => "SELECT 1 FROM information_schema.processlist WHERE user = 'app'",

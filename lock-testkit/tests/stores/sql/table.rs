@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 use futures_util::{StreamExt, stream};
 
 use super::*;
+use crate::forgetting::Holder;
 
 /// Held until the year 2100, with a reader waiting. Released versions must go on reading this.
 const FORMAT_1: &str = r#"{"format":1,"mark":4000000000000000,"tickets":[{"id":"00000000000000a11","owner":"web-1:42","mode":"exclusive","expires":4102444800000000,"grant":{"token":4000000000000000,"since":1700000000000000,"held_until":0,"revoked":false}},{"id":"00000000000000b21","owner":"web-2:7","mode":"shared","expires":4102444800000000}],"tombstones":[{"id":"00000000000000c31","expires":4102444800000000}]}"#;
@@ -28,7 +29,7 @@ pub(crate) async fn racing_clients_create_the_table_and_it_tells_who_holds_what(
     let lockers = try_join_all((0..8).map(connect)).await.unwrap();
     let guard = lockers[0].lock("order:7").ttl(Duration::from_secs(3600));
     let guard = guard.acquire().await.unwrap();
-    let rows = db.sql("SELECT * FROM distributed_locks").await;
+    let rows = db.rows("*").await;
     assert!(rows[0].starts_with("shop:order:7|web-1|20"), "{rows:?}");
 
     let seconds = match db.dialect {
@@ -36,18 +37,21 @@ pub(crate) async fn racing_clients_create_the_table_and_it_tells_who_holds_what(
         Dialect::MySql => "TIMESTAMPDIFF(SECOND, '1970-01-01', held_until)",
         Dialect::Sqlite => "strftime('%s', held_until)",
     };
-    let until = db
-        .sql(&format!("SELECT {seconds} FROM distributed_locks"))
-        .await;
+    let until = db.rows(seconds).await;
     let left = until[0].parse::<u64>().unwrap() - UNIX_EPOCH.elapsed().unwrap().as_secs();
     assert!((3540..=3601).contains(&left), "{left}");
 
     guard.release().await.unwrap();
-    let rows = db.sql("SELECT * FROM distributed_locks").await;
+    let rows = db.rows("*").await;
     assert!(rows[0].starts_with("shop:order:7|||"), "{rows:?}");
 }
 
-pub(crate) async fn a_dropped_table_comes_back_and_its_holder_is_told(db: &Db) {
+pub(crate) async fn a_dropped_table_comes_back_and_its_holder_is_kept_or_told(db: &Db) {
+    if db.dialect != Dialect::Sqlite {
+        let holder = Holder::start(&db.url("")).await;
+        db.sql("DROP TABLE distributed_locks").await;
+        return holder.keeps_its_locks(&db.url("")).await;
+    }
     let locker = db.locker("").await;
     let old = locker.lock("k").ttl(SHORT).acquire().await.unwrap();
     db.sql("DROP TABLE distributed_locks").await;

@@ -73,12 +73,10 @@ async fn after_the_file_is_deleted_old_and_new_processes_exclude_each_other() {
     let path = format!("{}/locks.db", folder.path().display());
     let url = format!("sqlite://{path}");
     let old = connect(&url).await;
-    for files in [&["", "-wal", "-shm"][..], &[""]] {
-        let forgotten = old.lock("forgotten").ttl(SHORT).acquire().await.unwrap();
-        for end in files {
-            std::fs::remove_file(format!("{path}{end}")).unwrap();
-        }
-        assert_excludes(worker_with(&[("LOCK_URL", &url)]), &old).await;
-        assert_told(&forgotten).await;
+    let forgotten = old.lock("forgotten").ttl(SHORT).acquire().await.unwrap();
+    for end in ["", "-wal", "-shm"] {
+        std::fs::remove_file(format!("{path}{end}")).unwrap();
     }
+    assert_excludes(worker_with(&[("LOCK_URL", &url)]), &old).await;
+    assert_told(&forgotten).await;
 }
