@@ -36,7 +36,10 @@ pub(crate) fn serve(name: &str, url: &str) {
 
 impl Lock for Locker {
     async fn connect(url: &str) -> Self {
-        Locker::connect(url).await.expect("cannot connect")
+        let locker = Locker::connect(url).await.expect("cannot connect");
+        // A new server's first lock is slow.
+        locker.with("first", async {}).await;
+        locker
     }
 
     async fn with(&self, key: &str, section: impl Future<Output = ()> + Send) {

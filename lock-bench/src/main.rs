@@ -13,6 +13,7 @@ mod relay;
 mod rows;
 mod stats;
 mod table;
+mod timeouts;
 mod transactions;
 mod waiters;
 

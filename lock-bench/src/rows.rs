@@ -15,7 +15,7 @@ use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::{self, *};
 use crate::table::{Line, Rounds};
-use crate::{chart, followers, transactions, waiters};
+use crate::{chart, followers, timeouts, transactions, waiters};
 
 /// `None` if a program is missing.
 pub(crate) type Lines = Option<Vec<Line>>;
@@ -30,6 +30,7 @@ pub(crate) const ROWS: &[Row] = &[
         free(o, start(redis::REDIS)?, ON_REDIS, 64, RatioAtLeast(1.0))
     }),
     ("redis-hot", hot),
+    ("redis-timeouts", timing_out),
     ("redis-held", held),
     ("redis-million", million),
     ("redis-blocking", |o| {
@@ -435,6 +436,26 @@ fn follower(options: &Options, store: Store) -> Lines {
         Under(1000.0),
     );
     Some(round_trips.into_iter().chain([slowest]).collect())
+}
+
+fn timing_out(options: &Options) -> Lines {
+    let redis = start(redis::REDIS)?;
+    let measure = |seconds| {
+        let round = |_| timeouts::measure(&redis.url(), Duration::from_secs(seconds));
+        Vec::from_iter((0..options.rounds).map(round))
+    };
+    let rounds = vec![("ours", measure(1)), ("without settle", measure(0))];
+    let recovery = |it: &timeouts::Served| it.recovery.as_secs_f64();
+    Some(vec![
+        Line::new("calls served/s, before", &rounds, |it| it.before, Shown),
+        Line::new(
+            "the same 3 s after a cut",
+            &rounds,
+            |it| it.after,
+            RatioAtLeast(0.99),
+        ),
+        Line::new("s until no call times out", &rounds, recovery, AtMost(3.0)),
+    ])
 }
 
 fn once(measure: &str, figure: f64, target: Target) -> Line {

@@ -56,8 +56,7 @@ impl LockRequest {
 }
 
 impl Guard {
-    /// [`release`](Self::release), blocking the thread. Call it before a process exits, which would not
-    /// wait for the release of a dropped guard.
+    /// [`release`](Self::release), blocking the thread.
     ///
     /// # Errors
     /// As `release`.

@@ -8,15 +8,7 @@ use crate::key::KeyBuilder;
 use crate::request::enter;
 use crate::{Key, Lease, LockError, LockRequest};
 
-/// Runs a body of any type under the request's lock.
-pub async fn run<F: Future>(
-    request: LockRequest,
-    body: impl FnOnce(Lease) -> F,
-) -> Result<F::Output, LockError> {
-    enter(request).await?.run(body).await
-}
-
-/// As [`run`], but once the lock is taken the body runs on a task of its own.
+/// Takes the lock, and then runs the body on a task of its own.
 pub async fn run_detached<F>(
     request: LockRequest,
     body: impl FnOnce(Lease) -> F + Send + 'static,
@@ -95,15 +87,9 @@ pub trait AreKeys {
 #[diagnostic::do_not_recommend]
 impl<T: IntoIterator<Item: Into<Key>>> AreKeys for T {
     fn into_keys(self) -> Vec<Key> {
-        self.into_iter().map(Into::into).collect()
+        crate::key::collect(self)
     }
 }
-
-/// Warns of a lease on a function that is given a transaction.
-#[deprecated = "the key is released when this function returns, before its caller commits, so updates \
-    can be lost: lock with `transaction = tx` instead, or bind `lease = lease` and start the body with \
-    `lock_sqlx::fence(tx, &lease).await?`. If the function commits itself, add `#[allow(deprecated)]`"]
-pub fn lease_that_ends_before_the_commit() {}
 
 /// A return type that can tell the caller why the lock failed.
 #[diagnostic::on_unimplemented(

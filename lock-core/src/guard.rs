@@ -11,8 +11,8 @@ use crate::{Lease, LockError, LossKind};
 /// Keeps a lock, and has it renewed, until released or dropped. It derefs to its [`Lease`].
 ///
 /// A guard cannot stop the code that has it: call [`check`](Lease::check) before each effect, or hand
-/// the work to [`run`](Self::run). Dropping it releases in the background, which a process that exits
-/// at once does not wait for; the key then stays taken until its ttl ends.
+/// the work to [`run`](Self::run). Dropping it releases in the background, and a process that exits
+/// waits up to two seconds for that.
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard(pub(crate) Arc<Ownership>);
 
@@ -38,8 +38,8 @@ impl Guard {
     /// [other guards](Lease::keep), or its locked call runs, this only gives up a share in it.
     ///
     /// # Errors
-    /// [`Lost`](LockError::Lost) if the lease had ended before, so that the work may have overlapped
-    /// another holder's. [`Unavailable`](LockError::Unavailable) if the store did not confirm within
+    /// [`Lost`](LockError::Lost) if the lease had ended before, or the store no longer had it, so that the
+    /// work may have overlapped another holder's. [`Unavailable`](LockError::Unavailable) if the store did not confirm within
     /// two seconds; the release then goes on in the background.
     ///
     /// # Cancel safety
@@ -55,7 +55,8 @@ impl Guard {
     /// The body's own, or [`Lost`](LockError::Lost).
     ///
     /// # Cancel safety
-    /// Dropping the future drops the body, and then releases in the background.
+    /// Dropping the future drops the body. The key is released in the background after
+    /// [`settle`](crate::LockRequest::settle).
     pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,

@@ -9,6 +9,9 @@ use lock_syntax::limits::{KEY_BYTES, KEYS};
 use crate::LockError;
 use crate::error::invalid_key;
 
+/// The most keys that a request may list, if they repeat.
+const WITH_REPEATS: usize = 100_000;
+
 /// Names what is locked. Keys compare byte for byte.
 ///
 /// A string converts as it is. `key!("order:<id>")` escapes and normalises its values, as the attribute
@@ -52,6 +55,25 @@ impl Key {
     }
 }
 
+/// Reads no further than it takes to see that there are too many, so an endless iterator is refused too.
+pub fn collect(keys: impl IntoIterator<Item = impl Into<Key>>) -> Vec<Key> {
+    let keys = keys.into_iter().map(Into::into);
+    let mut found: Vec<Key> = Vec::with_capacity(keys.size_hint().0.min(KEYS));
+    for (count, key) in keys.enumerate() {
+        found.push(key);
+        if count == WITH_REPEATS {
+            let flaw = format!(
+                "one request has over {WITH_REPEATS} keys, repeats included: name each once"
+            );
+            found[0].template = Template::Flawed(flaw.into());
+            break;
+        } else if found.len() > 2 * KEYS && prepare(&mut found).is_err() {
+            break;
+        }
+    }
+    found
+}
+
 /// Checks a request's keys, merges duplicates, and puts them in the order in which everyone takes them.
 pub fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
     keys.iter().try_for_each(Key::check)?;
@@ -63,7 +85,7 @@ pub fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
         )),
         1..=KEYS => Ok(()),
         count => Err(invalid_key(format!(
-            "one request has {count} keys and the limit is {KEYS}: lock a coarser key"
+            "one request has at least {count} keys and the limit is {KEYS}: lock a coarser key"
         ))),
     }
 }

@@ -43,6 +43,7 @@
 #[cfg(feature = "actix")]
 mod actix;
 mod blocking;
+mod commit;
 mod config;
 mod engine;
 mod error;
@@ -53,6 +54,7 @@ mod global;
 #[cfg(feature = "tonic")]
 mod grpc;
 mod guard;
+mod handler;
 mod holders;
 mod key;
 mod lazy;
@@ -64,8 +66,10 @@ mod password_file;
 #[cfg(feature = "http")]
 mod problem;
 mod request;
+mod run_to_end;
 mod schemes;
 mod scope;
+mod settle;
 mod slot;
 pub mod store;
 mod terms;
@@ -88,12 +92,14 @@ pub use terms::OnLost;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::blocking::run_blocking;
+    pub use crate::commit::*;
     pub use crate::error::{
         busy, invalid_key, misplaced, retry_transaction, superseded, unavailable,
     };
     pub use crate::expansion::*;
     pub use crate::global::{keep_connecting, request};
-    pub use crate::key::{KeyBuilder, Template, prepare as prepare_keys};
+    pub use crate::handler::*;
+    pub use crate::key::{KeyBuilder, Template, collect as collect_keys, prepare as prepare_keys};
     pub use crate::lease::fencing_tokens;
     pub use crate::locker::{address, diagnose, namespace, with_locker};
     pub use crate::observe::OUTAGE;

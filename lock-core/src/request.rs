@@ -39,6 +39,7 @@ pub struct LockRequest {
     two_modes: bool,
     owner: Option<Arc<str>>,
     pub(crate) reentrant: bool,
+    refusal: Option<Box<LockError>>,
 }
 
 impl LockRequest {
@@ -80,6 +81,13 @@ impl LockRequest {
     /// Ends the lease this long after the grant, so that a stuck body cannot keep the key.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.terms.max_hold = Some(max_hold);
+        self
+    }
+
+    /// How long the key stays taken after a caller drops the body midway: 1 s by default. A write that the
+    /// body had sent still lands, and the next holder must not read before that.
+    pub fn settle(mut self, settle: Duration) -> Self {
+        self.terms.settle = settle;
         self
     }
 
@@ -154,7 +162,7 @@ impl LockRequest {
     /// that finished always returns its value, even if the release fails.
     ///
     /// # Cancel safety
-    /// Dropping the future drops the body, and then releases in the background.
+    /// Dropping the future drops the body. The key is released in the background after [`settle`](Self::settle).
     pub async fn run<T, E, F>(self, body: impl FnOnce(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -171,7 +179,7 @@ impl LockRequest {
     /// The body's own, or any error of [`acquire`](Self::acquire) but `Busy` and `Unavailable`.
     ///
     /// # Cancel safety
-    /// Dropping the future drops the body, and then steps down in the background.
+    /// Dropping the future drops the body, and steps down in the background after [`settle`](Self::settle).
     pub async fn lead<T, E, F>(self, mut body: impl FnMut(Lease) -> F) -> Result<T, E>
     where
         F: Future<Output = Result<T, E>>,
@@ -197,6 +205,11 @@ impl LockRequest {
         }
     }
 
+    pub(crate) fn refuse_if(mut self, flaw: impl FnOnce(&[Key]) -> Option<LockError>) -> Self {
+        self.refusal = self.refusal.or_else(|| flaw(&self.keys).map(Box::new));
+        self
+    }
+
     /// Checks the request, and finds its locker. The wait starts here.
     pub(crate) async fn prepare(self) -> Result<(Arc<Engine>, Wanted), LockError> {
         let Self {
@@ -206,8 +219,10 @@ impl LockRequest {
             two_modes,
             owner,
             reentrant,
+            refusal,
         } = self;
         key::prepare(&mut keys)?;
+        refusal.map_or(Ok(()), |error| Err(*error))?;
         terms.check().map_err(LockError::config)?;
         if two_modes {
             return Err(LockError::config(
@@ -265,18 +280,19 @@ pub(crate) fn request(locker: Source, keys: impl IntoIterator<Item = Key>) -> Lo
     let terms = Terms::default();
     LockRequest {
         locker,
-        keys: keys.into_iter().collect(),
+        keys: key::collect(keys),
         terms,
         two_modes: false,
         owner: None,
         reentrant: false,
+        refusal: None,
     }
 }
 
 /// The same request for other keys.
 pub fn with_keys(request: LockRequest, keys: impl IntoIterator<Item = Key>) -> LockRequest {
     LockRequest {
-        keys: keys.into_iter().collect(),
+        keys: key::collect(keys),
         ..request
     }
 }

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use crate::engine::{Engine, Wanted};
 use crate::lease::{Nesting, Ownership};
 use crate::locked_call::LockedCall;
+use crate::settle::Unfinished;
 use crate::slot::Slot;
 use crate::{Lease, LockError, OnLost, observe};
 
@@ -103,6 +104,13 @@ impl Scope {
     /// As [`watch`](Self::watch), for work that goes on after the enclosing calls have stopped
     /// watching their own leases.
     pub async fn watch_with_outer<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
+        self.unless_outer_is_lost(self.watch(body)).await
+    }
+
+    pub(crate) async fn unless_outer_is_lost<T>(
+        &self,
+        work: impl Future<Output = Result<T, LockError>>,
+    ) -> Result<T, LockError> {
         let mut losses = FuturesUnordered::new();
         for call in successors(self.0.outer.as_deref(), |call| call.outer.as_deref()) {
             let Ownership { hold, lease, .. } = &*call.ownership;
@@ -113,7 +121,7 @@ impl Scope {
         tokio::select! {
             biased;
             Some(Err(lost)) = losses.next() => Err(lost),
-            output = self.watch(body) => output,
+            output = work => output,
         }
     }
 
@@ -121,8 +129,13 @@ impl Scope {
     pub async fn exit(self) {
         let mut next = Some(self.0);
         while let Some(call) = next.and_then(Arc::into_inner) {
+            let grant = call.ownership.lease.grant.clone();
             // A failure is logged and retried. The body's value still belongs to the caller.
-            let _ = call.ownership.release().await;
+            if let Err(LockError::Lost { .. }) = call.ownership.release().await
+                && !call.was_late.into_inner()
+            {
+                observe::late(grant.key());
+            }
             drop(call.work);
             next = call.outer;
         }
@@ -142,8 +155,18 @@ impl Scope {
         &self,
         body: impl FnOnce(Lease) -> F,
     ) -> Result<F::Output, LockError> {
-        self.watch(pin!(self.0.as_current(|| body(self.lease()))))
-            .await
+        let mut unfinished = Unfinished(None);
+        let mut body = pin!(self.0.as_current(|| body(self.lease())));
+        let polled = poll_fn(|cx| {
+            // A body that panics was not cut off.
+            unfinished.0 = None;
+            let poll = body.as_mut().poll(cx);
+            unfinished.0 = poll.is_pending().then_some(&self.0.ownership);
+            poll
+        });
+        let output = self.watch(polled).await;
+        unfinished.0 = None;
+        output
     }
 }
 

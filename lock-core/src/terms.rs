@@ -25,6 +25,7 @@ pub(crate) struct Terms {
     pub(crate) min_hold: Option<Duration>,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) on_lost: OnLost,
+    pub(crate) settle: Duration,
 }
 
 impl Default for Terms {
@@ -36,6 +37,7 @@ impl Default for Terms {
             min_hold: None,
             max_hold: None,
             on_lost: OnLost::Cancel,
+            settle: Duration::from_secs(1),
         }
     }
 }

@@ -7,12 +7,12 @@ use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, Expr, Result, Token, Type};
 
-use crate::commit::unfenced_transaction;
 use crate::core_path::{self, CorePath};
 use crate::function::{Binding, Body, Function};
 use crate::options::{Key, Options};
 use crate::template::{Piece, Placeholder, Template};
 use crate::validate::validate;
+use crate::{commit, handler, order};
 
 /// Expands `key!`.
 pub(crate) fn key(input: TokenStream) -> TokenStream {
@@ -34,26 +34,34 @@ pub(crate) fn key(input: TokenStream) -> TokenStream {
 /// Expands `#[distributed_lock]`.
 pub(crate) fn attribute(options: TokenStream, item: TokenStream) -> TokenStream {
     let core = CorePath::find();
-    lock_function(options.clone(), item.clone(), &core)
+    let arrived = order::arrived(&options, &item);
+    let may_move = arrived.is_none();
+    let (options, item) = arrived.unwrap_or((options, item));
+    lock_function(options.clone(), item.clone(), may_move, &core)
         .unwrap_or_else(|error| fallback(error, options, item, &core))
 }
 
-fn lock_function(options: TokenStream, item: TokenStream, core: &CorePath) -> Result<TokenStream> {
+fn lock_function(
+    written: TokenStream,
+    item: TokenStream,
+    may_move: bool,
+    core: &CorePath,
+) -> Result<TokenStream> {
     let mut function: Function = syn::parse2(item)?;
-    let mut options: Options = syn::parse2(options)?;
+    let mut options: Options = syn::parse2(written.clone())?;
+    // A transaction's lock belongs inside whatever opens the transaction.
+    if may_move
+        && options.transaction.is_none()
+        && let Some(moved) = order::moved_down(&written, &mut function, core)
+    {
+        return Ok(moved);
+    }
     let mut body = validate(&mut options, &function)?;
     function.name_wildcards();
     Nameable.visit_type_mut(&mut body.output);
     let mut statements = match &options.transaction {
-        Some(transaction) => lock_transaction(&options, transaction, body, core)?,
-        None => {
-            let warning = unfenced_transaction(&function).map(|span| {
-                let path = core.at(span);
-                quote_spanned!(span=> #path::__private::lease_that_ends_before_the_commit();)
-            });
-            let statements = lock_body(&options, body, &function.bindings(), core);
-            quote!(#warning #statements)
-        }
+        Some(transaction) => lock_transaction(&options, transaction, body, &function, core)?,
+        None => lock_body(&options, body, &function, core),
     };
     if function.signature.asyncness.is_none() && options.blocking.is_none() {
         statements = quote!(::std::boxed::Box::pin(async move { #statements }));
@@ -61,7 +69,7 @@ fn lock_function(options: TokenStream, item: TokenStream, core: &CorePath) -> Re
     Ok(function.with_statements(&statements))
 }
 
-fn lock_body(options: &Options, body: Body, bindings: &[Binding], core: &CorePath) -> TokenStream {
+fn lock_body(options: &Options, body: Body, function: &Function, core: &CorePath) -> TokenStream {
     let span = Span::mixed_site();
     let Body {
         block,
@@ -71,14 +79,19 @@ fn lock_body(options: &Options, body: Body, bindings: &[Binding], core: &CorePat
     } = body;
     let path = core.at(span);
     let request = build_request(options, core);
-    let (run, future, wait) = match (&options.blocking, options.detach) {
-        (Some(_), _) => (quote!(run_blocking), None, None),
-        (_, true) => (
-            quote!(run_detached),
-            Some(quote!(async move)),
-            Some(quote!(.await)),
-        ),
-        _ => (quote!(run), Some(quote!(async move)), Some(quote!(.await))),
+    let checks = commit::check_lease(options, function, core);
+    let is_async = options.blocking.is_none();
+    let (future, wait) = is_async
+        .then(|| (quote!(async move), quote!(.await)))
+        .unzip();
+    let run = if !is_async {
+        quote!(#path::__private::run_blocking)
+    } else if options.detach {
+        quote!(#path::__private::run_detached)
+    } else {
+        let kind = handler::kind(&function.signature, &path).filter(|_| !options.cancel);
+        let kind = kind.unwrap_or_else(|| quote!(#path::__private::Plain));
+        quote!(#kind.run)
     };
     let lease = options
         .lease
@@ -86,13 +99,15 @@ fn lock_body(options: &Options, body: Body, bindings: &[Binding], core: &CorePat
         .map_or(quote!(_), |name| quote!(#name));
     // A future drops what it captured in order of first mention, and a function its arguments
     // last to first.
+    let bindings = function.bindings();
     let captures = bindings.iter().rev().map(capture);
     let finish = finish(options, &output, core);
     // The `return` never runs. It tells inference the block's type before `?` or a coercion needs
     // it. The `match` lets the user's braces stay without an `unused_braces` warning.
     quote_spanned! {span=>
         let request = { #views #request };
-        let outcome = #path::__private::#run(request, move |#lease| #future {
+        #checks
+        let outcome = #run(request, move |#lease| #future {
             #(#captures)*
             if let ::core::option::Option::Some(output) = ::core::option::Option::None::<#output> {
                 return output;
@@ -110,6 +125,7 @@ fn lock_transaction(
     options: &Options,
     transaction: &Expr,
     body: Body,
+    function: &Function,
     core: &CorePath,
 ) -> Result<TokenStream> {
     let (span, at) = (Span::mixed_site(), ours_at(transaction.span()));
@@ -123,12 +139,13 @@ fn lock_transaction(
     let request = quote_spanned! {at=>
         ::#sqlx::__private::IsTransaction::lock_all((#transaction).borrow_for_lock(), keys)
     };
+    let entry = commit::entry(options, function, core);
     Ok(quote_spanned! {span=>
         let request = {
             use ::#sqlx::__private::BorrowForLock as _;
             #views
             let keys = ::core::iter::FromIterator::from_iter(#keys);
-            #request #setters
+            ::#sqlx::__private::checked(#request #setters, #entry)
         };
         if let ::core::result::Result::Err(error) = request.await {
             let outcome = ::core::result::Result::Err(error);

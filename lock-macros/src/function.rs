@@ -12,7 +12,7 @@ use syn::{
 /// A function whose body is not parsed, so that rustc and editors see the user's own tokens even
 /// while they are half typed.
 pub(crate) struct Function {
-    attrs: Vec<Attribute>,
+    pub(crate) attrs: Vec<Attribute>,
     visibility: Visibility,
     pub(crate) signature: Signature,
     inner_attrs: Vec<Attribute>,
@@ -100,10 +100,9 @@ impl Function {
                 FnArg::Receiver(receiver) => (vec![receiver.self_token.into()], &receiver.attrs),
                 FnArg::Typed(PatType { pat, attrs, .. }) => (names_in(pat), attrs),
             };
-            let cfgs = attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
             bindings.extend(names.into_iter().map(|name| Binding {
                 name,
-                cfgs: cfgs.clone().cloned().collect(),
+                cfgs: cfgs_in(attrs),
             }));
         }
         bindings
@@ -122,6 +121,12 @@ impl Function {
         block.set_span(body.span());
         quote!(#(#attrs)* #visibility #signature #block)
     }
+}
+
+/// The attributes that decide whether a parameter exists.
+pub(crate) fn cfgs_in(attrs: &[Attribute]) -> Vec<Attribute> {
+    let cfgs = attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
+    cfgs.cloned().collect()
 }
 
 /// The variables that a pattern binds, in order.

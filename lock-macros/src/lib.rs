@@ -6,7 +6,10 @@ mod commit;
 mod core_path;
 mod expand;
 mod function;
+mod handler;
+mod linked;
 mod options;
+mod order;
 mod template;
 mod validate;
 

@@ -13,19 +13,22 @@ use syn::{Error, Expr, Lit, LitStr, Result, Token, bracketed, token};
 use crate::template::Template;
 
 /// Each option, and an example of it for messages.
-const KNOWN: [(&str, &str); 16] = [
+const KNOWN: [(&str, &str); 19] = [
     ("key", r#"key = "order:<id>""#),
     ("keys", r#"keys = ["acct:<from>", "acct:<to>"]"#),
     ("ttl", r#"ttl = "30s""#),
     ("wait", r#"wait = "5s""#),
     ("min_hold", r#"min_hold = "1m""#),
     ("max_hold", r#"max_hold = "5m""#),
+    ("settle", r#"settle = "1s""#),
+    ("owner", r#"owner = "billing""#),
     ("shared", "shared"),
     ("permits", "permits = 3"),
     ("lease", "lease = lease"),
     ("on_lost", r#"on_lost = "continue""#),
     ("on_error", "on_error = my_function"),
     ("detach", "detach"),
+    ("cancel", "cancel"),
     ("locker", "locker = self.locker"),
     ("blocking", "blocking"),
     ("reentrant", "reentrant"),
@@ -33,7 +36,7 @@ const KNOWN: [(&str, &str); 16] = [
 ];
 
 /// Pairs of options that exclude each other, and the fix.
-const RIVALS: [(&str, &str, &str); 4] = [
+const RIVALS: [(&str, &str, &str); 7] = [
     ("key", "keys", "list every key in `keys`"),
     (
         "shared",
@@ -44,6 +47,21 @@ const RIVALS: [(&str, &str, &str); 4] = [
         "blocking",
         "detach",
         "remove `detach`, since nothing cancels a blocking body",
+    ),
+    (
+        "blocking",
+        "cancel",
+        "remove `cancel`, since nothing cancels a blocking body",
+    ),
+    (
+        "blocking",
+        "settle",
+        "remove `settle`, since nothing cancels a blocking body",
+    ),
+    (
+        "cancel",
+        "detach",
+        "keep `cancel` to drop the body with its caller, or `detach` to run it to its end",
     ),
     (
         "blocking",
@@ -72,6 +90,7 @@ pub(crate) struct Options {
     pub(crate) lease: Option<Ident>,
     pub(crate) on_error: Option<Expr>,
     pub(crate) detach: bool,
+    pub(crate) cancel: bool,
     pub(crate) locker: Option<Expr>,
     /// The option's own token.
     pub(crate) blocking: Option<Ident>,
@@ -151,6 +170,11 @@ impl Options {
                 parse_duration,
                 limits::check_max_hold,
             )?)),
+            "settle" => set(Some(duration(input, parse_duration, |_| Ok(()))?)),
+            "owner" => {
+                let label: Expr = input.parse()?;
+                set(Some(quote!(::std::string::ToString::to_string(&(#label)))));
+            }
             "permits" => set(Some(permits(input)?)),
             "shared" | "reentrant" => set(None),
             "key" => self.keys.push(input.parse()?),
@@ -162,6 +186,7 @@ impl Options {
             "on_lost" => self.continue_on_lost = continue_on_lost(input)?,
             "on_error" => self.on_error = Some(unquoted(input, example)?),
             "locker" => self.locker = Some(unquoted(input, example)?),
+            "cancel" => self.cancel = true,
             _ => self.detach = true,
         }
         Ok(())

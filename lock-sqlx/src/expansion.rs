@@ -1,9 +1,19 @@
 //! What `transaction = tx` expands to. The trait `IsTransaction` exists to word the compiler's error.
 
+use lock_core::__private::Function;
 use lock_core::Key;
 use sqlx::Transaction;
 
 use crate::{Database, Request};
+
+/// The request, which fails if another function locks one of its templates with a lease.
+pub fn checked<'a, DB: Database>(
+    mut request: Request<'a, DB>,
+    function: &'static Function,
+) -> Request<'a, DB> {
+    request.refusal = function.check(&request.keys).err();
+    request
+}
 
 /// As a method, it borrows a transaction and a reference to one alike.
 pub trait BorrowForLock {

@@ -1,6 +1,6 @@
 //! PostgreSQL. Each request is a simple query, which takes one round trip and passes any pooler.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lock_core::Key;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, PgPool, Postgres, Row};
@@ -9,6 +9,9 @@ use crate::dialect::{Database, Dialect, Failure, PAGE};
 
 /// The advisory lock under which the table is created.
 const CREATING: i64 = 0x6c6f_636b_6665_6e63;
+
+/// How long past its wait a request may take, since even a free key needs some time.
+const OVERTIME: Duration = Duration::from_millis(250);
 
 /// Starts a request that is a transaction of its own, whatever the session's default.
 const READ_COMMITTED: &str = "SET LOCAL TRANSACTION ISOLATION LEVEL READ COMMITTED";
@@ -53,11 +56,30 @@ impl Dialect for Postgres {
         let name = |(key, _): &(Key, i64)| format!(r"\\\\x{}", hex::encode(key.as_str()));
         let names = Vec::from_iter(rows.iter().map(name)).join(",");
         let tokens = Vec::from_iter(rows.iter().map(|(_, token)| token.to_string())).join(",");
-        let wait = wait.as_millis().min(i32::MAX as u128);
-        let sql = format!("SELECT lock_fences_write(E'{{{names}}}', '{{{tokens}}}', {wait})");
-        let row = connection.fetch_one(AssertSqlSafe(sql)).await;
-        row.and_then(|row| row.try_get(0))
-            .map_err(Failure::by_state)
+        let limit = wait.saturating_add(OVERTIME).max(2 * OVERTIME);
+        let [wait, limit_ms] = [wait, limit].map(|it| it.as_millis().min(i32::MAX as u128));
+        // `lock_timeout` starts anew for each holder that overtakes us, so the statement needs a limit too.
+        let sql = format!(
+            "SAVEPOINT lock_fences; SELECT set_config('lock_fences.timeout', own, true), \
+             set_config('statement_timeout', least(nullif(1000 * date_part('epoch', own::interval), 0), \
+             {limit_ms})::bigint::text, true) FROM current_setting('statement_timeout') own; \
+             SELECT lock_fences_write(E'{{{names}}}', '{{{tokens}}}', {wait}), \
+             set_config('statement_timeout', current_setting('lock_fences.timeout'), true); \
+             RELEASE lock_fences"
+        );
+        let sent = Instant::now();
+        let written = match connection.fetch_all(AssertSqlSafe(sql)).await {
+            Ok(rows) => rows
+                .last()
+                .ok_or(sqlx::Error::RowNotFound)
+                .and_then(|row| row.try_get(0)),
+            Err(error) if is_timeout(&error) && sent.elapsed() >= limit => {
+                let undone = connection.execute("ROLLBACK TO lock_fences; RELEASE lock_fences");
+                undone.await.map(|_| Vec::new())
+            }
+            Err(error) => Err(error),
+        };
+        written.map_err(Failure::by_state)
     }
 
     async fn sweep(
@@ -80,4 +102,11 @@ impl Dialect for Postgres {
         rows.and_then(|rows| rows.iter().map(name).collect())
             .map_err(Failure::by_state)
     }
+}
+
+fn is_timeout(error: &sqlx::Error) -> bool {
+    error
+        .as_database_error()
+        .and_then(|it| it.code())
+        .is_some_and(|code| code == "57014")
 }

@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use lock_core::__private::{busy, default_wait, fencing_tokens, prepare_keys, superseded};
+use lock_core::__private::{
+    busy, collect_keys, default_wait, fencing_tokens, prepare_keys, superseded,
+};
 use lock_core::{Key, Lease, LockError, Mode};
 use sqlx::Transaction;
 
@@ -49,7 +51,8 @@ pub fn lock_all<'a, DB: Database>(
 ) -> Request<'a, DB> {
     Request {
         connection: tx,
-        keys: keys.into_iter().map(Into::into).collect(),
+        keys: collect_keys(keys),
+        refusal: None,
         lease: None,
         wait: default_wait(None),
     }
@@ -84,7 +87,8 @@ pub fn fence<'a, DB: Database>(tx: &'a mut Transaction<'_, DB>, lease: &Lease) -
 #[must_use = "nothing is locked until the request is awaited"]
 pub struct Request<'a, DB: Database> {
     connection: &'a mut DB::Connection,
-    keys: Vec<Key>,
+    pub(crate) keys: Vec<Key>,
+    pub(crate) refusal: Option<LockError>,
     lease: Option<Lease>,
     wait: Duration,
 }
@@ -99,6 +103,7 @@ impl<DB: Database> Request<'_, DB> {
 
     async fn run(mut self) -> Result<(), LockError> {
         prepare_keys(&mut self.keys)?;
+        self.refusal.map_or(Ok(()), Err)?;
         let lease = self.lease.as_ref();
         let check = || lease.map_or(Ok(()), Lease::check);
         let (tokens, is_exclusive) = lease.map(fencing_tokens).unwrap_or_default();

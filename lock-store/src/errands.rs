@@ -80,7 +80,9 @@ impl Errands {
     /// the order of the calls, and one that needs no I/O needs no other thread.
     pub fn start(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
         let work = Box::pin(unconstrained(work));
-        if self.deferred.load(SeqCst) > 0 {
+        // A thread that is ending may have lost what Tokio needs to enter a runtime.
+        let is_ending = || Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed());
+        if self.deferred.load(SeqCst) > 0 || is_ending() {
             return self.line_up(work);
         }
         let (errand, _inside) = (self.errand(false), self.runtime.enter());

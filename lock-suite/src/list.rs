@@ -27,6 +27,7 @@ macro_rules! each_case {
                 Nothing: continue_lets_the_body_finish_and_return_its_value,
                 Nothing: a_body_that_finishes_late_still_returns_its_value,
                 Nothing: a_body_is_not_polled_again_after_a_loss,
+                Nothing: a_release_that_finds_its_ticket_gone_says_lost,
             }
             fencing {
                 Nothing: tokens_grow_however_the_last_lease_ended,

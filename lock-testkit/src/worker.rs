@@ -20,6 +20,8 @@ pub enum Job {
         ttl: Duration,
         min_hold: Option<Duration>,
     },
+    /// Takes `key`, and drops its guard as `main` returns.
+    Exit { key: String },
     /// Stands for leader. Says `leading TOKEN` when a term starts.
     Lead { key: String, ttl: Duration },
     /// Adds one to the number in `file`, `times` times, under `key`. Fails unless tokens grow.

@@ -110,19 +110,13 @@ fn it_warns_that_files_reach_one_host() {
 }
 
 #[test]
-fn it_warns_of_eviction() {
-    let Some(host) = redis("--maxmemory 100mb --maxmemory-policy allkeys-lru") else {
+fn a_cache_that_evicts_and_saves_nothing_needs_no_warning() {
+    let Some(host) = redis("--maxmemory 100mb --maxmemory-policy allkeys-lru --appendonly no")
+    else {
         return;
     };
-    warns(&report(&host), "evict", "noeviction");
-}
-
-#[test]
-fn it_warns_of_no_persistence() {
-    let Some(host) = redis("--appendonly no") else {
-        return;
-    };
-    warns(&report(&host), "restart", "append");
+    let report = report(&host);
+    assert!(report.ends_with("no warnings\n"), "{report}");
 }
 
 #[test]
@@ -131,27 +125,6 @@ fn it_warns_of_denied_pub_sub() {
         return;
     };
     warns(&report(&host), "poll", "&");
-}
-
-#[test]
-fn it_warns_of_replicas_until_the_url_counts_them() {
-    let Some(host) = redis("--repl-diskless-sync-delay 0") else {
-        return;
-    };
-    let master = host.store.servers[0].addr();
-    let port = master.port().to_string();
-    let _replica = redis::start(&["--replicaof", "127.0.0.1", &port, "--masterauth", "hunter2"]);
-    block_until("the replica confirms writes", || {
-        answers(
-            master,
-            "AUTH hunter2\r\nSET probe 1\r\nWAIT 1 500\r\nQUIT\r\n",
-            ":1\r\n",
-        )
-    });
-    warns(&report(&host), "fail over", "replicas=1");
-    let url = format!("{}?replicas=1", host.store.url());
-    let report = host.lockctl("doctor --url").arg(url).exits(0).out();
-    assert!(report.ends_with("no warnings\n"), "{report}");
 }
 
 #[test]

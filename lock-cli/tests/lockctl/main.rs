@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod doctor;
+mod forgetting;
 mod list;
 mod loss;
 mod outages;

@@ -1,4 +1,4 @@
-//! Beside the `lockctl` of the first release, as in a rolling deploy. `scripts/test-released` runs these.
+//! Beside the `lockctl` of the last release, as in a rolling deploy. `scripts/test-released` runs these.
 
 use std::process::Command;
 
@@ -59,6 +59,41 @@ fn old_and_new_share(store: Store) {
         assert_eq!(turns.len(), 5);
         assert!(turns.is_sorted() || !store.exceptions.fair, "{grants}");
         assert!(tokens.is_sorted_by(|a, b| a < b), "{grants}");
+    }
+}
+
+#[test]
+#[ignore = "needs the released lockctl"]
+fn through_a_restart() {
+    let old = std::env::var("LOCK_TEST_RELEASED").expect("LOCK_TEST_RELEASED is not set");
+    for store in [
+        servers::redis::REDIS,
+        servers::postgres::POSTGRES,
+        servers::mysql::MARIADB,
+    ] {
+        let Some(host) = Host::on(store) else { return };
+        let server = &host.store.servers[0];
+        let run = |program, wait, script| {
+            let mut command = host.program(program);
+            command.args(["run", "k", "--wait", wait, "--", "sh", "-c", script]);
+            command
+        };
+        for [first, second] in [[&*old, LOCKCTL], [LOCKCTL, &*old]] {
+            let holder = run(first, "30s", HOLD).ready();
+            if store.name == "redis" {
+                servers::redis::tell(server, "SAVE");
+            }
+            server.restart();
+            run(second, "7s", "").exits(75);
+            holder.finish();
+            run(second, "7s", "").exits(0);
+        }
+        // Once a new holder has reclaimed its key, an old process finds it held.
+        let holder = run(LOCKCTL, "30s", HOLD).ready();
+        server.restart_empty();
+        host.run("other --wait 7s", "true").exits(0);
+        run(&old, "0s", "").exits(75);
+        holder.finish();
     }
 }
 

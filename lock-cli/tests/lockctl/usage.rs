@@ -71,7 +71,7 @@ fn bad_configuration_exits_78() {
     for (url, cause) in [
         ("cache:6379", "scheme"),
         ("nosuch://h", "nosuch"),
-        ("memory:?tll=1", "unknown option"),
+        ("memory:?best_effort=true&tll=1", "unknown option"),
     ] {
         for words in COMMANDS {
             assert_eq!(

@@ -138,6 +138,8 @@ struct Acquisition<'a> {
     /// The tickets for the next keys, in order.
     next: PendingTickets,
     excused: &'a Excused,
+    /// When the request began, unless it has let newer ones go first.
+    began: Option<Instant>,
 }
 
 /// Time that does not count against a request's wait, in microseconds.
@@ -156,6 +158,8 @@ impl Excused {
 
 /// Why an attempt at the keys stopped.
 enum Stop {
+    /// Its caller may be about to time out: see [`settling`](super::settling).
+    StandAside(Duration),
     Failed(LockError),
     /// A ticket was lost before the caller had the lease.
     StartOver,
@@ -169,6 +173,7 @@ impl<'a> Acquisition<'a> {
             grant: engine.new_grant(wanted),
             next: PendingTickets::new(),
             excused,
+            began: Some(engine.driver.now()),
         }
     }
 
@@ -190,6 +195,12 @@ impl<'a> Acquisition<'a> {
             () = engine.shutdown.refuses(wanted.nested).cancelled() => Err(LockError::ShuttingDown {}),
             () = is_overdue => Err(engine.error(StoreError::unknown("no reply in time; if it is only slow, raise `wait`"))),
         };
+        if let (true, Some(began)) = (reply.is_closed() && result.is_err(), self.began) {
+            let now = engine.driver.now();
+            for (key, _) in &wanted.keys {
+                engine.settling.note_timeout(&key.text, now - began, now);
+            }
+        }
         if let Err(error) = &result {
             let withdrawn = self.withdraw_all();
             // The caller hears once nothing is left, unless the store is not answering anyway.
@@ -220,11 +231,12 @@ impl<'a> Acquisition<'a> {
 
     async fn take_all(&mut self) -> Result<(), LockError> {
         loop {
-            match self.take_in_order().await {
+            let pause = match self.take_in_order().await {
                 Ok(()) => return Ok(()),
                 Err(Stop::Failed(error)) => return Err(error),
-                Err(Stop::StartOver) => {}
-            }
+                Err(Stop::StartOver) => Duration::from_millis(2),
+                Err(Stop::StandAside(time)) => time,
+            };
             self.wanted
                 .parents
                 .iter()
@@ -235,7 +247,7 @@ impl<'a> Acquisition<'a> {
             // Keeping any key while taking an earlier one again could deadlock.
             drop(self.withdraw_all());
             self.grant = self.engine.new_grant(self.wanted);
-            tokio::time::sleep(Duration::from_millis(2)).await;
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -253,6 +265,15 @@ impl<'a> Acquisition<'a> {
             };
             at_once = if taken == at_once { taken * GROWTH } else { 1 };
             rest = &rest[taken..];
+        }
+        if let Some(began) = self.began {
+            let now = self.engine.driver.now();
+            let doubt = |key: &&Key| self.engine.settling.doubt(&key.text, now - began);
+            let time = keys.iter().filter_map(doubt).max();
+            if let Some(time) = time.filter(|&time| now + 2 * time < self.deadline()) {
+                self.began = None;
+                return Err(Stop::StandAside(time));
+            }
         }
         if let Some(min_hold) = wanted.terms.min_hold {
             Box::pin(self.start_min_hold(min_hold)).await?;

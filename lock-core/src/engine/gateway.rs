@@ -75,6 +75,14 @@ impl Claim {
     }
 }
 
+/// How tickets have left the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Left {
+    Cleanly,
+    /// The store no longer had one that its holder still trusted.
+    AlreadyGone,
+}
+
 pub(crate) type PendingTickets = SmallVec<[PendingTicket; 1]>;
 
 impl PendingTicket {
@@ -185,7 +193,7 @@ impl Gateway {
         &self,
         mut tickets: PendingTickets,
         keep_min_hold: bool,
-        report: impl FnOnce(StoreResult<()>),
+        report: impl FnOnce(StoreResult<Left>),
     ) {
         let leave = |pending| self.leave_one(pending, keep_min_hold);
         let mut leaves = pin!(async move {
@@ -194,7 +202,7 @@ impl Gateway {
                 _ => join_all(tickets.into_iter().map(leave))
                     .await
                     .into_iter()
-                    .collect(),
+                    .try_fold(Left::Cleanly, |all, left| Ok(all.max(left?))),
             }
         });
         let limit = self.driver.after(self.timeouts.request);
@@ -206,11 +214,15 @@ impl Gateway {
         let _ = leaves.await;
     }
 
-    async fn leave_one(&self, mut pending: PendingTicket, keep_min_hold: bool) -> StoreResult<()> {
+    async fn leave_one(
+        &self,
+        mut pending: PendingTicket,
+        keep_min_hold: bool,
+    ) -> StoreResult<Left> {
         // Waiting for the reply keeps the `Leave` behind the `Enter`.
         pending.reply().await;
         if !pending.may_be_stored {
-            return Ok(());
+            return Ok(Left::Cleanly);
         }
         let (ticket, mut claim) = (&pending.ticket, pending.claim);
         if let (Some(claim), false) = (&mut claim, keep_min_hold) {
@@ -234,10 +246,15 @@ impl Gateway {
         };
         let confirmed = async {
             let _room = self.leaving.join(server).reach_front().await;
-            if let Reply::Recovering { grace, .. } = leave_until_confirmed(send).await? {
-                Box::pin(self.leave_word(ticket, claim, grace.left)).await;
+            let is_live = |claim: Claim| self.driver.moment(self.driver.now()) < claim.valid_until;
+            match leave_until_confirmed(send).await? {
+                Reply::Gone if claim.is_some_and(is_live) => return Ok(Left::AlreadyGone),
+                Reply::Recovering { grace, .. } => {
+                    Box::pin(self.leave_word(ticket, claim, grace.left)).await;
+                }
+                _ => {}
             }
-            Ok(())
+            Ok(Left::Cleanly)
         };
         // A request sent just now may take a round trip to arrive, and then starts a whole ttl.
         let expired = self.driver.after(ticket.ttl + self.timeouts.request);

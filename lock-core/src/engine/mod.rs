@@ -2,6 +2,7 @@
 
 mod acquire;
 mod driver;
+mod exit;
 mod gateway;
 mod grant;
 mod heartbeat;
@@ -12,6 +13,7 @@ mod outage;
 mod overload_tests;
 mod renewer;
 mod retry_delay;
+mod settling;
 mod shutdown;
 mod sighting;
 #[cfg(test)]
@@ -29,12 +31,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::acquire::Wanted;
 pub(crate) use self::driver::{Driver, Moment};
-use self::gateway::{Gateway, PendingTickets};
+pub(crate) use self::exit::ExitDelay;
+use self::gateway::{Gateway, Left, PendingTickets};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
 use self::local_queue::LocalQueues;
 pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
+use self::settling::Settling;
 use self::shutdown::Shutdown;
 use crate::terms::Terms;
 use crate::{Key, LockError, LossKind};
@@ -63,6 +67,7 @@ pub(crate) struct Engine {
     pub(crate) shutdown: Shutdown,
     /// Apart from the gateway's, because a store may serve reads while it refuses writes.
     pub(crate) read_outages: Outages,
+    pub(crate) settling: Arc<Settling>,
     tickets_issued: AtomicU64,
     queues: Arc<LocalQueues<Arc<str>>>,
     /// The one waiter for each key that stays past its wait.
@@ -93,6 +98,7 @@ impl Engine {
             context,
             driver,
             shutdown: Shutdown::default(),
+            settling: Arc::default(),
             tickets_issued: AtomicU64::new(0),
             queues: LocalQueues::new(IN_STORE),
             overtime: LocalQueues::new(1),
@@ -128,14 +134,19 @@ impl Engine {
     }
 
     /// The work that removes tickets from the store and reports the outcome. Shutdown waits for it.
-    pub(crate) fn leaving<R: FnOnce(StoreResult<()>) + Send + 'static>(
+    fn leaving<R: FnOnce(StoreResult<Left>) + Send + 'static>(
         &self,
         tickets: PendingTickets,
         keep_min_hold: bool,
         report: R,
     ) -> impl Future<Output = ()> + Send + use<R> {
         let (gateway, work) = (self.gateway.clone(), self.shutdown.work.token());
+        let exit = ExitDelay::new();
         async move {
+            let report = |left| {
+                report(left);
+                drop(exit);
+            };
             gateway.leave(tickets, keep_min_hold, report).await;
             drop(work);
         }

@@ -81,6 +81,7 @@ impl Table for FarRow {
                 now,
                 written,
                 row,
+                is_unsure: false,
                 stamp: None,
             }
         };

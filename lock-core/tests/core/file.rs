@@ -128,3 +128,23 @@ async fn sixteen_processes_lose_no_update_while_records_are_removed() {
     assert!(text.starts_with(&format!("{} ", 16 * EACH)), "{text}");
     assert_eq!(records(folder.path()), 0);
 }
+
+#[test]
+fn a_thread_locals_destructor_can_release() {
+    struct Held(Option<lock_core::Guard>);
+    impl Drop for Held {
+        fn drop(&mut self) {
+            self.0.take().unwrap().blocking_release().unwrap();
+        }
+    }
+    thread_local!(static HELD: std::cell::RefCell<Option<Held>> = const { std::cell::RefCell::new(None) });
+
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("file:{}", folder.path().display());
+    let request = Locker::builder().url(url).lazy().unwrap().lock("k");
+    let theirs = request.clone();
+    // It is touched before Tokio's own, and so outlives those.
+    let hold = || HELD.with_borrow_mut(|held| *held = Some(Held(theirs.blocking_acquire().ok())));
+    std::thread::spawn(hold).join().unwrap();
+    request.blocking_try_acquire().map(drop).unwrap();
+}

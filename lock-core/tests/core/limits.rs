@@ -24,6 +24,11 @@ async fn bad_keys_are_refused() {
         (locker.lock_all(["a", ""]), "empty"),
         (locker.lock_all(numbers(0)), "at least one"),
         (locker.lock_all(numbers(257)), "limit is 256"),
+        (
+            locker.lock_all((0u64..).map(|n| n.to_string())),
+            "limit is 256",
+        ),
+        (locker.lock_all(std::iter::repeat("a")), "repeats included"),
     ] {
         let error = refusal(request);
         assert!(matches!(error, LockError::InvalidKey { .. }), "{error}");
@@ -32,7 +37,7 @@ async fn bad_keys_are_refused() {
     assert_eq!(locker.list("").await.unwrap(), []);
     let _longest = locker.lock("é".repeat(512)).acquire().await.unwrap();
     let _most = locker
-        .lock_all(numbers(256).chain(numbers(256)))
+        .lock_all(numbers(256).cycle().take(2000))
         .acquire()
         .await
         .unwrap();

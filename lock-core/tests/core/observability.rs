@@ -138,3 +138,15 @@ async fn metrics_are_labelled_with_the_template_and_never_its_values() {
         ]
     );
 }
+
+#[cfg(feature = "metrics")]
+#[tokio::test]
+async fn a_body_whose_ticket_was_gone_at_its_release_counts_as_lost_and_late() {
+    let recorder = metrics_util::debugging::DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let locker = testing::install().locker();
+    let body = async |_| locker.force_release("k").await;
+    assert!(locker.lock("k").run(body).await.unwrap());
+    let snapshot = format!("{:?}", recorder.snapshotter().snapshot().into_vec());
+    assert!(snapshot.contains("lock_lost_total") && snapshot.contains("lock_late_total"));
+}

@@ -4,17 +4,18 @@
 #![warn(clippy::pedantic, unused_qualifications, let_underscore_drop)]
 
 mod blocking;
-mod commit;
 mod computed_keys;
 mod dependencies;
 mod detach;
 mod executors;
+mod handlers;
 mod keeping;
 mod keys;
 mod kinds;
 mod options;
 mod reentrancy;
 mod release;
+mod settling;
 mod shapes;
 mod support;
 mod traits;

@@ -60,24 +60,23 @@ async fn below_a_transaction_attribute_the_lock_covers_the_commit() {
     assert_eq!(database.committed.get(), 2);
 }
 
-/// The reason for the documented order.
 #[tokio::test]
-async fn above_a_transaction_attribute_the_key_is_free_before_the_commit() {
-    #[distributed_lock(key = "counter", wait = "20s")]
+async fn above_a_transaction_attribute_150_increments_give_150() {
+    #[distributed_lock(key = "counter:<id>", lease = lease)]
+    #[inline]
     #[transactional(tx = database)]
-    async fn add_one(database: &Database) -> Outcome {
+    #[rustfmt::skip]
+    async fn add_one(database: &Database, id: u8) -> Outcome {
+        tokio::task::yield_now().await;
         tx.add(1);
-        Ok(())
+        lease.check()
     }
     let _locks = testing::install();
     let database = Database::default();
-    let (first, second, ()) = join!(add_one(&database), add_one(&database), async {
-        database.commits.reached_by(2).await;
-        assert!(!is_held("counter").await);
-        database.commits.open();
-    });
-    first.and(second).unwrap();
-    assert_eq!(database.committed.get(), 1);
+    database.commits.open();
+    let calls = (0..150).map(|_| add_one(&database, 7));
+    futures_util::future::try_join_all(calls).await.unwrap();
+    assert_eq!(database.committed.get(), 150);
 }
 
 #[tokio::test]

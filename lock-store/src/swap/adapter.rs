@@ -166,6 +166,7 @@ impl<S: SwapStore> Shared<S> {
                     now: update.0.at,
                     written: true,
                     row: Some(row(update.0.record, version)),
+                    is_unsure: false,
                     stamp: None,
                 });
             }
@@ -175,6 +176,7 @@ impl<S: SwapStore> Shared<S> {
             now,
             written: false,
             row: found.map(|found| row(found.record, found.version)),
+            is_unsure: false,
             stamp: None,
         })
     }

@@ -141,7 +141,7 @@ impl<T: Table> Keys<T> {
         let mut stamp = self.epoch.as_ref().and_then(EpochRow::last_seen);
         // Repeating a revocation could end the next holder's lease, so its outcome must be exact.
         let mut alone = batch.iter().any(|p| matches!(p.op, Op::Revoke { .. }));
-        let (mut tries, mut has_sent_write) = (0, false);
+        let (mut tries, mut has_sent_write, mut is_unsure) = (0, false, false);
         loop {
             batch.retain(|pending| !pending.reply.is_closed());
             let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
@@ -174,6 +174,13 @@ impl<T: Table> Keys<T> {
                 }
                 (plan, ..) => plan.ok().flatten(),
             };
+            // A ticket that is missing may be the work of our own earlier write.
+            let replies = plan.iter_mut().flat_map(|plan| &mut plan.replies);
+            for (reply, pending) in replies.zip(&*batch) {
+                if is_unsure && *reply == Reply::Gone && matches!(pending.op, Op::Leave { .. }) {
+                    *reply = Reply::Left;
+                }
+            }
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
                 return Ok(self.finish(key, batch, plan, row));
             }
@@ -202,6 +209,7 @@ impl<T: Table> Keys<T> {
                 stamp.clone_from(&seen.stamp);
             }
             has_sent_write |= new_row.is_some();
+            is_unsure |= new_row.is_some() && seen.as_ref().is_none_or(|seen| seen.is_unsure);
             match (seen, plan) {
                 (Some(seen), Some(plan)) if seen.written => {
                     self.contention.lock().won(key);

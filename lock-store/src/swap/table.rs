@@ -146,6 +146,8 @@ pub struct Seen {
     pub written: bool,
     /// The stored row. If `written`, it may be left out.
     pub row: Option<Row>,
+    /// Unless `written`: whether the write may have been made all the same, and replaced since.
+    pub is_unsure: bool,
     /// From a store that [can forget](Table::can_forget): its stamp, no older than `row`. If `written`, it may be left out.
     pub stamp: Option<Arc<Stamp>>,
 }

@@ -45,3 +45,13 @@ pub async fn a_body_is_not_polled_again_after_a_loss(case: &Case) {
     assert_fails!(call.await, Lost);
     assert_free(&locker, "k").await;
 }
+
+pub async fn a_release_that_finds_its_ticket_gone_says_lost(case: &Case) {
+    let [holder, rival] = case.lockers().await;
+    let first = take(&holder, "k").await;
+    rival.force_release("k").await.unwrap();
+    let second = take(&rival, "k").await;
+    assert_fails!(first.release().await, Lost);
+    assert_busy(&holder, "k").await;
+    second.release().await.unwrap();
+}

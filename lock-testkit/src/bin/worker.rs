@@ -37,6 +37,11 @@ async fn main() -> Outcome {
             }
             Ok(())
         }
+        Job::Exit { key } => {
+            let guard = locker.lock(key).acquire().await?;
+            println!("held {}", guard.token());
+            Ok(())
+        }
         Job::Lead { key, ttl } => {
             let term = |lease: Lease| async move {
                 println!("leading {}", lease.token());

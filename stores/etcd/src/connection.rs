@@ -92,11 +92,11 @@ impl Connection {
         self.logged_in(requests).await.map_err(classify)
     }
 
-    /// Ends a lease and deletes its keys, unless that has happened already.
-    pub(crate) async fn revoke(&self, lease: i64) -> StoreResult<()> {
+    /// Ends a lease and deletes its keys. Returns whether it was still there.
+    pub(crate) async fn revoke(&self, lease: i64) -> StoreResult<bool> {
         match self.logged_in(vec![Revoke { lease }]).await {
             Err(status) if status.code() != Code::NotFound => Err(classify(status)),
-            _ => Ok(()),
+            reply => Ok(reply.is_ok()),
         }
     }
 

@@ -183,9 +183,10 @@ impl Ops<'_> {
             leases.chain(holds).copied().collect::<Vec<_>>()
         };
         let revoke = |lease| self.connection.revoke(lease);
-        try_join_all(leases.into_iter().map(revoke)).await?;
+        let found = try_join_all(leases.into_iter().map(revoke)).await?;
         self.tickets.forget(ticket);
-        Ok(Reply::Left)
+        let is_gone = !found.is_empty() && !found.contains(&true);
+        Ok(if is_gone { Reply::Gone } else { Reply::Left })
     }
 
     /// For a ticket that was never written. Its leases hold nothing, so nobody waits for their end.
@@ -201,11 +202,13 @@ impl Ops<'_> {
         let queue = self
             .read(Range::prefix(&queue::folder(self.context, key)))
             .await?;
-        let mut txns = Vec::new();
-        for node in queue.places().map(|place| &place[0]) {
+        let (mut txns, mut leases) = (Vec::new(), Vec::new());
+        for place in queue.places() {
+            let node = &place[0];
             let Some(value) = node.granted() else {
                 continue;
             };
+            leases.extend(place.iter().map(|node| node.kv.lease).filter(|_| force));
             let key = &node.kv.key;
             let key = key.strip_suffix(HOLD.as_bytes()).unwrap_or(key);
             let mut value = value.clone();
@@ -227,6 +230,8 @@ impl Ops<'_> {
             }));
         }
         let none = try_join_all(txns).await?.is_empty();
+        // So the holder's release finds out.
+        try_join_all(leases.into_iter().map(|it| self.connection.revoke(it))).await?;
         Ok(if none { Reply::Gone } else { Reply::Revoked })
     }
 

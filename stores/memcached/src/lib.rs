@@ -135,6 +135,7 @@ impl Table for Memcached {
                 now,
                 written,
                 row,
+                is_unsure: false,
                 stamp,
             }))
         };

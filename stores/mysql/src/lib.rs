@@ -178,6 +178,11 @@ impl Dialect for MySql {
         }));
         // Reading the epoch into a variable counts as a change too.
         let writes = 1 + steps.iter().filter(|step| step.write.is_some()).count();
+        let is_stored = |step: &&Step| {
+            let both = Option::zip(step.write.as_ref(), rows.get(&step.name));
+            both.is_some_and(|(write, row)| write.version == row.version)
+        };
+        let is_unsure = answer.changed > 1 + steps.iter().filter(is_stored).count() as u64;
         let seen = |step: &Step| {
             let row = rows.remove(&step.name);
             let stored = row.as_ref().map(|row| row.version);
@@ -188,6 +193,7 @@ impl Dialect for MySql {
                 now,
                 written,
                 row,
+                is_unsure,
                 stamp: stamp.clone(),
             }
         };
@@ -240,19 +246,19 @@ impl Dialect for MySql {
         }
         if lazy_log {
             found.warn(
-                "commits are not flushed, so a crash can forget a holder",
+                "commits are not flushed, so a crash can forget a holder that is cut off",
                 "set innodb_flush_log_at_trx_commit = 1",
             );
         }
         if !definition.contains("ENGINE=InnoDB") {
             found.warn(
-                "the lock table does not use InnoDB, so a crash can forget a holder",
+                "the lock table does not use InnoDB, so a crash can forget a holder that is cut off",
                 "run ALTER TABLE … ENGINE = InnoDB",
             );
         }
         if has_binlog && lazy_binlog {
             found.warn(
-                "the binary log is not flushed, so a crash or a failover can forget a holder",
+                "the binary log is not flushed, so a crash or a failover can forget a holder that is cut off",
                 "set sync_binlog = 1",
             );
         }

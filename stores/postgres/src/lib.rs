@@ -128,6 +128,7 @@ impl Dialect for Postgres {
                 now: row.try_get(0)?,
                 written: row.try_get(1)?,
                 row: stored.map(|(version, record)| Row::new(version, record)),
+                is_unsure: false,
                 stamp: stamp.clone(),
             })
         };
@@ -195,18 +196,18 @@ impl Dialect for Postgres {
                 Diagnosis::of(server, Diagnosis::skew_of(row.try_get::<_, i64>(0)? as u64));
             if row.try_get(2)? {
                 found.warn(
-                    "fsync is off, so a power cut can forget a holder",
+                    "fsync is off, so a power cut can forget a holder that is cut off",
                     "set fsync = on",
                 );
             }
             if row.try_get(3)? {
                 found.warn(
-                    "the lock table is unlogged, so a crash or a failover forgets every holder",
+                    "the lock table is unlogged, so a crash or a failover forgets every holder that is cut off",
                     "run ALTER TABLE … SET LOGGED",
                 );
             }
             if row.try_get(4)? {
-                found.warn("replication is asynchronous, so a failover can forget a holder", "set synchronous_standby_names, with synchronous_commit = on, or fence your writes");
+                found.warn("replication is asynchronous, so a failover can forget a holder that is cut off", "set synchronous_standby_names, with synchronous_commit = on, or fence your writes");
             }
             if row.try_get(5)? {
                 found.warn(

@@ -133,6 +133,7 @@ fn exchange(connection: &mut Connection, table: &str, steps: &[Step]) -> Result<
             ])?;
         }
         seen.push(Seen {
+            is_unsure: false,
             stamp: None,
             now,
             written: write.is_some(),

@@ -142,8 +142,12 @@ impl ZooKeeper {
         // Without an owner, any session may have a node whose create or delete went unconfirmed.
         let sessions =
             (self.owner(ticket)).map_or_else(|| self.running(ticket.ttl), |one| vec![one]);
-        try_join_all(sessions.iter().map(|session| session.leave(ticket))).await?;
-        Ok(Reply::Left)
+        let gone = try_join_all(sessions.iter().map(|session| session.leave(ticket))).await?;
+        Ok(if gone.contains(&true) {
+            Reply::Gone
+        } else {
+            Reply::Left
+        })
     }
 }
 

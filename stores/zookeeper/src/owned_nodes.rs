@@ -220,9 +220,11 @@ impl OwnedNodes {
 }
 
 /// Deletes a node unless it is gone already.
-pub(crate) async fn remove(connection: &Connection, path: &str) -> StoreResult<()> {
+/// Returns whether the node was there.
+pub(crate) async fn remove(connection: &Connection, path: &str) -> StoreResult<bool> {
     match connection.send(wire::delete(path)).await? {
-        Ok(()) | Err(Code::NO_NODE) => Ok(()),
+        Ok(()) => Ok(true),
+        Err(Code::NO_NODE) => Ok(false),
         Err(code) => Err(code.at(path)),
     }
 }

@@ -255,10 +255,11 @@ impl Session {
     }
 
     /// From the first poll on, `OwnedNodes` sees to the node's deletion even if this fails.
-    pub(crate) async fn leave(&self, ticket: &Ticket) -> StoreResult<()> {
+    /// Returns whether the ticket's node turned out to be gone already.
+    pub(crate) async fn leave(&self, ticket: &Ticket) -> StoreResult<bool> {
         let entry = self.tickets.lock().remove(&ticket.id);
         let connection = match self.connection().await {
-            Err(_) if self.is_over() => return Ok(()),
+            Err(_) if self.is_over() => return Ok(false),
             connection => connection?,
         };
         let Some(mut entry) = entry else {
@@ -266,11 +267,12 @@ impl Session {
             return self
                 .nodes
                 .sweep(&connection, &self.shared.layout.folder(&ticket.key))
-                .await;
+                .await
+                .map(|()| false);
         };
-        remove(&connection, &entry.stored.path).await?;
+        let was_there = remove(&connection, &entry.stored.path).await?;
         entry.node.fate = Fate::Absent;
-        Ok(())
+        Ok(!was_there)
     }
 }
 

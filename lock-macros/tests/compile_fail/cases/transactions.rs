@@ -1,12 +1,10 @@
-// Misuses of `transaction`, and the warning for a lease where it belongs.
-
-#![deny(deprecated)]
+// Misuses of `transaction`, and a lease where it belongs.
 
 use lock_core::{LockError, distributed_lock};
 
 type Outcome = Result<(), LockError>;
 
-struct Transaction<'a, DB>(&'a DB);
+type Unit<'a, DB> = sqlx::Transaction<'a, DB>;
 
 #[distributed_lock(key = "k", transaction = tx, ttl = "5s")] // error
 async fn case_11(tx: ()) -> Outcome { Ok(()) }
@@ -48,6 +46,13 @@ fn case_22(tx: ()) -> Outcome { Ok(()) } // error
 async fn case_23(tx: ()) -> Outcome { Ok(()) }
 
 #[distributed_lock(key = "k")]
-async fn case_24(_tx: &mut Transaction<'_, ()>) -> Outcome { Ok(()) } // error
+async fn case_24<DB: sqlx::Database>(_tx: &mut Unit<'_, DB>) -> Outcome { Ok(()) } // error
+
+#[distributed_lock(key = "k", lease = _lease)]
+async fn case_25<DB: sqlx::Database>(_tx: &mut Unit<'_, DB>) -> Outcome { Ok(()) } // error
+
+#[distributed_lock(key = "k")] // error
+#[transactional::without_attributes]
+async fn case_26() -> Outcome { Ok(()) }
 
 fn main() {}

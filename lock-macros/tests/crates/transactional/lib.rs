@@ -19,3 +19,11 @@ pub fn transactional(option: TokenStream, item: TokenStream) -> TokenStream {
     });
     function.into_token_stream().into()
 }
+
+/// As a careless attribute does, it forgets the function's others.
+#[proc_macro_attribute]
+pub fn without_attributes(_: TokenStream, item: TokenStream) -> TokenStream {
+    let mut function: ItemFn = parse_macro_input!(item);
+    function.attrs.clear();
+    function.into_token_stream().into()
+}

@@ -212,3 +212,34 @@ async fn a_cancelled_call_leaves_the_pools_connection_clean() {
         assert_eq!(bank.is_free("free").await, HAS_ROW_LOCKS);
     }
 }
+
+#[tokio::test]
+async fn wait_bounds_the_call_however_many_others_get_the_key_meanwhile() {
+    let Some(bank) = Bank::new().await else {
+        return;
+    };
+    let (pool, wait) = (connect(&bank.url, 30).await, Duration::from_secs(1));
+    bank.holding("k").await.commit().await.unwrap();
+    let call = async |mut tx: Transaction<'static, Db>| {
+        let before = settings(&mut *tx).await;
+        let locked = timeout(3 * wait, lock(&mut tx, "k").wait(wait)).await;
+        let locked = locked.expect("it has waited too long");
+        assert_eq!(settings(&mut *tx).await, before);
+        match locked {
+            Ok(()) => sleep(Duration::from_millis(300)).await,
+            busy => drop(assert_fails!(busy, Busy)),
+        }
+        tx.commit().await.unwrap();
+    };
+    let begun = futures_util::future::try_join_all((0..30).map(|_| pool.begin()));
+    futures_util::future::join_all(begun.await.unwrap().into_iter().map(call)).await;
+}
+
+#[tokio::test]
+async fn endless_keys_are_refused() {
+    let Some(bank) = Bank::new().await else {
+        return;
+    };
+    let keys = (0u64..).map(|n| n.to_string());
+    assert_fails!(lock_all(&mut bank.begin().await, keys).await, InvalidKey);
+}

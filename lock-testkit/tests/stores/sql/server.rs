@@ -165,7 +165,10 @@ pub(crate) async fn a_user_who_may_not_create_tables_works_on_the_documented_one
 
     let locker = connect(&format!("{url}table=ops.leases&sweep_after=1s")).await;
     let guard = take(&locker, "k").await;
-    assert_eq!(db.sql("SELECT name FROM ops.leases").await, ["lock:k"]);
+    assert_eq!(
+        db.sql("SELECT name FROM ops.leases ORDER BY name").await,
+        [r"\epoch", "lock:k"]
+    );
     assert_problems(&locker, &[]).await;
     guard.release().await.unwrap();
     let swept = async || db.sql("SELECT name FROM ops.leases").await.is_empty();

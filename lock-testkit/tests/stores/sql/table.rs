@@ -71,7 +71,10 @@ pub(crate) async fn the_documented_ddl_is_the_table_that_is_created(db: &Db) {
     db.sql(&db.documented_ddl().replace("distributed_locks", "by_hand"))
         .await;
     let _held = take(&db.locker("table=by_hand").await, "k").await;
-    assert_eq!(db.sql("SELECT name FROM by_hand").await, ["lock:k"]);
+    assert_eq!(
+        db.sql("SELECT name FROM by_hand WHERE holders <> ''").await,
+        ["lock:k"]
+    );
     // A reserved word is only a name, and another table is another store.
     assert_free(&db.locker("table=order").await, "k").await;
 }

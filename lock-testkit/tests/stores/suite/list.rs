@@ -47,6 +47,7 @@ macro_rules! cases_beyond_the_process {
                 SeveralProcesses: a_killed_holder_frees_its_key_within_its_ttl,
                 SeveralProcesses: a_killed_waiter_loses_its_place_long_before_its_ttl,
                 SeveralProcesses: the_key_is_free_once_a_process_ends_with_a_locked_call,
+                SeveralProcesses: the_key_is_free_once_a_process_drops_its_guard_and_exits,
                 Nothing: the_heap_does_not_grow_with_the_keys_that_were_used,
             }
             messages {

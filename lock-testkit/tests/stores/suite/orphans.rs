@@ -39,6 +39,14 @@ pub(crate) async fn the_key_is_free_once_a_process_ends_with_a_locked_call(case:
     assert_free(&case.locker().await, "k").await;
 }
 
+pub(crate) async fn the_key_is_free_once_a_process_drops_its_guard_and_exits(case: &Case) {
+    let rival = case.locker().await;
+    for _ in 0..case.scaled(20).max(3) {
+        case.worker(&Job::Exit { key: "k".into() }).finish().await;
+        assert_free(&rival, "k").await;
+    }
+}
+
 pub(crate) async fn the_heap_does_not_grow_with_the_keys_that_were_used(case: &Case) {
     let _turn = case.heavy().await;
     let keys = case.scaled(500).max(100);

@@ -84,6 +84,7 @@ impl Folder {
         let write = write.filter(|write| write.fits(now, stored.version, free_at));
         let Some(write) = write else {
             return Ok(Some(Seen {
+                is_unsure: false,
                 stamp: None,
                 now,
                 written: false,
@@ -109,6 +110,7 @@ impl Folder {
             fs::rename(temporary, path)?;
         }
         Ok(Some(Seen {
+            is_unsure: false,
             stamp: None,
             now,
             written: true,
