@@ -104,13 +104,13 @@ fn is_held(key: &Key) -> bool {
 )]
 pub trait EndsWithTheLease {
     /// Whether the caller has a transaction open.
-    fn is_open(self) -> bool;
+    fn is_open(&self) -> bool;
 }
 
 #[diagnostic::do_not_recommend]
 impl EndsWithTheLease for bool {
-    fn is_open(self) -> bool {
-        self
+    fn is_open(&self) -> bool {
+        *self
     }
 }
 

@@ -46,7 +46,8 @@ pub(crate) fn check_lease(options: &Options, function: &Function, core: &CorePat
             let at = span.located_at(name.span());
             let path = core.at(at);
             let answer = quote_spanned!(at=> (&&&#path::__private::Argument(&#name)).transaction());
-            let is_open = quote_spanned!(at=> #path::__private::EndsWithTheLease::is_open(#answer));
+            let is_open =
+                quote_spanned!(at=> #path::__private::EndsWithTheLease::is_open(&#answer));
             quote_spanned! {span=>
                 #(#cfgs)*
                 #[allow(clippy::used_underscore_binding)]

@@ -222,7 +222,11 @@ impl Record {
             if self.has_left(ticket) || !holders.iter().any(is_claim) {
                 return false;
             }
-            waiters.retain(|entry| !is_claim(entry));
+            // One key has one count of permits.
+            let agrees = |other| {
+                other == mode || !matches!((other, mode), (Mode::Permits(_), Mode::Permits(_)))
+            };
+            waiters.retain(|entry| !is_claim(entry) && agrees(entry.mode));
             (self.mark, is_new) = (self.mark.max(claim.token), true);
         }
         // Nobody is missing once the key is full. An old copy of the data may have holders that have gone.

@@ -2,7 +2,7 @@
 
 use lock_testkit::servers::postgres::PGBOUNCER;
 use lock_testkit::servers::redis;
-use lock_testkit::{Deployment, answers, block_until, program};
+use lock_testkit::{Deployment, answers, program};
 
 use crate::support::{Host, LOCKCTL, Start};
 

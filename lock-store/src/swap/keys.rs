@@ -127,7 +127,7 @@ impl<T: Table> Keys<T> {
 
     /// Applies the operations that someone still waits for, and leaves those in `batch`.
     async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
-        let name = self.context.qualify(key);
+        let (name, began) = (self.context.qualify(key), Instant::now());
         let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
         let is_overloaded = self.contention.lock().restraint(key).is_overloaded;
         let (mut row, guesses) = match self.known.lock().get(key) {
@@ -217,6 +217,11 @@ impl<T: Table> Keys<T> {
                 }
                 (Some(seen), plan) => {
                     if read_at.is_some() {
+                        // Their senders have sent them again by now, and on a slow link all would race.
+                        let only_renews = batch.iter().all(|p| matches!(p.op, Op::Renew(_)));
+                        if only_renews && new_row.is_some() && began.elapsed() > patience {
+                            return Err(StoreError::unknown("another write came first"));
+                        }
                         if plan.as_ref().is_some_and(|plan| plan.gives_up) {
                             self.contention.lock().sign_of_overload(key);
                         }

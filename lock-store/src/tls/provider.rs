@@ -24,6 +24,10 @@ pub(super) fn provider() -> StoreResult<Arc<CryptoProvider>> {
 #[allow(deprecated, unused_imports, reason = "it depends on rustls's features")]
 fn of_rustls() -> Option<CryptoProvider> {
     use rustls::crypto::*;
+    #[allow(
+        clippy::useless_conversion,
+        reason = "rustls's own returns no `Option`"
+    )]
     Option::from(aws_lc_rs::default_provider()).or_else(|| ring::default_provider().into())
 }
 

@@ -202,6 +202,8 @@ fn check(connection: &mut Connection, digest: &str, history: History) {
     let names = Names::new(&Context::new("lock", 0), false);
     let mut records = KEYS.map(|_| Record::default());
     let (mut now, mut mark, mut epoch, mut server) = (START, 0, None, "x");
+    // These had their turn as they entered, and wait only for a grace to end.
+    let mut told = BTreeSet::new();
     let first = vec![Op::Revoke {
         key: "a".into(),
         force: false,
@@ -262,13 +264,22 @@ fn check(connection: &mut Connection, digest: &str, history: History) {
             {
                 assert!(ours <= time_left && ours > Some(Duration::ZERO), "{op:?}");
             }
+            if let (
+                Op::Enter { ticket, .. },
+                Reply::Recovering {
+                    is_taken: false, ..
+                },
+            ) = (op, reply)
+            {
+                told.insert(ticket.id.to_string());
+            }
             turns.extend(outcome.wake);
         }
         for ((key, record), value) in KEYS.iter().zip(&records).zip(&described) {
             let mut holders = script::holders(key, value).unwrap();
             let mut expected = record.holders(key, now);
-            holders.sort_by_key(|(_, info)| info.token);
-            expected.sort_by_key(|info| info.token);
+            holders.sort_by_key(|(_, info)| (info.token, info.owner.clone()));
+            expected.sort_by_key(|info| (info.token, info.owner.clone()));
             assert_eq!(
                 holders
                     .into_iter()
@@ -278,7 +289,11 @@ fn check(connection: &mut Connection, digest: &str, history: History) {
             );
             let waiting = record.tickets.iter().filter(|entry| entry.grant.is_none());
             for entry in waiting.filter(|entry| turns.contains(&entry.id)) {
-                assert!(woken.contains(&entry.id), "{} was not woken", entry.id);
+                assert!(
+                    woken.contains(&entry.id) || told.contains(&entry.id),
+                    "{} was not woken",
+                    entry.id
+                );
             }
         }
     }

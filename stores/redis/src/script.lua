@@ -312,7 +312,9 @@ local function load_queue_rules()
       if t then drop(q, t) end
     end
     q.head = q.tail + #line
-    for _, t in ipairs(waiters) do line[#line + 1] = t end
+    for _, t in ipairs(waiters) do
+      if t.mode == mode or not (tonumber(t.mode) and tonumber(mode or 'x')) then line[#line + 1] = t end
+    end
     q.due, q.ends, q.size, q.front, q.with_permits, q.writes = NEVER, 0, 0, 0, 0, {}
     for _, t in ipairs(line) do
       q.tickets[t.id], t.place, q.tail = t, q.tail, q.tail + 1

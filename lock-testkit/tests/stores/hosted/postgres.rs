@@ -160,7 +160,7 @@ async fn a_build_without_tls_names_the_feature() {
         Some(files)
     ));
     let url = format!("postgres://app:{PASSWORD}@{}/postgres", server.addr());
-    let mut program = std::process::Command::new(std::env::var("LOCK_TEST_WITHOUT_TLS").unwrap());
+    let mut program = std::process::Command::new(std::env::var("LOCK_TEST_OUTSIDE").unwrap());
     let output = program.env("LOCK_URL", url).output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(
