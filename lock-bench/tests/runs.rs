@@ -53,14 +53,18 @@ fn each_workload_runs_and_counts() {
     let Some(lines) = table(&[&rows[..], &options].concat()) else {
         return;
     };
-    assert_eq!(lines.len(), 20);
+    assert_eq!(lines.len(), 23);
     for line in &lines {
         let ours = last_number(&line[2]);
         match (&*line[0], &*line[1]) {
             (
                 _,
-                "cycles/s" | "requests per grant" | "p99 wait, ms" | "memory, MiB"
-                | "µs per re-entry",
+                "cycles/s"
+                | "requests per grant"
+                | "p99 wait, ms"
+                | "memory, MiB"
+                | "µs per re-entry"
+                | "calls served/s, before",
             ) => assert!(ours > 0.0, "{line:?}"),
             (
                 "`scale-held`" | "`scale-keys`" | "`overhead`" | "`handoff-memory`"
@@ -74,7 +78,7 @@ fn each_workload_runs_and_counts() {
             ),
         }
     }
-    for (line, other) in [(0, "floor"), (10, "redis-py"), (12, "Curator")] {
+    for (line, other) in [(0, "floor"), (13, "redis-py"), (15, "Curator")] {
         let beside = &lines[line][3];
         assert!(
             beside.starts_with(other) && last_number(beside) > 0.0,

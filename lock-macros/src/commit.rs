@@ -1,6 +1,6 @@
 //! Writes the checks that a lock covers the commit of its function's writes.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
 
 use crate::core_path::CorePath;
@@ -38,7 +38,9 @@ pub(crate) fn check_lease(options: &Options, function: &Function, core: &CorePat
     if options.lease.is_none() {
         let entry = entry(options, function, core);
         checks.extend(quote_spanned!(span=> let request = #path::__private::Function::checked(#entry, request);));
-    } else if calls_fence(function.body.stream()) {
+    } else if has_call(function.body.stream(), &|name, _| {
+        name.split('_').any(|word| word == "fence")
+    }) {
         return checks;
     }
     for sqlx in linked::names_of("sqlx") {
@@ -54,7 +56,22 @@ pub(crate) fn check_lease(options: &Options, function: &Function, core: &CorePat
                 let is_open = is_open | #is_open;
             }
         };
-        let asks = function.bindings().into_iter().map(ask);
+        // A helper that is given both can fence.
+        let is_fenced = |Binding { name, .. }: &Binding| {
+            let fits = |_: &str, arguments: &TokenStream| {
+                options
+                    .lease
+                    .as_ref()
+                    .is_some_and(|lease| mentions(arguments, lease))
+                    && mentions(arguments, name)
+            };
+            has_call(function.body.stream(), &fits)
+        };
+        let asks = function
+            .bindings()
+            .into_iter()
+            .filter(|it| !is_fenced(it))
+            .map(ask);
         let (argument, borrowed) = (
             quote!(#path::__private::Argument),
             quote!(#path::__private::BorrowedTransaction),
@@ -86,13 +103,29 @@ pub(crate) fn check_lease(options: &Options, function: &Function, core: &CorePat
     checks
 }
 
-/// Whether the body calls something with `fence` in its name.
-fn calls_fence(tokens: TokenStream) -> bool {
-    let mut is_after_name = false;
+/// Whether the tokens have a call for which `fits` holds, given the name before it and its arguments.
+fn has_call(tokens: TokenStream, fits: &dyn Fn(&str, &TokenStream) -> bool) -> bool {
+    let (mut name, mut generics) = (String::new(), 0);
     tokens.into_iter().any(|token| {
-        let is_name =
-            matches!(&token, TokenTree::Ident(name) if name.to_string().contains("fence"));
-        let is_call = std::mem::replace(&mut is_after_name, is_name);
-        matches!(token, TokenTree::Group(group) if is_call || calls_fence(group.stream()))
+        match token {
+            TokenTree::Group(group) => {
+                let (name, inside) = (std::mem::take(&mut name), group.stream());
+                let is_call = group.delimiter() == Delimiter::Parenthesis;
+                generics = 0;
+                return is_call && fits(&name, &inside) || has_call(inside, fits);
+            }
+            TokenTree::Ident(ident) if generics == 0 => name = ident.to_string(),
+            TokenTree::Punct(punct) if punct.as_char() == '<' => generics += 1,
+            TokenTree::Punct(punct) if !matches!(punct.as_char(), ':' | ',') => generics = 0,
+            _ => {}
+        }
+        false
     })
+}
+
+fn mentions(tokens: &TokenStream, name: &Ident) -> bool {
+    tokens
+        .clone()
+        .into_iter()
+        .any(|token| matches!(token, TokenTree::Ident(it) if it == *name))
 }

@@ -9,6 +9,7 @@ use syn::{Attribute, parse_quote};
 
 use crate::core_path::CorePath;
 use crate::function::Function;
+use crate::options::Options;
 
 /// Starts the options of an attribute that has moved.
 const MOVED: &str = "__moved";
@@ -42,15 +43,22 @@ pub(crate) fn moved_down(
     function: &mut Function,
     core: &CorePath,
 ) -> Option<TokenStream> {
-    let place = function
+    let end = function
         .attrs
         .iter()
-        .take_while(|it| !stays_outside(it))
+        .take_while(|it| !is_barrier(it))
         .count();
+    // These stay outside the lock, so they move with it.
+    let follows = |it: &Attribute| matches!(&*name_of(it), "instrument" | "distributed_lock");
     let is_inert = |it: &Attribute| INERT.iter().any(|name| it.path().segments[0].ident == name);
-    if function.attrs[..place].iter().all(is_inert) {
+    if function.attrs[..end]
+        .iter()
+        .all(|it| is_inert(it) || follows(it))
+    {
         return None;
     }
+    function.attrs[..end].sort_by_key(follows);
+    let place = function.attrs[..end].partition_point(|it| !follows(it));
     let path = core.at(Span::call_site());
     let moved = proc_macro2::Ident::new(MOVED, Span::call_site());
     let again = parse_quote!(#[#path::distributed_lock(#moved #options)]);
@@ -60,11 +68,18 @@ pub(crate) fn moved_down(
     Some(function.with_statements(&quote!(#alarm #statements)))
 }
 
-/// These make a runtime or a span for the lock, or lock in the order that the user chose.
-fn stays_outside(attribute: &Attribute) -> bool {
+fn name_of(attribute: &Attribute) -> String {
     let last = attribute.path().segments.last();
-    let name = last.map(|it| it.ident.to_string()).unwrap_or_default();
-    matches!(&*name, "main" | "instrument" | "distributed_lock") || name.contains("test")
+    last.map(|it| it.ident.to_string()).unwrap_or_default()
+}
+
+/// These make the runtime that the lock needs, or lock inside a transaction.
+fn is_barrier(attribute: &Attribute) -> bool {
+    let name = name_of(attribute);
+    let options = || attribute.parse_args::<Options>();
+    name.split('_')
+        .any(|word| matches!(word, "main" | "test" | "rstest"))
+        || name == "distributed_lock" && options().is_ok_and(|it| it.transaction.is_some())
 }
 
 /// The options and the function as the user wrote them, if the attribute has moved.

@@ -27,6 +27,20 @@ impl Ticket {
         self.ttl.min(Duration::from_secs(3))
     }
 
+    /// The ticket that says in a grace that this one has left. It holds the key for `ttl`.
+    pub fn farewell(&self, ttl: Duration) -> Self {
+        let id = format!("{}.", self.id).into();
+        Self {
+            id,
+            ttl,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn is_farewell(&self) -> bool {
+        self.id.ends_with('.')
+    }
+
     /// The reclaim that keeps this ticket's key closed for `ttl`, or until its holder is back.
     pub fn stand_in(&self, ttl: Duration) -> Op {
         let ticket = Self {

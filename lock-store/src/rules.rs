@@ -46,7 +46,9 @@ impl Record {
                     held_until: micros(*min_hold).saturating_add(now + slack),
                     revoked: false,
                 };
-                restored = takes_claims && self.restore(ticket, claim, grace, now);
+                restored = takes_claims
+                    && self.restore(ticket, claim, grace, now)
+                    && !ticket.is_farewell();
                 let (reply, changed) = self.renew(ticket, None, now, slack);
                 (reply, changed || takes_claims)
             }
@@ -184,6 +186,9 @@ impl Record {
     fn restore(&mut self, ticket: &Ticket, claim: Granted, grace: Option<Grace>, now: u64) -> bool {
         let token = |entry: &Entry| entry.grant.as_ref().map_or(0, |grant| grant.token);
         let is_claim = |entry: &Entry| *entry.id == *ticket.id;
+        // An old copy of the data may have holders that have gone.
+        let began = grace.map_or(0, |grace| now.saturating_sub(micros(grace.age)));
+        let is_back = |entry: &Entry| entry.grant.iter().any(|grant| grant.since >= began);
         let (mut stand_in, mut holders, mut waiters) = (None, Vec::new(), Vec::new());
         for entry in self.tickets.iter().cloned() {
             match entry.grant {
@@ -214,10 +219,17 @@ impl Record {
             grant.since = now;
         } else {
             holders.retain(|entry| !is_claim(entry));
+            if ticket.is_farewell() && holders.iter().any(|entry| token(entry) == claim.token) {
+                return false;
+            }
             holders.push(claimed);
             holders.sort_by_key(|entry| Reverse(token(entry)));
             let mode = holders[0].mode;
             holders.retain(|entry| entry.mode == mode);
+            if matches!(mode, Mode::Permits(_)) {
+                // Among permits, a larger token does not show that a smaller one has left.
+                holders.sort_by_key(|entry| !is_back(entry));
+            }
             holders.truncate(room(mode));
             if self.has_left(ticket) || !holders.iter().any(is_claim) {
                 return false;
@@ -229,10 +241,8 @@ impl Record {
             waiters.retain(|entry| !is_claim(entry) && agrees(entry.mode));
             (self.mark, is_new) = (self.mark.max(claim.token), true);
         }
-        // Nobody is missing once the key is full. An old copy of the data may have holders that have gone.
-        let began = grace.map_or(0, |grace| now.saturating_sub(micros(grace.age)));
-        let is_back = |entry: &&Entry| entry.grant.iter().any(|grant| grant.since >= began);
-        let back = holders.iter().filter(is_back).count();
+        // Nobody is missing once the key is full.
+        let back = holders.iter().filter(|entry| is_back(entry)).count();
         stand_in.take_if(|_| holders.first().is_some_and(|it| back >= room(it.mode)));
         self.tickets = stand_in.into_iter().chain(holders).chain(waiters).collect();
         is_new

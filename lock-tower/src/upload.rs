@@ -11,13 +11,18 @@ use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
 
 use crate::BoxError;
 
 /// As axum's default limit, so an extractor that would wait for more rejects the body at once.
 const EACH: usize = 2 << 20;
 const ALL: usize = 64 << 20;
+
+/// A body that takes longer fails, so that clients which have stalled do not keep the room for good.
+const TIME: Duration = Duration::from_secs(5 * 60);
 
 /// The room for the bodies of one layer, in bytes.
 #[derive(Clone)]
@@ -46,8 +51,10 @@ impl Uploads {
         // Bytes count as they arrive, since a declared length costs a client nothing. They are copied,
         // since a small frame can keep a large buffer alive.
         let (mut data, mut room) = (Vec::new(), None::<OwnedSemaphorePermit>);
+        let deadline = Instant::now() + TIME;
         let last = loop {
-            let frame = body.frame().await;
+            let frame = timeout_at(deadline, body.frame()).await;
+            let frame = frame.unwrap_or_else(|late| Some(Err(axum::Error::new(late))));
             let Some(Ok(Some(more))) = frame.as_ref().map(|it| it.as_ref().map(Frame::data_ref))
             else {
                 break frame;

@@ -17,7 +17,7 @@ use super::sighting::Sighting;
 use crate::observe::{Holding, Waiting};
 use crate::terms::Terms;
 use crate::{Key, LockError, Mode};
-use lock_store::epoch::FIRST_GRACE;
+use lock_store::epoch::{FIRST_GRACE, GRACE, HEARTBEAT};
 use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError};
 use tracing::Instrument;
 
@@ -403,12 +403,17 @@ impl<'a> Acquisition<'a> {
                     holders.note(sent, now, held_for);
                     (delay.blocked(now, ahead, pushed, time_left), None)
                 }
-                Ok(Reply::Recovering { grace, .. }) => {
-                    // A new server cannot be told from one that forgot, and must not fail a first try.
-                    let is_near = now + grace.left <= deadline.max(now) + FIRST_GRACE;
+                Ok(Reply::Recovering { grace, is_taken }) => {
+                    // A grace begins with the first request, however long after the loss. So it must
+                    // not fail a try on a new server, or on one that is seldom used.
+                    let most = match grace.age < HEARTBEAT && !is_taken {
+                        true => GRACE,
+                        false => FIRST_GRACE,
+                    };
+                    let is_near = now + grace.left <= deadline.max(now) + most;
                     if is_near && !std::mem::replace(&mut is_excused, true) {
                         let late = now.saturating_duration_since(deadline);
-                        self.excused.add(late + grace.left.min(FIRST_GRACE));
+                        self.excused.add(late + grace.left.min(most));
                         deadline = self.deadline();
                     }
                     if let Some(ttl) = holders.ttl() {

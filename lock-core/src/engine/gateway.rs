@@ -17,7 +17,7 @@ use super::local_queue::{LocalQueues, Place};
 use super::outage::Outages;
 use super::{Driver, Moment};
 use lock_store::{
-    Fault, Op, PATIENT, Reply, Store, StoreError, StoreResult, Ticket, Timeouts,
+    Fault, Mode, Op, PATIENT, Reply, Store, StoreError, StoreResult, Ticket, Timeouts,
     leave_until_confirmed,
 };
 
@@ -249,7 +249,8 @@ impl Gateway {
             let is_live = |claim: Claim| self.driver.moment(self.driver.now()) < claim.valid_until;
             match leave_until_confirmed(send).await? {
                 Reply::Gone if claim.is_some_and(is_live) => return Ok(Left::AlreadyGone),
-                Reply::Recovering { grace, .. } => {
+                // Nobody knows how many readers there were, so the word of one would change nothing.
+                Reply::Recovering { grace, .. } if ticket.mode != Mode::Shared => {
                     Box::pin(self.leave_word(ticket, claim, grace.left)).await;
                 }
                 _ => {}
@@ -272,13 +273,8 @@ impl Gateway {
     /// Tells a store that may have forgotten a holder that it has left, by a claim that ends with the
     /// grace. Otherwise those who waited for it would keep the key closed for its ttl.
     async fn leave_word(&self, left: &Ticket, claim: Option<Claim>, grace: Duration) {
-        let ticket = Ticket {
-            id: format!("{}.", left.id).into(),
-            ttl: grace
-                .saturating_sub(WORD_ENDS_EARLY)
-                .max(Duration::from_millis(1)),
-            ..left.clone()
-        };
+        let ttl = grace.saturating_sub(WORD_ENDS_EARLY);
+        let ticket = left.farewell(ttl.max(Duration::from_millis(1)));
         if let Some(op) = claim.and_then(|claim| claim.op(Arc::new(ticket), &self.driver)) {
             let _ = self.timeouts.timed(self.store.apply(op, PATIENT)).await;
         }

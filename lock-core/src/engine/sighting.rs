@@ -16,12 +16,13 @@ impl Sighting {
         let Some(ends) = now.checked_add(held_for).filter(|_| !held_for.is_zero()) else {
             return;
         };
+        let most = held_for.saturating_add(held_for / 2);
         match self.last.replace((sent, ends)) {
-            // A holder renews once a third of its ttl has passed.
-            None => self.ttl = held_for.saturating_add(held_for / 2),
             // It has had a whole ttl since the last question.
             Some((asked, ended)) if sent + held_for > ended => self.ttl = ends - asked,
-            Some(_) => {}
+            // A holder renews once a third of its ttl has passed, and what is left of a `min_hold` shrinks.
+            Some(_) => self.ttl = self.ttl.min(most),
+            None => self.ttl = most,
         }
     }
 
@@ -49,7 +50,11 @@ mod tests {
             look(1, 21),
             look(2, 30),
             look(3, 29),
+            look(28, 4),
         ];
-        assert_eq!(estimates, [None, Some(33), Some(33), Some(31), Some(31)]);
+        assert_eq!(
+            estimates,
+            [None, Some(33), Some(31), Some(31), Some(31), Some(6)]
+        );
     }
 }

@@ -64,6 +64,8 @@ async fn below_a_transaction_attribute_the_lock_covers_the_commit() {
 async fn above_a_transaction_attribute_150_increments_give_150() {
     #[distributed_lock(key = "counter:<id>", lease = lease)]
     #[inline]
+    #[tracing::instrument(skip_all)]
+    #[distributed_lock(key = "all", shared)]
     #[transactional(tx = database)]
     #[rustfmt::skip]
     async fn add_one(database: &Database, id: u8) -> Outcome {

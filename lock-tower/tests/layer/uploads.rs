@@ -169,3 +169,16 @@ async fn the_handler_gets_the_bytes_in_order_with_their_size_and_trailers() {
     let text = upload.finish().await.text;
     assert_eq!(text, r#"6 Some({"etag": "1"}) b"parcel""#);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_stalls_fails_after_five_minutes() {
+    let _locks = testing::install();
+    let body = Body::from_stream(futures_util::stream::pending::<Result<Bytes, Infallible>>());
+    let (request, began) = (
+        Request::post("/orders/7").body(body),
+        tokio::time::Instant::now(),
+    );
+    let response = tower::ServiceExt::oneshot(measure(), request.unwrap()).await;
+    assert_eq!(response.unwrap().status(), 400);
+    assert_eq!(began.elapsed().as_secs(), 300);
+}

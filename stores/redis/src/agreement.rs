@@ -78,7 +78,8 @@ fn start(socket: &Path) -> Option<(Server, Connection)> {
 
 fn ticket(number: usize, key: &str, mode: Mode, millis: u64) -> Arc<Ticket> {
     Arc::new(Ticket {
-        id: format!("{number:017x}").into(),
+        // Some are the word of a holder that has left.
+        id: format!("{number:017x}{}", if number % 4 == 3 { "." } else { "" }).into(),
         key: key.into(),
         owner: format!("owner %d '{number}\n").into(),
         mode,

@@ -265,7 +265,8 @@ impl Routes {
                 drop(self.visit(other, Witness::Newcomer, None));
             }
         }
-        if master.is_taken {
+        // A ticket that is missing proves a loss, whatever the master knows of its slot.
+        if master.is_taken || witness == Witness::Restores {
             return None;
         }
         let shorten = Request::Shorten(request.key().clone(), slot.since, master.grace.left);

@@ -288,6 +288,10 @@ local function load_queue_rules()
     return renew(q, ticket, ttl)
   end
 
+  local function is_farewell(id)
+    return string.sub(id, -1) == '.'
+  end
+
   -- Puts a claim among the holders, unless it loses, and lines everyone up anew. Returns whether it did.
   local function restore(q, claim)
     sweep(q)
@@ -295,15 +299,26 @@ local function load_queue_rules()
     for _, t in pairs(q.tickets) do
       if t and t ~= stand_in and t.id ~= claim.id then table.insert(t.token > 0 and holders or waiters, t) end
     end
+    for _, t in ipairs(holders) do
+      if is_farewell(claim.id) and t.token == claim.token and claim ~= q.tickets[claim.id] then return false end
+    end
     if claim.id == STAND_IN then stand_in = claim else holders[#holders + 1] = claim end
-    table.sort(holders, function(a, b) return a.token > b.token or a.token == b.token and a.place < b.place end)
+    local function is_back(t) return t.since >= (q.grace and q.grace.since or 0) end
+    local function by_token(a, b) return a.token > b.token or a.token == b.token and a.place < b.place end
+    table.sort(holders, by_token)
     table.sort(waiters, function(a, b) return a.place < b.place end)
     local mode = holders[1] and holders[1].mode
+    if tonumber(mode or 'x') then
+      table.sort(holders, function(a, b)
+        if is_back(a) == is_back(b) then return by_token(a, b) end
+        return is_back(a)
+      end)
+    end
     local room, line, back, wins = mode == 's' and NEVER or tonumber(mode) or 1, {}, 0, claim == stand_in
     for _, t in ipairs(holders) do
       if t.mode == mode and #line < room then
         line[#line + 1], wins = t, wins or t == claim
-        if t.since >= (q.grace and q.grace.since or 0) then back = back + 1 end
+        if is_back(t) then back = back + 1 end
       end
     end
     if not wins then return false end
@@ -338,7 +353,7 @@ local function load_queue_rules()
       if q.tickets[STAND_IN] and ticket.mode ~= 's' then restore(q, ticket) else put(q, ticket) end
     elseif tonumber(call('ZSCORE', TOMBSTONES, id) or 0) <= now then
       -- Readers may be thousands, and need no order.
-      if not ticket and mode == 's' and q.mode == 's' and q.front > 0 then
+      if not ticket and not is_farewell(id) and mode == 's' and q.mode == 's' and q.front > 0 then
         q.tickets[id], claim.place = claim, 0
         count(q, claim, 1)
         put(q, claim)
@@ -346,7 +361,7 @@ local function load_queue_rules()
         return renew(q, ticket, ttl)
       end
       if id ~= STAND_IN then raise_mark(claim.token, 0) end
-      visit_epoch(RESTORES)
+      if not is_farewell(id) then visit_epoch(RESTORES) end
     end
     return renew(q, q.tickets[id], ttl)
   end

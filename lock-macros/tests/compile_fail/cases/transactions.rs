@@ -51,6 +51,10 @@ async fn case_24<DB: sqlx::Database>(_tx: &mut Unit<'_, DB>) -> Outcome { Ok(())
 #[distributed_lock(key = "k", lease = _lease)]
 async fn case_25<DB: sqlx::Database>(_tx: &mut Unit<'_, DB>) -> Outcome { Ok(()) } // error
 
+#[distributed_lock(key = "k", lease = lease)]
+async fn fenced_by_a_helper<DB: sqlx::Database>(tx: &mut Unit<'_, DB>) -> Outcome { save(tx, &lease) }
+fn save<T>(_: &mut T, lease: &lock_core::Lease) -> Outcome { lease.check() }
+
 #[distributed_lock(key = "k")] // error
 #[transactional::without_attributes]
 async fn case_26() -> Outcome { Ok(()) }

@@ -93,7 +93,7 @@ async fn a_lease_refuses_a_connection_inside_a_transaction_unless_a_lease_around
 async fn a_lease_that_fences_may_borrow_a_transaction() {
     #[distributed_lock(key = "stock:<id>", locker = locker, lease = lease)]
     async fn add(tx: &mut Transaction<'_, Db>, locker: &Locker, id: u8) -> Result<(), LockError> {
-        fence(tx, &lease).await?;
+        fence::<Db>(tx, &lease.clone()).await?;
         increment(tx).await.unwrap();
         Ok(())
     }

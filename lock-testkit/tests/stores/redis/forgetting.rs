@@ -216,3 +216,46 @@ async fn a_thousand_new_keys_on_a_new_cluster_are_granted_within_5s() {
     };
     within(PROMPT, "a new slot has no grace of its own", in_turn).await;
 }
+
+#[tokio::test]
+async fn releases_do_not_prolong_a_grace() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    let acquire = |key: u32| locker.lock(key.to_string()).wait(PATIENCE).acquire();
+    let guards = try_join_all((0..100).map(acquire)).await.unwrap();
+    tell(&server, "FLUSHALL");
+    let _releasing = tokio::spawn(async {
+        for guard in guards {
+            sleep(ms(200)).await;
+            guard.release().await.unwrap();
+        }
+    });
+    within(RECOVERY, "it grants again", pass_first_grace(&locker)).await;
+}
+
+#[tokio::test]
+async fn a_permit_that_was_released_since_the_snapshot_displaces_no_live_one() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    let permit = async || locker.lock("k").permits(2).acquire().await.unwrap();
+    let (first, left) = (permit().await, permit().await);
+    tell(&server, "SAVE");
+    left.release().await.unwrap();
+    let last = permit().await;
+    server.restart();
+    pass_first_grace(&locker).await;
+    let holders = locker.holders("k").await.unwrap();
+    let mut tokens = Vec::from_iter(holders.iter().filter_map(|it| it.token));
+    tokens.sort_unstable();
+    assert_eq!(tokens, [first.token(), last.token()]);
+    first.check().and(last.check()).unwrap();
+}
+
+#[tokio::test]
+async fn the_try_that_is_first_to_find_a_loss_succeeds() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    assert_free(&locker, "k").await;
+    tell(&server, "DEL lock:%%epoch");
+    assert_free(&locker, "k").await;
+}

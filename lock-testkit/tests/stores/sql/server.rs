@@ -171,7 +171,7 @@ pub(crate) async fn a_user_who_may_not_create_tables_works_on_the_documented_one
     );
     assert_problems(&locker, &[]).await;
     guard.release().await.unwrap();
-    let swept = async || db.sql("SELECT name FROM ops.leases").await.is_empty();
+    let swept = async || db.sql("SELECT name FROM ops.leases").await == [r"\epoch"];
     eventually("the row is swept", swept).await;
 }
 
