@@ -147,7 +147,9 @@ impl Record {
                 .iter()
                 .map(|entry| Duration::from_micros(entry.ends().saturating_sub(now)))
                 .min();
-            let holders = self.tickets.iter().filter(|entry| entry.grant.is_some());
+            // Or each stand-in would be the ground for a longer one.
+            let is_holder = |entry: &&Entry| entry.grant.is_some() && entry.id != STAND_IN;
+            let holders = self.tickets.iter().filter(is_holder);
             let held_until = holders.map(Entry::ends).max();
             let blocked = Reply::Blocked {
                 ahead: (index + 1).saturating_sub(front.len()),

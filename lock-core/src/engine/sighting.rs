@@ -19,7 +19,7 @@ impl Sighting {
         let most = held_for.saturating_add(held_for / 2);
         match self.last.replace((sent, ends)) {
             // It has had a whole ttl since the last question.
-            Some((asked, ended)) if sent + held_for > ended => self.ttl = ends - asked,
+            Some((asked, ended)) if sent + held_for > ended => self.ttl = most.min(ends - asked),
             // A holder renews once a third of its ttl has passed, and what is left of a `min_hold` shrinks.
             Some(_) => self.ttl = self.ttl.min(most),
             None => self.ttl = most,

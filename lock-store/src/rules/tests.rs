@@ -172,3 +172,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_stand_in_blocks_and_is_not_taken_for_a_holder() {
+    let mut record = Record::default();
+    let stand_in = ticket("a", Mode::Exclusive).stand_in(Duration::from_secs(10));
+    record.apply_with(&stand_in, SECOND, 0, Some(Grace::default()));
+    let reply = record.apply(&enter("b", Mode::Shared), 2 * SECOND).reply;
+    assert!(
+        matches!(
+            reply,
+            Reply::Blocked {
+                held_for: Duration::ZERO,
+                ..
+            }
+        ),
+        "{reply:?}"
+    );
+}

@@ -252,6 +252,11 @@ local function load_queue_rules()
     return max(granted, ticket.token)
   end
 
+  -- A stand-in does not count as a holder, or each would be the ground for a longer one.
+  local function blocked(q, ahead)
+    return { BLOCKED, ahead, q.due - now, q.tickets[STAND_IN] and 0 or q.ends - now }
+  end
+
   local function enter(q, ticket, ttl, name, detail, id)
     if not ticket then
       local mode, owner = match(detail, '^(%w+) (.*)$')
@@ -261,7 +266,7 @@ local function load_queue_rules()
       local is_turn = q.head == q.tail and fits(q, mode)
       if name ~= 'enter' and (q.grace or not is_turn) then
         if name == 'watch' and not is_turn then q.watcher, q.changed = id, true end
-        return { BLOCKED, is_turn and 0 or q.size - q.front + 1, q.due - now, q.ends - now }
+        return blocked(q, is_turn and 0 or q.size - q.front + 1)
       elseif is_turn then
         q.head = q.head + 1
       else
@@ -280,7 +285,7 @@ local function load_queue_rules()
         ticket.expires = now + waiting_ttl
         put(q, ticket)
       end
-      return { BLOCKED, max(min(ticket.place - q.head + 1, q.size - q.front), 0), q.due - now, q.ends - now }
+      return blocked(q, max(min(ticket.place - q.head + 1, q.size - q.front), 0))
     end
     if ticket.token == 0 then
       ticket.token, ticket.since, ticket.expires = raise_mark(now, 1), now, now + ttl
