@@ -102,6 +102,19 @@ pub(crate) fn late(key: &Key) {
     meter::count("lock_late_total", key);
 }
 
+pub(crate) fn cut_off(key: &Key) {
+    warn!(
+        ?key,
+        "the body was dropped midway by its caller, so its effects may be partial; `detach` lets it finish"
+    );
+}
+
+pub(crate) fn reclaiming() {
+    warn!(
+        "the lock store has restarted, failed over or lost data; reclaiming the locks that are held"
+    );
+}
+
 pub(crate) fn renewal_failed(key: &Key, error: &dyn Display) {
     // An outage fails many attempts per lease. What matters is warned of as a loss.
     debug!(?key, %error, "renewal failed");

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::ExitDelay;
 use crate::lease::Ownership;
+use crate::observe;
 
 /// Has the lease while its body waits. If it is dropped then, so was the body.
 pub(crate) struct Unfinished<'a>(pub(crate) Option<&'a Arc<Ownership>>);
@@ -14,6 +15,8 @@ impl Drop for Unfinished<'_> {
             return;
         };
         let (engine, lease) = (share.hold.engine.clone(), share.lease.clone());
+        let key = lease.key().clone();
+        engine.driver.report(move || observe::cut_off(&key));
         let settled = engine.driver.after(share.hold.settle);
         let keys = Vec::from_iter(lease.grant.tokens().map(|(key, _)| key.text.clone()));
         keys.iter()

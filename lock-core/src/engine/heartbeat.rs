@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Moment;
 use super::grant::NEVER;
-use lock_store::epoch::HEARTBEAT;
+use lock_store::epoch::{GRACE, HEARTBEAT};
 use lock_store::sync::Mutex;
 use lock_store::{Grace, Store};
 
@@ -25,6 +25,7 @@ struct State {
     next_look: Moment,
     next_beat: Moment,
     is_failing: bool,
+    quiet_until: Moment,
     /// The latest moment at which each epoch's last grace can have begun.
     graces: HashMap<u64, Moment>,
     /// Those of them that the leases have yet to hear of.
@@ -75,8 +76,8 @@ impl Heartbeat {
         })
     }
 
-    /// Takes in a grace that the store told of, between `sent` and `now`.
-    pub(super) fn note_grace(&self, epoch: u64, grace: Grace, sent: Moment, now: Moment) {
+    /// Takes in a grace that the store told of, between `sent` and `now`. Returns whether to log it.
+    pub(super) fn note_grace(&self, epoch: u64, grace: Grace, sent: Moment, now: Moment) -> bool {
         let age = grace.age.min(Duration::from_secs(3600)).as_nanos() as Moment;
         let mut state = self.0.lock();
         let known = state.graces.get(&epoch);
@@ -85,7 +86,11 @@ impl Heartbeat {
             let began = now.saturating_sub(age);
             state.graces.insert(epoch, began);
             state.news.insert(epoch, began);
+            // A cluster has a grace in each slot.
+            let quiet_until = now + GRACE.as_nanos() as Moment;
+            return std::mem::replace(&mut state.quiet_until, quiet_until) <= now;
         }
+        false
     }
 
     /// After a restart the first request only finds that its connection is dead, so the next one hurries.

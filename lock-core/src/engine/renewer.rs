@@ -12,7 +12,7 @@ use super::gateway::Gateway;
 use super::grant::{Grant, NEVER, Renewal};
 use super::heartbeat::Heartbeat;
 use super::wheel::Wheel;
-use crate::{LockError, LossKind};
+use crate::{LockError, LossKind, observe};
 use lock_store::sync::Mutex;
 use lock_store::{PATIENT, Reply, StoreResult};
 
@@ -176,7 +176,9 @@ impl Renewer {
             };
             let epoch = store.epoch_of(&renewal.ticket.key);
             let (sent, now) = (driver.moment(sent), driver.moment(driver.now()));
-            self.heartbeat.note_grace(epoch, grace, sent, now);
+            if self.heartbeat.note_grace(epoch, grace, sent, now) {
+                driver.report(observe::reclaiming);
+            }
             driver.spawn(reclaim(gateway.clone(), renewal));
         };
         let take_replies = async {

@@ -35,6 +35,11 @@ async fn the_wait_and_the_hold_are_spans_and_trouble_is_a_warning() {
         let subscriber = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE);
         subscriber.with_ansi(false).with_writer(file.clone()).init();
         eventful_hold().await;
+        let request = testing::install().locker().lock("dropped");
+        let endless = request.run(|_| std::future::pending::<Result<(), LockError>>());
+        tokio::time::timeout(Duration::from_secs(1), endless)
+            .await
+            .unwrap_err();
         let mut log = String::new();
         (&*file).rewind().unwrap();
         (&*file).read_to_string(&mut log).unwrap();
@@ -47,6 +52,7 @@ async fn the_wait_and_the_hold_are_spans_and_trouble_is_a_warning() {
             ["WARN", "lease lost"],
             ["WARN", "finished after its lease was lost"],
             ["WARN", "release failed"],
+            ["WARN", "dropped midway"],
         ] {
             let found = log
                 .lines()

@@ -126,7 +126,8 @@ impl<'a> Blow<'a> {
         match self.kind {
             Kind::PauseServer => self.member.resume(),
             Kind::IsolateMember => self.servers.isolate(None),
-            Kind::Flush | Kind::Evict => {}
+            Kind::Flush => {}
+            Kind::Evict => redis::tell(self.member, "CONFIG SET maxmemory 0"),
             _ => self.servers.bring_back(self.member),
         }
         self.servers.settle();
