@@ -155,6 +155,7 @@ async fn a_wrong_password_is_refused_and_a_server_listed_twice_is_found() {
 #[tokio::test]
 async fn of_rivals_that_try_once_and_split_the_votes_one_wins() {
     let group = started!(start());
+    pass_first_grace(&connect(&group.url()).await).await;
     let mut rivals = Vec::new();
     for nearest in 0..3 {
         let route = group.route();
@@ -175,6 +176,7 @@ async fn of_rivals_that_try_once_and_split_the_votes_one_wins() {
 #[tokio::test]
 async fn a_waiter_rests_after_a_split_vote_but_not_behind_a_bare_majority() {
     let group = started!(start());
+    pass_first_grace(&connect(&group.url()).await).await;
     let requests = async |key: &str, reaches_all: bool| {
         for server in &group.servers[1..] {
             tell(server, &format!("SET lock:{key} theirs"));
