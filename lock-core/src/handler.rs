@@ -30,7 +30,7 @@ impl Handler {
         body: impl FnOnce(Lease) -> F + 'static,
     ) -> Result<F::Output, LockError> {
         let scope = enter(request).await?;
-        RunToEnd::new(async move {
+        RunToEnd::if_send(async move {
             // A call around this one drops it on a loss, and it must not run on from there.
             let output = scope.unless_outer_is_lost(scope.call(body)).await;
             scope.exit().await;

@@ -106,6 +106,7 @@ pub mod __private {
     #[cfg(feature = "http")]
     pub use crate::problem::problem;
     pub use crate::request::{enter, with_keys};
+    pub use crate::run_to_end::RunToEnd;
     pub use crate::scope::Scope;
     pub use crate::terms::default_wait;
     pub use lock_store::{Diagnosis, Warning};

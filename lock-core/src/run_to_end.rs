@@ -8,19 +8,36 @@ use std::task::{Context, Poll};
 use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
-/// Polls a future in place, and spawns what is left of it on drop. One that is not `Send`, or that has no
-/// Tokio runtime, is dropped.
-pub(crate) struct RunToEnd<F: Future + 'static> {
+/// Polls a future in place, and spawns what is left of it on drop. Without a Tokio runtime it is dropped.
+#[derive(Debug)]
+pub struct RunToEnd<F: Future + 'static> {
     unfinished: Option<Pin<Box<F>>>,
+    /// None unless `F` is `Send`.
     runtime: Option<Handle>,
     span: Span,
 }
 
 impl<F: Future + 'static> RunToEnd<F> {
-    pub(crate) fn new(future: F) -> Self {
+    /// For a future that is known to be `Send`.
+    pub fn new(future: F) -> Self
+    where
+        F: Send,
+    {
+        Self::on(Handle::try_current().ok(), future)
+    }
+
+    /// For any future. One that is not `Send` is dropped with its caller.
+    pub(crate) fn if_send(future: F) -> Self {
+        Self::on(
+            Handle::try_current().ok().filter(|_| is_send::<F>()),
+            future,
+        )
+    }
+
+    fn on(runtime: Option<Handle>, future: F) -> Self {
         Self {
             unfinished: Some(Box::pin(future)),
-            runtime: Handle::try_current().ok(),
+            runtime,
             span: Span::current(),
         }
     }
@@ -42,21 +59,20 @@ impl<F: Future + 'static> Future for RunToEnd<F> {
 
 impl<F: Future + 'static> Drop for RunToEnd<F> {
     fn drop(&mut self) {
-        let unfinished = self.unfinished.take().filter(|_| is_send::<F>());
-        if let (Some(future), Some(runtime)) = (unfinished, &self.runtime) {
+        if let (Some(future), Some(runtime)) = (self.unfinished.take(), &self.runtime) {
             runtime.spawn(Sendable(future).instrument(self.span.clone()));
         }
     }
 }
 
-/// A future for which [`is_send`] holds. Its output is dropped on the thread that made it.
+/// A future that is `Send`. Its output is dropped on the thread that made it.
 struct Sendable<F>(Pin<Box<F>>);
 
 #[allow(
     unsafe_code,
     reason = "a bound `F: Send` would refuse recursive functions, and those that are not `Send`"
 )]
-// SAFETY: the only value is made above, of an `F` that is `Send`.
+// SAFETY: the only value is made above, and a `RunToEnd` has a runtime only if `F` is `Send`.
 unsafe impl<F> Send for Sendable<F> {}
 
 impl<F: Future> Future for Sendable<F> {

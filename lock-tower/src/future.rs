@@ -5,13 +5,11 @@ use crate::body::LastFrame;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use http_body::Body;
-use lock_core::__private::enter;
+use lock_core::__private::{RunToEnd, enter};
 use lock_core::{LockError, LockRequest};
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use tokio::runtime::Handle;
-use tracing::{Instrument, Span};
 
 type Reply<E> = Result<Response<ResponseBody>, E>;
 
@@ -84,44 +82,5 @@ where
         call.await
     } else {
         RunToEnd::new(call).await
-    }
-}
-
-/// Polls a future in place, and spawns what is left of it on drop.
-struct RunToEnd<F: Future<Output: Send> + Send + 'static> {
-    unfinished: Option<Pin<Box<F>>>,
-    runtime: Option<Handle>,
-    span: Span,
-}
-
-impl<F: Future<Output: Send> + Send + 'static> RunToEnd<F> {
-    fn new(future: F) -> Self {
-        Self {
-            unfinished: Some(Box::pin(future)),
-            runtime: Handle::try_current().ok(),
-            span: Span::current(),
-        }
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Future for RunToEnd<F> {
-    type Output = F::Output;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        // Taken out, so that a future that panics is dropped and not spawned.
-        let mut future = self.unfinished.take().expect("polled after completion");
-        let poll = future.as_mut().poll(cx);
-        if poll.is_pending() {
-            self.unfinished = Some(future);
-        }
-        poll
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Drop for RunToEnd<F> {
-    fn drop(&mut self) {
-        if let (Some(future), Some(runtime)) = (self.unfinished.take(), &self.runtime) {
-            runtime.spawn(future.instrument(self.span.clone()));
-        }
     }
 }
