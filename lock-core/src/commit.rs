@@ -1,7 +1,6 @@
 //! Refuses an annotated function whose lock would not cover the commit of its writes.
 
 use std::collections::BTreeMap;
-use std::iter::successors;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use lock_store::sync::Mutex;
@@ -90,9 +89,8 @@ pub fn outside_transaction(request: LockRequest, is_inside: bool) -> LockRequest
 
 /// Whether an enclosing call has the key. That one may cover the commit.
 fn is_held(key: &Key) -> bool {
-    let current = LockedCall::current();
-    let mut calls = successors(current.as_deref(), |call| call.outer.as_deref());
-    calls.any(|call| call.ownership.lease.grant.index_of(key).is_some())
+    let has_key = |call: &LockedCall| call.ownership.lease.grant.index_of(key).is_some();
+    LockedCall::current().is_some_and(|call| call.outwards().any(has_key))
 }
 
 /// What a parameter says about the transaction that its function runs in.

@@ -112,10 +112,15 @@ impl LockedCall {
         }
     }
 
-    /// This call and those around it that belong to a locker, from the inside out.
+    /// This call and those around it, from the inside out.
+    pub(crate) fn outwards(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |call| call.outer.as_deref())
+    }
+
+    /// Those of them that belong to a locker.
     pub(crate) fn of<'a>(&'a self, engine: &Arc<Engine>) -> impl Iterator<Item = &'a Self> {
-        let calls = std::iter::successors(Some(self), |call| call.outer.as_deref());
-        calls.filter(|call| Arc::ptr_eq(&call.ownership.hold.engine, engine))
+        self.outwards()
+            .filter(|call| Arc::ptr_eq(&call.ownership.hold.engine, engine))
     }
 
     /// The innermost call that holds a key.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::iter::successors;
 use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
@@ -112,7 +111,7 @@ impl Scope {
         work: impl Future<Output = Result<T, LockError>>,
     ) -> Result<T, LockError> {
         let mut losses = FuturesUnordered::new();
-        for call in successors(self.0.outer.as_deref(), |call| call.outer.as_deref()) {
+        for call in self.0.outwards().skip(1) {
             let Ownership { hold, lease, .. } = &*call.ownership;
             if hold.on_lost == OnLost::Cancel {
                 losses.push(lease.lost().map(move |()| lease.check()));
