@@ -1,34 +1,38 @@
-//! The way from one locker to the store.
+//! The way from one locker to the server, and the pauses of that locker's process.
 
-use std::future::pending;
+use std::fmt::Debug;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::LockInfo;
+use super::ms;
+use super::server::Server;
 use lock_store::sync::Mutex;
-use lock_store::{Context, Op, PATIENT, Reply, Store, StoreError, StoreResult};
-use lock_store_local::memory::Memory;
+use lock_store::{StoreError, StoreResult};
 
-/// The longest that an operation is held back.
+/// The longest that a request is held back.
 pub(super) const LATEST: Duration = Duration::from_secs(6);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Weather {
-    /// Operations and replies are delayed or dropped, singly and in outages.
-    pub(super) faults: bool,
-    /// An operation may arrive a second time, long after it was answered.
+    /// The time to the server, and as much back.
+    pub(super) distance: Duration,
+    /// What each reply takes on top of that.
+    pub(super) lag: Duration,
+    /// Requests and replies are delayed or dropped, singly and in outages.
+    pub(super) is_stormy: bool,
+    /// A request may arrive a second time, long after it was answered.
     pub(super) echoes: bool,
-    /// A bug for the referee to find: the store adds this to the ttl in its replies.
-    pub(super) overstates: Duration,
 }
 
-pub(super) struct Network {
-    store: Arc<dyn Store>,
+pub(super) struct Link {
+    pub(super) server: Arc<Server>,
+    number: u64,
     state: Mutex<State>,
 }
 
@@ -36,9 +40,10 @@ struct State {
     weather: Weather,
     rng: Rng,
     silent_until: Instant,
+    paused_until: Instant,
 }
 
-/// What becomes of one operation.
+/// What becomes of one request.
 enum Fate {
     Refused,
     /// It arrives after the first delay, and its reply after the second.
@@ -53,11 +58,11 @@ enum Fate {
 impl State {
     fn delay(&mut self) -> Duration {
         let most = match self.rng.u8(..20) {
-            0 if self.weather.faults => LATEST.as_millis() as u64,
-            1 | 2 if self.weather.faults => 400,
-            _ => 5,
+            0 if self.weather.is_stormy => LATEST - self.weather.distance,
+            1 | 2 if self.weather.is_stormy => ms(400),
+            _ => ms(2),
         };
-        Duration::from_millis(self.rng.u64(..most))
+        self.weather.distance + ms(self.rng.u64(..most.as_millis() as u64))
     }
 
     fn late(&mut self) -> Duration {
@@ -65,85 +70,118 @@ impl State {
     }
 
     fn fate(&mut self) -> Fate {
-        let (now, faults) = (Instant::now(), self.weather.faults);
-        if faults && self.rng.u8(..40) == 0 {
+        let (now, is_stormy) = (Instant::now(), self.weather.is_stormy);
+        if is_stormy && self.rng.u8(..40) == 0 {
             self.silent_until = now + self.late();
         }
         match self.rng.u8(..20) {
-            0 if faults => Fate::Refused,
-            draw if faults && (draw == 1 || now < self.silent_until) => Fate::Unanswered {
+            0 if is_stormy => Fate::Refused,
+            draw if is_stormy && (draw == 1 || now < self.silent_until) => Fate::Unanswered {
                 arrival: self.rng.bool().then(|| self.late()),
                 reset: self.rng.bool().then(|| self.delay()),
             },
-            _ => Fate::Answered(self.delay(), self.delay()),
+            _ => Fate::Answered(self.delay(), self.delay() + self.weather.lag),
         }
     }
 }
 
-impl Network {
-    pub(super) fn new(memory: &Arc<Memory>, context: &Context, weather: Weather, rng: Rng) -> Self {
-        Self {
-            store: memory.store(context.clone()),
+impl Link {
+    pub(super) fn new(server: &Arc<Server>, number: u64, weather: Weather, rng: Rng) -> Arc<Self> {
+        let now = Instant::now();
+        Arc::new(Self {
+            server: server.clone(),
+            number,
             state: Mutex::new(State {
                 weather,
                 rng,
-                silent_until: Instant::now(),
+                silent_until: now,
+                paused_until: now,
             }),
-        }
-    }
-
-    pub(super) fn heal(&self) {
-        let weather = &mut self.state.lock().weather;
-        (weather.faults, weather.echoes) = (false, false);
-    }
-
-    /// A task of its own, because a request that was sent arrives whether or not anyone still waits.
-    fn send(&self, op: &Op, delay: Duration) -> tokio::task::JoinHandle<StoreResult<Reply>> {
-        let (store, op) = (self.store.clone(), op.clone());
-        tokio::spawn(async move {
-            sleep(delay).await;
-            store.apply(op, PATIENT).await
         })
     }
-}
 
-impl Store for Network {
-    fn apply(&self, op: Op, _: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
-        let mut state = self.state.lock();
-        if state.weather.echoes && state.rng.u8(..10) == 0 {
-            self.send(&op, state.late());
-        }
-        let overstated = state.weather.overstates;
-        match state.fate() {
-            Fate::Refused => ready(Err(StoreError::not_applied("refused"))).boxed(),
-            Fate::Answered(there, back) => {
-                let sent = self.send(&op, there);
-                Box::pin(async move {
-                    let mut reply = sent.await.unwrap()?;
-                    sleep(back).await;
-                    if let Reply::Held { ttl, .. } = &mut reply {
-                        *ttl += overstated;
-                    }
-                    Ok(reply)
-                })
+    pub(super) fn change(&self, change: impl FnOnce(&mut Weather)) {
+        change(&mut self.state.lock().weather);
+    }
+
+    /// Stops the process's tasks, and all that it sends and hears.
+    pub(super) fn pause(&self, time: Duration) {
+        self.server.note(self.number, &("paused", time));
+        self.state.lock().paused_until = Instant::now() + time;
+    }
+
+    /// When the pause ends, if there is one.
+    fn pause_end(&self) -> Option<Instant> {
+        Some(self.state.lock().paused_until).filter(|&end| end > Instant::now())
+    }
+
+    /// Polls the work only while the process runs.
+    pub(super) async fn in_process<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            let until_paused = poll_fn(|cx| match self.pause_end() {
+                Some(end) => Poll::Ready(Err(end)),
+                None => work.as_mut().poll(cx).map(Ok),
+            });
+            match until_paused.await {
+                Ok(output) => return output,
+                Err(end) => sleep_until(end).await,
             }
-            Fate::Unanswered { arrival, reset } => {
-                drop(arrival.map(|delay| self.send(&op, delay)));
-                match reset {
-                    Some(delay) => sleep(delay)
-                        .map(|()| Err(StoreError::unknown("reset")))
-                        .boxed(),
-                    None => pending().boxed(),
+        }
+    }
+
+    /// How long a wake-up takes, unless it is lost.
+    pub(super) fn push_delay(&self) -> Option<Duration> {
+        let fate = self.state.lock().fate();
+        match fate {
+            Fate::Answered(delay, _) if self.pause_end().is_none() => Some(delay),
+            _ => None,
+        }
+    }
+
+    /// Has the server carry out a request.
+    pub(super) async fn call<T: Debug + Send + 'static>(
+        &self,
+        request: impl Fn(&Server) -> T + Send + Sync + 'static,
+    ) -> StoreResult<T> {
+        self.in_process(async {}).await;
+        let (request, number) = (Arc::new(request), self.number);
+        // A task of its own, because a request that was sent arrives whether or not anyone still waits.
+        let send = |delay| {
+            let (server, request) = (self.server.clone(), request.clone());
+            tokio::spawn(async move {
+                sleep(delay).await;
+                server.wait_for_turn().await;
+                let reply = request(&server);
+                server.note(number, &reply);
+                reply
+            })
+        };
+        let fate = {
+            let mut state = self.state.lock();
+            if state.weather.echoes && state.rng.u8(..10) == 0 {
+                send(state.late());
+            }
+            state.fate()
+        };
+        let reply = async {
+            match fate {
+                Fate::Refused => Err(StoreError::not_applied("refused")),
+                Fate::Answered(there, back) => {
+                    let reply = send(there).await.map_err(StoreError::unknown)?;
+                    sleep(back).await;
+                    Ok(reply)
+                }
+                Fate::Unanswered { arrival, reset } => {
+                    drop(arrival.map(send));
+                    match reset {
+                        Some(delay) => sleep(delay).await,
+                        None => pending().await,
+                    }
+                    Err(StoreError::unknown("reset"))
                 }
             }
-        }
-    }
-
-    fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
-        self.list(key)
-    }
-
-    fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
-        self.store.list(prefix)
+        };
+        self.in_process(reply).await
     }
 }
