@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, join_all};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use tokio::task::{JoinHandle, JoinSet};
@@ -66,6 +66,8 @@ pub(crate) enum Job {
         wait: Duration,
         one_key: bool,
     },
+    /// Two threads start calls for new keys, and drop each after one poll.
+    Abandon,
     /// Counts the grants of the load, if there is one.
     Idle,
     /// Releases what was kept. Stops the load, and waits until its calls have returned.
@@ -153,6 +155,19 @@ impl<L: Lock> Client<'_, L> {
                 let (load, lock) = (Arc::new(Load::default()), self.locks[0].clone());
                 let calls = tokio::spawn(load.clone().run(lock, period, wait, one_key));
                 self.load = Some((load, calls));
+            }
+            Job::Abandon => {
+                let (lock, began) = (&self.locks[0], Instant::now());
+                let abandon = |thread| {
+                    for number in (0u64..).take_while(|_| began.elapsed() < length) {
+                        let key = format!("{thread}-{number}");
+                        lock.with(&key, async {}).now_or_never();
+                    }
+                };
+                std::thread::scope(|threads| {
+                    threads.spawn(|| abandon(1));
+                    threads.spawn(|| abandon(2));
+                });
             }
             Job::Idle => {
                 let load = self.load.as_ref();

@@ -8,6 +8,7 @@ mod contenders;
 mod followers;
 mod machine;
 mod options;
+mod overload;
 mod recovery;
 mod relay;
 mod rows;

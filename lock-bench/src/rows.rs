@@ -11,14 +11,13 @@ use crate::child::{CRATES, CURATOR, Child, REDIS_PY};
 use crate::client::{Job, Outcome, TTL};
 use crate::contenders::REENTRIES;
 use crate::options::Options;
+use crate::overload::{Crowd, dropped, flood, leases, readers};
 use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::{self, *};
-use crate::table::{Line, Rounds};
+use crate::table::{Line, Lines, Rounds};
 use crate::{chart, followers, timeouts, transactions, waiters};
 
-/// `None` if a program is missing.
-pub(crate) type Lines = Option<Vec<Line>>;
 type Row = (&'static str, fn(&Options) -> Lines);
 
 pub(crate) const ROWS: &[Row] = &[
@@ -119,6 +118,28 @@ pub(crate) const ROWS: &[Row] = &[
     ("follower-zookeeper", |o| follower(o, zookeeper::ZOOKEEPER)),
     ("follower-etcd", |o| follower(o, etcd::ETCD)),
     ("follower-memcached", |o| follower(o, memcached::MEMCACHED)),
+    ("flood-redis", |o| {
+        flood(o, redis::REDIS, lockers(200, 10, false))
+    }),
+    ("flood-redlock", |o| {
+        flood(o, redis::REDLOCK, lockers(100, 10, true))
+    }),
+    ("flood-postgres", |o| {
+        flood(o, postgres::POSTGRES, lockers(100, 0, false))
+    }),
+    ("flood-mongodb", |o| {
+        flood(o, mongodb::MONGODB, lockers(30, 0, false))
+    }),
+    ("leases-postgres", |o| {
+        leases(o, postgres::POSTGRES, 100_000)
+    }),
+    ("leases-kubernetes", |o| {
+        leases(o, kubernetes::KUBERNETES, 3000)
+    }),
+    ("leases-mongodb", |o| leases(o, mongodb::MONGODB, 3000)),
+    ("dropped-redis", |o| dropped(o, redis::REDIS)),
+    ("dropped-postgres", |o| dropped(o, postgres::POSTGRES)),
+    ("readers-postgres", |o| readers(o, postgres::POSTGRES)),
     ("overhead", overhead),
     ("scale-waiters", |o| {
         scale(o, "waiters", 64, |n| (0, crowd(n)))
@@ -157,6 +178,14 @@ fn crowd(waiters: usize) -> Job {
         clients: waiters.div_ceil(16),
         tasks: 16,
         section: Duration::ZERO,
+    }
+}
+
+fn lockers(lockers: usize, millis: u64, has_one_out: bool) -> Crowd {
+    Crowd {
+        lockers,
+        distance: Duration::from_millis(millis),
+        has_one_out,
     }
 }
 
@@ -200,8 +229,16 @@ fn swap(options: &Options, store: Store) -> Lines {
         1,
         RatioAtLeast(0.6),
     )?;
-    lines.push(once("a waiter's requests/s, at first", early, AtMost(35.0)));
-    lines.push(once("a waiter's requests/s, after 4 s", late, AtMost(3.0)));
+    lines.push(Line::once(
+        "a waiter's requests/s, at first",
+        early,
+        AtMost(35.0),
+    ));
+    lines.push(Line::once(
+        "a waiter's requests/s, after 4 s",
+        late,
+        AtMost(3.0),
+    ));
     Some(lines)
 }
 
@@ -314,13 +351,13 @@ fn million(options: &Options) -> Lines {
     let memory = samples.iter().map(|it| it.memory_kib).fold(0.0, f64::max);
     let total = |figure: fn(&Outcome) -> f64| samples.iter().map(figure).sum::<f64>();
     Some(vec![
-        once("most memory, MiB", memory / 1024.0, AtMost(600.0)),
-        once(
+        Line::once("most memory, MiB", memory / 1024.0, AtMost(600.0)),
+        Line::once(
             "% of a core",
             100.0 * total(|it| it.cpu) / total(|it| it.seconds),
             Shown,
         ),
-        once("lost", lost as f64, AtMost(0.0)),
+        Line::once("lost", lost as f64, AtMost(0.0)),
     ])
 }
 
@@ -418,7 +455,11 @@ fn postgres_transaction(options: &Options) -> Lines {
     let database = start(postgres::POSTGRES)?;
     let mut lines = transaction(options, &database)?;
     let round_trips = transactions::round_trips_of_fence(&database);
-    lines.push(once("round trips of a fence", round_trips, AtMost(1.0)));
+    lines.push(Line::once(
+        "round trips of a fence",
+        round_trips,
+        AtMost(1.0),
+    ));
     Some(lines)
 }
 
@@ -429,8 +470,8 @@ fn sqlite_transaction(options: &Options) -> Lines {
 
 fn follower(options: &Options, store: Store) -> Lines {
     let (round_trips, slowest) = followers::measure(&start(store)?, 1000 / options.shrink);
-    let round_trips = round_trips.map(|it| once("round trips of holders", it, AtMost(1.0)));
-    let slowest = once(
+    let round_trips = round_trips.map(|it| Line::once("round trips of holders", it, AtMost(1.0)));
+    let slowest = Line::once(
         "slowest news of a leader, ms",
         slowest.as_secs_f64() * 1e3,
         Under(1000.0),
@@ -456,10 +497,6 @@ fn timing_out(options: &Options) -> Lines {
         ),
         Line::new("s until no call times out", &rounds, recovery, AtMost(3.0)),
     ])
-}
-
-fn once(measure: &str, figure: f64, target: Target) -> Line {
-    Line::new(measure, &vec![("ours", vec![figure])], |&it| it, target)
 }
 
 fn overhead(options: &Options) -> Lines {

@@ -11,6 +11,9 @@ pub(crate) const HEAD: &str = "| Row | Measure | Ours | Beside | Ratio | Target 
 /// it is judged against.
 pub(crate) type Rounds<T> = Vec<(&'static str, Vec<T>)>;
 
+/// `None` if a program is missing.
+pub(crate) type Lines = Option<Vec<Line>>;
+
 /// A bound on the median of our rounds, or of their ratios.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
@@ -31,6 +34,10 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    pub(crate) fn once(measure: &str, figure: f64, target: Target) -> Line {
+        Line::new(measure, &vec![("ours", vec![figure])], |&it| it, target)
+    }
+
     pub(crate) fn new<T>(
         measure: &str,
         rounds: &Rounds<T>,

@@ -125,6 +125,21 @@ fn the_rows_that_take_no_delay_run_and_count() {
 }
 
 #[test]
+fn the_rows_of_overload_run_and_count() {
+    let rows = ["flood-redis", "leases-postgres", "dropped-redis", "readers"];
+    let Some(lines) = table(&rows) else { return };
+    assert_eq!(lines.len(), 7);
+    for line in &lines {
+        let ours = last_number(&line[2]);
+        match &*line[1] {
+            "lost" | "refused or lost" => assert_eq!(ours, 0.0),
+            "grants/s" => assert!(ours.is_finite(), "{line:?}"),
+            _ => assert!(ours > 0.0, "{line:?}"),
+        }
+    }
+}
+
+#[test]
 fn a_recovery_row_measures_both_loads_around_both_freezes() {
     let Some(lines) = table(&["recovery-redis"]) else {
         return;

@@ -75,7 +75,7 @@ pub fn run_blocking<T>(
     let stranger = outer
         .as_ref()
         .map_or_else(Weak::new, |it| it.stranger.clone());
-    let scope = block_on(Scope::open(ownership, (outer, stranger), true))?;
+    let scope = block_on(Scope::open(ownership, (outer, stranger), true, true))?;
     let output = scope.call_blocking(body);
     block_on(scope.exit());
     Ok(output)

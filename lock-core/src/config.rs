@@ -92,6 +92,7 @@ impl LockerBuilder {
                 skew: S::CLOCK_SKEW,
                 rounding: S::CLOCK_SKEW.min(Duration::from_secs(1)),
                 sweep_after: Some(SWEEP_AFTER),
+                machine: adapter::THIS_MACHINE,
             };
             let connect = connect.clone();
             adapter::open(move || connect().map_err(E::into), settings, context).boxed()

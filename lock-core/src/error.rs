@@ -81,12 +81,14 @@ pub enum LockError {
         reason: String,
     },
 
-    /// Too many callers in this process already wait for the key.
-    #[error("too many callers in this process wait for key {key:?}: shed load, or lower `wait`")]
+    /// The key has too many waiters or holders, or the store can renew no more leases. The body did not run.
+    #[error("key {key:?} is overloaded: {reason}")]
     #[non_exhaustive]
     Overloaded {
-        /// The crowded key.
+        /// The key that was asked for.
         key: String,
+        /// What there is too much of.
+        reason: String,
     },
 
     /// This store cannot do what was asked.
@@ -164,6 +166,11 @@ impl LockError {
     pub(crate) fn lost(key: impl ToString, kind: LossKind) -> Self {
         let (key, reason) = (key.to_string(), kind.to_string());
         Self::Lost { key, reason, kind }
+    }
+
+    pub(crate) fn overloaded(key: impl ToString, reason: &str) -> Self {
+        let (key, reason) = (key.to_string(), reason.into());
+        Self::Overloaded { key, reason }
     }
 
     pub(crate) fn config(reason: impl Into<String>) -> Self {

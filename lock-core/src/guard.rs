@@ -62,7 +62,7 @@ impl Guard {
         F: Future<Output = Result<T, E>>,
         E: From<LockError>,
     {
-        Scope::around(self.0).await?.run(body).await?
+        Scope::around(self.0, false).await?.run(body).await?
     }
 }
 

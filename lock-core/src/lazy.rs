@@ -12,7 +12,7 @@ use crate::engine::Driver;
 use crate::schemes::{self, Source};
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Diagnosis, LockInfo, Mode, Op, Reply, SharedConnection, Store, StoreError,
+    AT_ONCE, Context, Diagnosis, LockInfo, Mode, Op, Reply, SharedConnection, Store, StoreError,
     StoreResult, Ticket, no_connection,
 };
 
@@ -86,6 +86,10 @@ impl Store for Lazy {
 
     fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
         Box::pin(async { self.connected().await?.ping(unused).await })
+    }
+
+    fn at_once(&self) -> usize {
+        self.store.get().map_or(AT_ONCE, |store| store.at_once())
     }
 
     fn folds(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -135,6 +136,13 @@ impl Lease {
         if let Some(begun) = self.engine.upgrade().map(begun) {
             begun.run_until_cancelled(self.lost()).await;
         }
+    }
+}
+
+/// Has the release free the key at once, because the work never began.
+pub fn waive_min_hold(lease: &Lease) {
+    if let Some(ownership) = lease.ownership.upgrade() {
+        ownership.hold.keeps_min_hold.store(false, Relaxed);
     }
 }
 

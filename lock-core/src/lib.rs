@@ -100,7 +100,7 @@ pub mod __private {
     pub use crate::global::{keep_connecting, request};
     pub use crate::handler::*;
     pub use crate::key::{KeyBuilder, Template, collect as collect_keys, prepare as prepare_keys};
-    pub use crate::lease::fencing_tokens;
+    pub use crate::lease::{fencing_tokens, waive_min_hold};
     pub use crate::locker::{address, diagnose, namespace, with_locker};
     pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]

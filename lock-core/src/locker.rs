@@ -54,7 +54,9 @@ impl Locker {
         if self.0.shutdown.refuses(false).is_cancelled() {
             return Err(LockError::ShuttingDown {});
         }
-        let ticket = self.0.ticket(&"ping".into(), &Terms::default(), None);
+        let ticket = self
+            .0
+            .ticket(&"ping".into(), &Terms::default(), &self.0.owner);
         let timeouts = self.0.context.timeouts;
         self.ask(|store| async move {
             let started = Instant::now();

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use tracing::{Span, debug, info, info_span, warn};
 
-use crate::engine::{Driver, Moment};
 use crate::{Key, LockError, Mode};
 
 /// A wait for keys from the store. It is measured when dropped, however it ended.
-pub(crate) struct Waiting {
+pub(crate) struct WaitTimer {
     pub(crate) span: Span,
     key: Key,
     mode: Mode,
@@ -18,7 +17,7 @@ pub(crate) struct Waiting {
     started: Instant,
 }
 
-impl Waiting {
+impl WaitTimer {
     pub(crate) fn start(key: &Key, mode: Mode, now: fn() -> Instant) -> Self {
         Self {
             span: info_span!("lock_wait", ?key, %mode),
@@ -36,7 +35,7 @@ impl Waiting {
     }
 }
 
-impl Drop for Waiting {
+impl Drop for WaitTimer {
     fn drop(&mut self) {
         meter::record("lock_wait_seconds", &self.key, || {
             (self.now)() - self.started
@@ -44,29 +43,29 @@ impl Drop for Waiting {
     }
 }
 
-/// The time from a grant until its guard is gone.
-pub(crate) struct Holding {
-    /// One more than the moment, so that an `Option` of this takes no more room.
-    started: NonZero<Moment>,
+/// The time from a grant until its guard is gone, on a clock that counts nanoseconds.
+pub(crate) struct HoldTimer {
+    /// One more than the time, so that an `Option` of this takes no more room.
+    started: NonZero<u64>,
     /// Needed only if someone listens, or if the first key was re-entered. The span is never entered,
     /// so that `Span::current()` in a body stays the user's own.
     details: Option<Box<(Span, Key)>>,
 }
 
-impl Holding {
-    pub(crate) fn start(waiting: Waiting, first: &Key, token: u64, driver: &Driver) -> Self {
+impl HoldTimer {
+    pub(crate) fn start(waiting: WaitTimer, first: &Key, token: u64, now: u64) -> Self {
         let (key, mode) = (&waiting.key, waiting.mode);
         let span = info_span!("lock_hold", ?key, %mode, token);
         debug!(parent: &span, ?key, token, "lock acquired");
         meter::add("lock_held", key, 1.0);
         let is_plain = span.is_disabled() && key == first;
         Self {
-            started: NonZero::<Moment>::MIN.saturating_add(driver.moment(driver.now())),
+            started: NonZero::<u64>::MIN.saturating_add(now),
             details: (!is_plain).then(|| Box::new((span, key.clone()))),
         }
     }
 
-    pub(crate) fn end(self, first: &Key, driver: &Driver) {
+    pub(crate) fn end(self, first: &Key, now: impl FnOnce() -> u64) {
         let none = Span::none();
         let (span, key) = self
             .details
@@ -74,11 +73,7 @@ impl Holding {
             .map_or((&none, first), |(span, key)| (span, key));
         debug!(parent: span, ?key, "lock released");
         meter::add("lock_held", key, -1.0);
-        let held = || {
-            driver
-                .moment(driver.now())
-                .saturating_sub(self.started.get() - 1)
-        };
+        let held = || now().saturating_sub(self.started.get() - 1);
         meter::record("lock_hold_seconds", key, || Duration::from_nanos(held()));
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use lock_syntax::limits::OWNER_BYTES;
 
-use crate::engine::{Engine, Wanted};
+use crate::engine::{Deadline, Engine, Wanted};
 use crate::locked_call::LockedCall;
 use crate::scope::{self, Scope};
 use crate::terms::Terms;
@@ -51,7 +51,7 @@ impl LockRequest {
     }
 
     /// How long to wait for the keys: 5 s by default. Zero tries once, and `Duration::MAX` never gives
-    /// up. A crowded key can add a few round trips, and a store that does not answer two seconds.
+    /// up. The last try adds a round trip, and a store that does not answer two seconds.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.terms.wait = Some(wait);
         self
@@ -64,7 +64,7 @@ impl LockRequest {
         self
     }
 
-    /// Admits up to `permits` holders at once. All who use the key must give the same count.
+    /// Admits up to `permits` holders at once. If counts differ, each request goes by its own.
     pub fn permits(mut self, permits: u32) -> Self {
         self.two_modes |= self.terms.mode == Mode::Shared;
         self.terms.mode = Mode::Permits(permits);
@@ -189,7 +189,7 @@ impl LockRequest {
         loop {
             // An endless wait outlasts every outage, so only a term can end in a way worth retrying.
             let guard = candidacy.clone().acquire().await?;
-            let Ok(scope) = Scope::around(guard.0).await else {
+            let Ok(scope) = Scope::around(guard.0, true).await else {
                 continue;
             };
             let lease = scope.lease();
@@ -255,6 +255,10 @@ impl LockRequest {
         };
         let nested = LockedCall::current().is_some_and(|call| call.of(&engine).next().is_some());
         let keys = keys.into_iter().map(|key| (key, None)).collect();
+        let (owner, deadline) = (
+            owner.unwrap_or_else(|| engine.owner.clone()),
+            Deadline::new(deadline),
+        );
         Ok((
             engine,
             Wanted {

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use smallvec::SmallVec;
 
 use crate::engine::{Engine, Wanted};
-use crate::lease::{Nesting, Ownership};
+use crate::lease::{Nesting, Ownership, waive_min_hold};
 use crate::locked_call::LockedCall;
 use crate::settle::Unfinished;
 use crate::slot::Slot;
@@ -31,17 +31,19 @@ impl Scope {
             call.refuse_held(&engine, &wanted, reason)?;
         }
         let ownership = take(engine, wanted, outer.as_deref()).await?;
-        Self::open(ownership, (outer, stranger), false).await
+        Self::open(ownership, (outer, stranger), false, true).await
     }
 
-    pub(crate) async fn around(ownership: Arc<Ownership>) -> Result<Self, LockError> {
-        Self::open(ownership, LockedCall::surroundings().await, false).await
+    pub(crate) async fn around(ownership: Arc<Ownership>, is_new: bool) -> Result<Self, LockError> {
+        Self::open(ownership, LockedCall::surroundings().await, false, is_new).await
     }
 
+    /// With `is_new`, nothing has run under the lease yet.
     pub(crate) async fn open(
         ownership: Arc<Ownership>,
         (outer, stranger): (Option<Arc<LockedCall>>, Weak<LockedCall>),
         is_blocking: bool,
+        is_new: bool,
     ) -> Result<Self, LockError> {
         let work = ownership.hold.engine.shutdown.work.token();
         let scope = Self(Arc::new(LockedCall {
@@ -55,6 +57,9 @@ impl Scope {
         }));
         // Even a body that would outlive a loss does not start after one.
         if let Err(lost) = scope.0.ownership.lease.check() {
+            if is_new {
+                waive_min_hold(&scope.lease());
+            }
             scope.exit().await;
             return Err(lost);
         }
@@ -211,7 +216,8 @@ async fn reenter(
         holder.ownership.lease.check()?;
         let turn = holder.slot.turn().lock_owned();
         // Without this a task that has used up its budget would find a free turn taken.
-        let turn = tokio::task::unconstrained(engine.driver.until(wanted.deadline, turn)).await;
+        let turn =
+            tokio::task::unconstrained(engine.driver.until(wanted.deadline.get(), turn)).await;
         let Some(turn) = turn else {
             observe::busy(key.as_str(), key);
             return Err(terms.busy(key));

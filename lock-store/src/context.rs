@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
+use crate::sync::Mutex;
 use crate::{
     Fault, Password, StoreError, StoreResult, StoreUrl, Timeouts, Wakeups, no_connection, refuse,
 };
@@ -24,10 +26,13 @@ pub struct Context {
     pub changing_password: Option<Password>,
     /// Set once the store has accepted this locker.
     pub has_connected: Arc<AtomicBool>,
+    /// Seeded by the locker's name, so that a simulation can repeat it.
+    pub random: Arc<Mutex<fastrand::Rng>>,
 }
 
 impl Context {
     pub fn new(namespace: &str, client: u64) -> Self {
+        let random = Arc::new(Mutex::new(fastrand::Rng::with_seed(client)));
         let client: Arc<str> = format!("{client:016x}").into();
         Self {
             namespace: namespace.into(),
@@ -37,7 +42,13 @@ impl Context {
             best_effort: false,
             changing_password: None,
             has_connected: Arc::default(),
+            random,
         }
+    }
+
+    /// A random time up to `most`, so that rivals fall out of step.
+    pub fn up_to(&self, most: Duration) -> Duration {
+        most.mul_f64(self.random.lock().f64())
     }
 
     pub fn password(&self, in_url: Option<String>) -> Option<Password> {

@@ -18,7 +18,7 @@ const SECOND_TRY: Duration = Duration::from_millis(500);
 ///
 /// There is no time limit: a server that was frozen applies what it had buffered, however late.
 pub async fn leave_until_confirmed<F: Future<Output = StoreResult<Reply>>>(
-    send: impl Fn(Duration) -> F,
+    mut send: impl FnMut(Duration) -> F,
 ) -> StoreResult<Reply> {
     let mut first = pin!(send(PATIENT));
     let mut reply = match timeout(SECOND_TRY, &mut first).await {

@@ -48,14 +48,14 @@ pub use self::operation::{Grace, Op, Reply, STAND_IN, Ticket};
 pub use self::password::{Fetch, Password};
 pub use self::record::{Entry, Record, StoredMode, unix_micros};
 pub use self::reporter::{Report, defer};
-pub use self::rules::{Outcome, room};
+pub use self::rules::{Outcome, front_length, room};
 pub use self::runtime::spawn_runtime;
-pub use self::store::{Connecting, Store, renew_each};
+pub use self::store::{AT_ONCE, Connecting, Store, renew_each};
 pub use self::subscription::Subscription;
 pub use self::timeouts::{PATIENT, ROUND_TRIP, TOMBSTONE, Timeouts, no_connection};
 pub use self::tls::{Tls, TlsFiles, TlsWords, Verify};
 pub use self::url::{Host, StoreUrl, flag, unquote};
-pub use self::wakeups::Wakeups;
+pub use self::wakeups::{Listener, Wakeups};
 pub use tracing;
 
 /// Settings that make a property test of this many cases repeatable.

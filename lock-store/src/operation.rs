@@ -62,8 +62,7 @@ impl Ticket {
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Grants the ticket if it is its turn. Otherwise, with `queue`, gives it a place or refreshes its
-    /// place. Without `queue`, a blocked ticket keeps a place that it has. A new one leaves nothing
-    /// behind, and no `Leave` follows it.
+    /// place. Without `queue` it takes or leaves: a blocked ticket is gone afterwards, and needs no `Leave`.
     Enter { ticket: Arc<Ticket>, queue: bool },
     /// Extends a granted ticket. Never creates one.
     Renew(Arc<Ticket>),
@@ -138,8 +137,10 @@ pub enum Reply {
         /// To `Enter`, whether someone is ahead. To `Renew`, whether the ticket is there.
         is_taken: bool,
     },
-    /// The key is in use with this other count of permits. The ticket was not queued.
-    Conflict { permits: u32 },
+    /// Rivals asked at the same moment, and the ticket got neither the key nor a place.
+    Contested,
+    /// The key's record has no room for another ticket.
+    Full,
     /// The ticket was revoked; or, to `Revoke`, there was a holder.
     Revoked,
     /// To `Leave`: the ticket was there.

@@ -14,7 +14,7 @@ pub struct Outcome {
     pub reply: Reply,
     /// Whether the record must be written before the reply is given.
     pub changed: bool,
-    /// The waiting tickets whose turn a `Leave` or `Revoke` has brought.
+    /// The waiting tickets whose turn has come because others have gone.
     pub wake: Vec<String>,
     /// Whether a `Reclaim` has brought a ticket back.
     pub restored: bool,
@@ -32,7 +32,7 @@ impl Record {
         let purged = self.purge(now);
         let has_stand_in = self.tickets.first().is_some_and(|it| it.id == STAND_IN);
         let takes_claims = grace.is_some() || has_stand_in;
-        let mut restored = false;
+        let (mut restored, before) = (false, self.tickets.len());
         let (mut reply, changed) = match op {
             Op::Enter { ticket, queue } => self.enter(ticket, *queue, grace.is_some(), now, slack),
             Op::Reclaim {
@@ -64,7 +64,7 @@ impl Record {
             Op::Revoke { force, .. } => self.revoke(*force),
         };
         let mut wake = Vec::new();
-        if matches!(op, Op::Leave { .. } | Op::Revoke { .. }) {
+        if matches!(op, Op::Leave { .. } | Op::Revoke { .. }) || self.tickets.len() < before {
             self.purge(now);
             let waiting = self.front().iter().filter(|entry| entry.grant.is_none());
             wake.extend(waiting.map(|entry| entry.id.clone()));
@@ -91,31 +91,31 @@ impl Record {
         }
     }
 
-    fn purge(&mut self, now: u64) -> bool {
+    pub(crate) fn purge(&mut self, now: u64) -> bool {
         let before = self.tickets.len() + self.tombstones.len();
         self.tickets.retain(|entry| entry.ends() > now);
         self.tombstones.retain(|tombstone| tombstone.expires > now);
         self.tickets.len() + self.tombstones.len() < before
     }
 
-    /// The tickets that may hold the key together: the first, and those of its mode right behind it.
-    /// Only a reclaim joins elsewhere than at the back.
+    /// The tickets that may hold the key together. Only a reclaim joins elsewhere than at the back.
     pub fn front(&self) -> &[Entry] {
-        let Some(mode) = self.tickets.first().map(|first| first.mode) else {
-            return &[];
+        // Reclaims may have put a permit behind more holders than its own count.
+        let mode = |entry: &Entry| match (entry.mode, &entry.grant) {
+            (Mode::Permits(_), Some(_)) => Mode::Permits(u32::MAX),
+            (mode, _) => mode,
         };
-        let alike = self
-            .tickets
-            .iter()
-            .take(room(mode))
-            .take_while(|entry| entry.mode == mode);
-        &self.tickets[..alike.count()]
+        &self.tickets[..front_length(self.tickets.iter().map(mode))]
     }
 
     fn position(&self, ticket: &Ticket) -> Option<usize> {
         self.tickets
             .iter()
             .position(|entry| *entry.id == *ticket.id)
+    }
+
+    pub(crate) fn waits(&self, ticket: &Ticket) -> bool {
+        (self.position(ticket)).is_some_and(|index| self.tickets[index].grant.is_none())
     }
 
     fn has_left(&self, ticket: &Ticket) -> bool {
@@ -135,9 +135,6 @@ impl Record {
         }
         let known = self.position(ticket);
         if known.is_none() {
-            if let Some(permits) = self.other_permits(ticket.mode) {
-                return (Reply::Conflict { permits }, false);
-            }
             self.tickets.push(waiting(ticket));
         }
         let index = known.unwrap_or(self.tickets.len() - 1);
@@ -157,9 +154,9 @@ impl Record {
                 time_left,
                 held_for: Duration::from_micros(held_until.map_or(0, |end| end - now)),
             };
-            if known.is_none() && !queue {
-                self.tickets.pop();
-                return (blocked, false);
+            if !queue {
+                self.tickets.remove(index);
+                return (blocked, known.is_some());
             }
             // Most polls find the place fresh enough, and so cost no write.
             let (entry, ttl) = (&mut self.tickets[index], micros(ticket.waiting_ttl()));
@@ -188,6 +185,14 @@ impl Record {
     fn restore(&mut self, ticket: &Ticket, claim: Granted, grace: Option<Grace>, now: u64) -> bool {
         let token = |entry: &Entry| entry.grant.as_ref().map_or(0, |grant| grant.token);
         let is_claim = |entry: &Entry| *entry.id == *ticket.id;
+        // Readers may be thousands, and as a rule the store still has them.
+        if self.tickets.first().is_some_and(|it| it.id != STAND_IN)
+            && let Some(entry) = self.tickets.iter_mut().find(|it| is_claim(it))
+            && let Some(grant) = entry.grant.as_mut().filter(|it| it.token == claim.token)
+        {
+            grant.since = now;
+            return false;
+        }
         // An old copy of the data may have holders that have gone.
         let began = grace.map_or(0, |grace| now.saturating_sub(micros(grace.age)));
         let is_back = |entry: &Entry| entry.grant.iter().any(|grant| grant.since >= began);
@@ -227,36 +232,23 @@ impl Record {
             holders.push(claimed);
             holders.sort_by_key(|entry| Reverse(token(entry)));
             let mode = holders[0].mode;
-            holders.retain(|entry| entry.mode == mode);
+            holders.retain(|entry| are_alike(entry.mode, mode));
             if matches!(mode, Mode::Permits(_)) {
                 // Among permits, a larger token does not show that a smaller one has left.
                 holders.sort_by_key(|entry| !is_back(entry));
             }
-            holders.truncate(room(mode));
+            holders.truncate(most_room(&holders));
             if self.has_left(ticket) || !holders.iter().any(is_claim) {
                 return false;
             }
-            // One key has one count of permits.
-            let agrees = |other| {
-                other == mode || !matches!((other, mode), (Mode::Permits(_), Mode::Permits(_)))
-            };
-            waiters.retain(|entry| !is_claim(entry) && agrees(entry.mode));
+            waiters.retain(|entry| !is_claim(entry));
             (self.mark, is_new) = (self.mark.max(claim.token), true);
         }
         // Nobody is missing once the key is full.
         let back = holders.iter().filter(|entry| is_back(entry)).count();
-        stand_in.take_if(|_| holders.first().is_some_and(|it| back >= room(it.mode)));
+        stand_in.take_if(|_| back >= most_room(&holders));
         self.tickets = stand_in.into_iter().chain(holders).chain(waiters).collect();
         is_new
-    }
-
-    fn other_permits(&self, mode: Mode) -> Option<u32> {
-        self.tickets
-            .iter()
-            .find_map(|entry| match (entry.mode, mode) {
-                (Mode::Permits(theirs), Mode::Permits(ours)) if theirs != ours => Some(theirs),
-                _ => None,
-            })
     }
 
     fn renew(
@@ -355,6 +347,25 @@ pub fn room(mode: Mode) -> usize {
         Mode::Shared => usize::MAX,
         Mode::Permits(count) => count as usize,
     }
+}
+
+fn most_room(holders: &[Entry]) -> usize {
+    holders.iter().map(|it| room(it.mode)).fold(1, usize::max)
+}
+
+/// Permits go together whatever their counts, which differ while a new count is rolled out.
+fn are_alike(one: Mode, other: Mode) -> bool {
+    std::mem::discriminant(&one) == std::mem::discriminant(&other)
+}
+
+/// How many of a queue's first tickets may hold the key together: each is like the first, and has
+/// fewer before it than its own mode has room for.
+pub fn front_length(modes: impl Iterator<Item = Mode>) -> usize {
+    let mut first = None;
+    let fits = |&(before, mode): &(usize, Mode)| {
+        are_alike(*first.get_or_insert(mode), mode) && before < room(mode)
+    };
+    modes.enumerate().take_while(fits).count()
 }
 
 /// Rounds up, so that the store never keeps less than the holder counts on.

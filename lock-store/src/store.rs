@@ -9,6 +9,9 @@ use futures_util::{FutureExt, StreamExt};
 
 use crate::{Diagnosis, LockInfo, Mode, Op, PATIENT, Reply, StoreResult, Ticket};
 
+/// The usual [`Store::at_once`].
+pub const AT_ONCE: usize = 512;
+
 /// Where leases are recorded.
 pub trait Store: Send + Sync + 'static {
     /// Applies one operation atomically.
@@ -34,6 +37,11 @@ pub trait Store: Send + Sync + 'static {
     fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
         let renewed = self.apply(Op::Renew(unused), PATIENT);
         renewed.map(|reply| reply.map(drop)).boxed()
+    }
+
+    /// How many operations of one sort may be under way at once. More would only wait, and time out.
+    fn at_once(&self) -> usize {
+        AT_ONCE
     }
 
     /// Whether a `Leave` and an `Enter` that are applied together share a request, in that order.

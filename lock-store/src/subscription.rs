@@ -10,9 +10,10 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::sync::Mutex;
-use crate::{Context, StoreResult, Wakeups};
+use crate::{Context, StoreResult, Wakeups, report};
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
 type Task = (AbortOnDropHandle<()>, Arc<AtomicBool>);
 
@@ -48,6 +49,7 @@ impl Subscription {
                     context.wakeups.wake_all();
                 };
                 loop {
+                    let mut pause = RECONNECT_PAUSE;
                     match context.connect(open()).await {
                         Ok(None) => return,
                         Ok(Some(listening)) => {
@@ -55,9 +57,14 @@ impl Subscription {
                             listening.await;
                             announce(false);
                         }
-                        Err(_) => {}
+                        Err(error) => {
+                            if !error.is_transient() {
+                                pause = PAUSE_AFTER_REFUSAL;
+                            }
+                            report!(debug, %error, "cannot subscribe to wake-ups; waiters poll");
+                        }
                     }
-                    sleep(RECONNECT_PAUSE).await;
+                    sleep(pause).await;
                     // To reconnect with nobody waiting would wake a server that has gone to sleep.
                     wanted.notified().await;
                 }

@@ -46,6 +46,10 @@ impl Wakeups {
         waiters.values().for_each(|waiter| waiter.notify_one());
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_key.lock().is_empty()
+    }
+
     pub fn has_waiter(&self, key: &str) -> bool {
         let keys = self.by_key.lock();
         !keys.is_empty() && keys.contains_key(key)

@@ -57,6 +57,7 @@ macro_rules! each_case {
                 Nothing: readers_share_a_key_and_exclude_a_writer_both_ways,
                 Nothing: all_waiting_readers_enter_when_the_writer_leaves,
                 Nothing: permits_admit_that_many_and_no_more,
+                Nothing: permits_with_different_counts_each_go_by_their_own,
                 Nothing: several_keys_are_sorted_merged_and_released_together,
                 Nothing: several_keys_are_taken_all_or_none,
                 Nothing: losing_one_of_several_keys_loses_all,

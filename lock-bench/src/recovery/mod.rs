@@ -14,9 +14,9 @@ use lock_testkit::{Deployment, Server, Store};
 use crate::child::Child;
 use crate::client::Job;
 use crate::options::Options;
-use crate::rows::{Lines, rate};
-use crate::table::Line;
+use crate::rows::rate;
 use crate::table::Target::*;
+use crate::table::{Line, Lines};
 
 /// The name, the store, and how to count the bytes that it keeps.
 type Row = (&'static str, Store, fn(&Deployment) -> Option<f64>);

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use clap::ArgMatches;
+use lock_core::__private::waive_min_hold;
 use lock_core::Lease;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -160,7 +161,7 @@ impl Keeper<'_> {
 
     /// Runs the command. Unless it ends of its own accord, none of its children is left on return.
     async fn supervise(&mut self, lease: &Lease) -> Result<Ending, Failure> {
-        let command = self.start(lease)?;
+        let command = self.start(lease).inspect_err(|_| waive_min_hold(lease))?;
         let mut changes = changes_of(command);
         let grace = grace_after_loss(*args::required(self.args, "ttl"));
         let mut interrupted = false;

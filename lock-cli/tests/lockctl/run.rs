@@ -148,6 +148,14 @@ fn of_ten_processes_with_min_hold_one_runs_the_command() {
 }
 
 #[test]
+fn min_hold_does_not_bind_if_the_command_cannot_start() {
+    let host = Host::new();
+    host.lockctl("run k --min-hold 5m -- /no/such/program")
+        .exits(127);
+    host.run("k --min-hold 5m", "true").exits(0);
+}
+
+#[test]
 fn a_key_is_free_again_after_its_min_hold() {
     let host = Host::new();
     let start = std::time::Instant::now();
@@ -170,7 +178,7 @@ fn permits_admit_that_many() {
     let host = Host::new();
     let [first, _second] = [(); 2].map(|()| host.hold("k --permits 2"));
     host.run("k --permits 2 --wait 0s", "true").exits(75);
-    host.run("k --permits 3", "true").exits(78).says("permits");
+    host.run("k --permits 3 --wait 0s", "true").exits(0);
     first.finish();
     host.run("k --permits 2 --wait 0s", "true").exits(0);
 }

@@ -1,74 +1,47 @@
 //! Takes a request's keys from the store, all or none.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
-
-use super::Engine;
-use super::gateway::{PendingTicket, PendingTickets};
-use super::grant::{Grant, valid_until};
-use super::hold::Hold;
-use super::retry_delay::RetryDelay;
-use super::sighting::Sighting;
-use crate::observe::{Holding, Waiting};
-use crate::terms::Terms;
-use crate::{Key, LockError, Mode};
-use lock_store::epoch::{FIRST_GRACE, GRACE, HEARTBEAT};
-use lock_store::{Op, PATIENT, ROUND_TRIP, Reply, StoreError};
 use tracing::Instrument;
 
-/// The waiters of one locker for one key, those in the store included.
-const WAITERS: usize = 10_000;
+use super::Engine;
+use super::gateway::{Confirmation, PendingTickets};
+use super::grant::Grant;
+use super::hold::Hold;
+use super::wanted::Wanted;
+use crate::observe::{HoldTimer, WaitTimer};
+use crate::{Key, LockError};
+use lock_store::{Op, ROUND_TRIP, StoreError};
 
 /// Each run of free keys lets this many times as many be tried at once.
 const GROWTH: usize = 16;
 
-const RECENT: Duration = Duration::from_millis(500);
-
 const UNUSED: &str = "the lease ended before it could be used";
-
-const RECOVERING: &str = "it has restarted, failed over or lost data, and grants nothing for a few \
-    seconds while holders reclaim their locks";
-
-/// What to acquire.
-pub(crate) struct Wanted {
-    /// Sorted. A key with a token is re-entered, and the others come from the store.
-    pub(crate) keys: SmallVec<[(Key, Option<u64>); 1]>,
-    /// The grants that hold the re-entered keys.
-    pub(crate) parents: SmallVec<[Arc<Grant>; 2]>,
-    pub(crate) terms: Terms,
-    /// In place of the locker's label.
-    pub(crate) owner: Option<Arc<str>>,
-    /// The end of the wait.
-    pub(crate) deadline: Instant,
-    /// Whether the caller holds a lease of this locker, and so may go on during a shutdown.
-    pub(crate) nested: bool,
-}
-
-impl Wanted {
-    fn ticket(&self, engine: &Engine, key: &Key) -> PendingTicket {
-        PendingTicket::unsent(engine.ticket(key, &self.terms, self.owner.as_ref()))
-    }
-}
 
 impl Engine {
     /// Records the wait and the start of the hold too. Dropping the future withdraws the request.
     pub(crate) async fn acquire(self: &Arc<Self>, wanted: Wanted) -> Result<Hold, LockError> {
         let Some((key, _)) = wanted.keys.iter().find(|(_, token)| token.is_none()) else {
             self.check_open(&wanted)?;
-            return Ok(self.hold(self.new_grant(&wanted), &wanted));
+            let hold = Hold::new(self, &wanted);
+            self.complete(&hold.grant, &wanted);
+            return Ok(hold);
         };
-        let waiting = Waiting::start(key, wanted.terms.mode, self.driver.now);
+        let waiting = WaitTimer::start(key, wanted.terms.mode, self.driver.now);
+        let has_min_hold = wanted.terms.min_hold.is_some();
         let taken = self
             .take_keys(Arc::new(wanted))
             .instrument(waiting.span.clone());
         let mut hold = taken.await.inspect_err(|error| waiting.failed(error))?;
         let (first, token) = (hold.grant.key(), hold.grant.token(0));
-        hold.holding = Some(Holding::start(waiting, first, token, &self.driver));
+        let now = self.driver.moment(self.driver.now());
+        hold.timer = Some(HoldTimer::start(waiting, first, token, now));
+        hold.keeps_min_hold.store(has_min_hold, Relaxed);
         Ok(hold)
     }
 
@@ -85,19 +58,22 @@ impl Engine {
             .store
             .supports(wanted.terms.mode, wanted.terms.min_hold.is_some());
         supported.map_err(|error| self.error(error))?;
-        let (timeout, mut is_last_try) = (self.context.timeouts.request, false);
-        let mut overdue = wanted.deadline + timeout;
+        let (mut is_last_try, mut not_before) = (false, None);
         loop {
+            // Or callers that are dropped at once could leave work faster than the driver clears it.
+            while self.driver.errands.is_behind() {
+                let pause = self.driver.after(Duration::from_millis(1));
+                Box::pin(self.driver.sleep_until(pause)).await;
+            }
             let (reply, replied) = oneshot::channel();
-            let (engine, work) = (self.clone(), self.shutdown.work.token());
-            let asked = wanted.clone();
-            self.driver.errands.start(async move {
-                let excused = Excused::default();
-                Acquisition::new(&engine, &asked, &excused)
-                    .run(reply, overdue)
-                    .await;
-                drop(work);
-            });
+            let acquisition = Acquisition {
+                hold: Hold::new(self, &wanted),
+                wanted: wanted.clone(),
+                began: Some(self.driver.now()),
+            };
+            self.driver
+                .errands
+                .start(acquisition.run(reply, not_before));
             let stopped = |_| self.error(StoreError::unknown("the locker's runtime has stopped"));
             let hold = replied.await.map_err(stopped)??;
             if hold.grant.collect() {
@@ -108,92 +84,66 @@ impl Engine {
             if is_last_try {
                 return Err(self.error(StoreError::unknown(UNUSED)));
             }
-            is_last_try = self.driver.now() >= wanted.deadline;
-            overdue = overdue.max(self.driver.after(timeout));
+            not_before = Some(self.driver.now());
+            is_last_try = not_before >= Some(wanted.deadline.get());
         }
-    }
-
-    fn new_grant(&self, wanted: &Wanted) -> Arc<Grant> {
-        Grant::new(&wanted.keys, &wanted.parents, self.driver.clone())
     }
 
     /// `grant` has a ticket for each key that is not re-entered, in order.
-    fn hold(self: &Arc<Self>, grant: Arc<Grant>, wanted: &Wanted) -> Hold {
+    fn complete(&self, grant: &Arc<Grant>, wanted: &Wanted) {
         if let Some(max_hold) = wanted.terms.max_hold {
             grant.set_max_hold(self.driver.after(max_hold));
-            self.renewer.update(&grant);
+            self.renewer.update(grant);
         }
         grant.set_tokens(&wanted.keys, self.token_offset);
-        Hold::new(self.clone(), grant, &wanted.terms)
     }
 }
 
-/// One request on its way. All that it may have put in the store is recorded here, and not in a
-/// future's locals, so that it can be interrupted at any point and still clean up.
-struct Acquisition<'a> {
-    engine: &'a Arc<Engine>,
-    wanted: &'a Wanted,
+/// One request on its way. It can be dropped at any point, and leaves nothing behind.
+struct Acquisition {
+    wanted: Arc<Wanted>,
     /// The keys taken so far, which are renewed while the rest are awaited.
-    grant: Arc<Grant>,
-    /// The tickets for the next keys, in order.
-    next: PendingTickets,
-    excused: &'a Excused,
+    hold: Hold,
     /// When the request began, unless it has let newer ones go first.
     began: Option<Instant>,
 }
 
-/// Time that does not count against a request's wait, in microseconds.
-#[derive(Default)]
-struct Excused(AtomicU64);
-
-impl Excused {
-    fn after(&self, deadline: Instant) -> Instant {
-        deadline + Duration::from_micros(self.0.load(Relaxed))
-    }
-
-    fn add(&self, time: Duration) {
-        self.0.fetch_add(time.as_micros() as u64 + 1, Relaxed);
-    }
-}
-
 /// Why an attempt at the keys stopped.
 enum Stop {
-    /// Its caller may be about to time out: see [`settling`](super::settling).
-    StandAside(Duration),
     Failed(LockError),
-    /// A ticket was lost before the caller had the lease.
-    StartOver,
+    /// It gives up what it has, and after this pause asks again.
+    StartOver(Duration),
 }
 
-impl<'a> Acquisition<'a> {
-    fn new(engine: &'a Arc<Engine>, wanted: &'a Wanted, excused: &'a Excused) -> Self {
-        Self {
-            engine,
-            wanted,
-            grant: engine.new_grant(wanted),
-            next: PendingTickets::new(),
-            excused,
-            began: Some(engine.driver.now()),
-        }
-    }
+/// A ticket was lost before the caller had the lease.
+const LOST: Stop = Stop::StartOver(Duration::from_millis(2));
 
-    fn deadline(&self) -> Instant {
-        self.excused.after(self.wanted.deadline)
-    }
-
-    async fn run(mut self, mut reply: oneshot::Sender<Result<Hold, LockError>>, overdue: Instant) {
-        let (engine, wanted, excused) = (self.engine, self.wanted, self.excused);
+impl Acquisition {
+    /// It has a timeout to answer, from its deadline or `not_before`.
+    async fn run(
+        mut self,
+        mut reply: oneshot::Sender<Result<Hold, LockError>>,
+        not_before: Option<Instant>,
+    ) {
+        let (engine, wanted) = (self.hold.engine.clone(), self.wanted.clone());
+        let overdue = || {
+            let deadline = wanted.deadline.get();
+            not_before.map_or(deadline, |it| it.max(deadline)) + engine.context.timeouts.request
+        };
         let is_overdue = async {
-            while engine.driver.now() < excused.after(overdue) {
-                engine.driver.sleep_until(excused.after(overdue)).await;
+            while engine.driver.now() < overdue() {
+                engine.driver.sleep_until(overdue()).await;
             }
+            let slow = || "no reply in time; if it is only slow, raise `wait`".into();
+            let cause = engine.gateway.outage(wanted.keys[0].0.as_str());
+            engine.error(StoreError::unknown(cause.unwrap_or_else(slow)))
         };
         let result = tokio::select! {
             biased;
             () = reply.closed() => Err(LockError::ShuttingDown {}),
             result = self.take_all() => result,
             () = engine.shutdown.refuses(wanted.nested).cancelled() => Err(LockError::ShuttingDown {}),
-            () = is_overdue => Err(engine.error(StoreError::unknown("no reply in time; if it is only slow, raise `wait`"))),
+            error = is_overdue => Err(error),
         };
         if let (true, Some(began)) = (reply.is_closed() && result.is_err(), self.began) {
             let now = engine.driver.now();
@@ -202,31 +152,27 @@ impl<'a> Acquisition<'a> {
             }
         }
         if let Err(error) = &result {
-            let withdrawn = self.withdraw_all();
+            let withdrawn = self.withdraw(engine.surrender(&self.hold.grant));
             // The caller hears once nothing is left, unless the store is not answering anyway.
             if !matches!(error, LockError::Unavailable { .. }) {
-                engine.driver.until(excused.after(overdue), withdrawn).await;
+                engine.driver.until(overdue(), withdrawn).await;
             }
         } else {
-            self.grant.offer(engine.driver.after(wanted.terms.ttl));
+            self.hold.grant.offer(engine.driver.after(wanted.terms.ttl));
+            engine.complete(&self.hold.grant, &wanted);
         }
         // If the caller has just gone, dropping the hold releases the keys.
-        drop(reply.send(result.map(|()| engine.hold(self.grant, wanted))));
+        drop(reply.send(result.map(|()| self.hold)));
     }
 
-    /// Starts to withdraw tickets. The future resolves once they have left, or after a round trip.
+    /// Starts to withdraw tickets. The future resolves once they have left, or after a timeout.
     fn withdraw(&self, tickets: PendingTickets) -> impl Future<Output: Sized> + use<> {
-        let (report, reported) = oneshot::channel();
-        let report = |left| drop(report.send(left));
-        let leaving = self.engine.leaving(tickets, false, report);
-        self.engine.driver.errands.start(leaving);
+        let ((report, reported), engine) = (oneshot::channel(), &self.hold.engine);
+        if !tickets.is_empty() {
+            let leaving = (engine.gateway).leaving(tickets, false, |left| drop(report.send(left)));
+            engine.driver.errands.start(leaving);
+        }
         reported
-    }
-
-    fn withdraw_all(&mut self) -> impl Future<Output: Sized> + use<> {
-        let mut tickets = self.engine.surrender(&self.grant);
-        tickets.extend(self.next.drain(..));
-        self.withdraw(tickets)
     }
 
     async fn take_all(&mut self) -> Result<(), LockError> {
@@ -234,19 +180,15 @@ impl<'a> Acquisition<'a> {
             let pause = match self.take_in_order().await {
                 Ok(()) => return Ok(()),
                 Err(Stop::Failed(error)) => return Err(error),
-                Err(Stop::StartOver) => Duration::from_millis(2),
-                Err(Stop::StandAside(time)) => time,
+                Err(Stop::StartOver(pause)) => pause,
             };
-            self.wanted
-                .parents
-                .iter()
-                .try_for_each(|parent| parent.check())?;
-            if self.engine.driver.now() >= self.deadline() {
-                return Err(self.engine.error(StoreError::unknown(UNUSED)));
+            let (engine, wanted) = (&self.hold.engine, &self.wanted);
+            wanted.parents.iter().try_for_each(|it| it.check())?;
+            if engine.driver.now() >= wanted.deadline.get() {
+                return Err(engine.error(StoreError::unknown(UNUSED)));
             }
             // Keeping any key while taking an earlier one again could deadlock.
-            drop(self.withdraw_all());
-            self.grant = self.engine.new_grant(self.wanted);
+            self.hold = Hold::new(engine, wanted);
             tokio::time::sleep(pause).await;
         }
     }
@@ -254,56 +196,62 @@ impl<'a> Acquisition<'a> {
     /// It waits for a key only while it has no later one, so two requests cannot deadlock. And it takes
     /// the first key alone, so that of two equal requests one gets them all.
     async fn take_in_order(&mut self) -> Result<(), Stop> {
-        let wanted = self.wanted;
+        let (Hold { engine, grant, .. }, wanted) = (&self.hold, &self.wanted);
         let from_store = wanted.keys.iter().filter(|(_, token)| token.is_none());
         let keys: SmallVec<[_; 1]> = from_store.map(|(key, _)| key).collect();
         let (mut rest, mut at_once) = (&keys[..], 1);
         while !rest.is_empty() {
             let taken = match rest[..at_once.min(rest.len())] {
-                [key] => self.take(key).await.map(|()| 1)?,
+                [key] => tokio::select! {
+                    biased;
+                    granted = engine.wait_for(key, wanted, false) => {
+                        grant.add(granted.map_err(Stop::Failed)?);
+                        1
+                    }
+                    () = grant.ended() => return Err(LOST),
+                },
                 ref several => Box::pin(self.take_free(several)).await,
             };
+            engine.renewer.update(grant);
             at_once = if taken == at_once { taken * GROWTH } else { 1 };
             rest = &rest[taken..];
         }
         if let Some(began) = self.began {
-            let now = self.engine.driver.now();
-            let doubt = |key: &&Key| self.engine.settling.doubt(&key.text, now - began);
+            let now = engine.driver.now();
+            let doubt = |key: &&Key| engine.settling.doubt(&key.text, now - began);
             let time = keys.iter().filter_map(doubt).max();
-            if let Some(time) = time.filter(|&time| now + 2 * time < self.deadline()) {
+            if let Some(time) = time.filter(|&time| now + 2 * time < wanted.deadline.get()) {
                 self.began = None;
-                return Err(Stop::StandAside(time));
+                return Err(Stop::StartOver(time));
             }
         }
         if let Some(min_hold) = wanted.terms.min_hold {
             Box::pin(self.start_min_hold(min_hold)).await?;
         }
-        self.grant.check().map_err(|_| Stop::StartOver)
+        grant.check().map_err(|_| LOST)
     }
 
     /// Tries keys at once, keeps those before the first that it did not get, and returns their number.
-    async fn take_free(&mut self, keys: &[&Key]) -> usize {
-        let (engine, wanted) = (self.engine, self.wanted);
+    async fn take_free(&self, keys: &[&Key]) -> usize {
+        let (engine, wanted) = (&self.hold.engine, &self.wanted);
         let started = engine.driver.now();
-        let pending = |key: &&Key| wanted.ticket(engine, key);
-        self.next.extend(keys.iter().map(pending));
-        let tries = self.next.iter_mut();
-        let replies = join_all(tries.map(|pending| engine.gateway.enter(pending, None))).await;
-        let (now, mut taken) = (engine.driver.now(), 0);
-        for (sent, reply) in replies {
-            match reply {
-                Ok(Reply::Held { token, ttl }) if now < sent + ttl / 2 => {
-                    self.keep(token, sent, ttl)
+        let tries = keys.iter().map(|key| engine.wait_for(key, wanted, true));
+        let (answers, now) = (join_all(tries).await, engine.driver.now());
+        let (mut taken, mut later) = (0, PendingTickets::new());
+        for (index, answer) in answers.into_iter().enumerate() {
+            match answer {
+                Ok(granted) if index == taken && now < granted.sent + granted.ttl / 2 => {
+                    self.hold.grant.add(granted);
+                    taken += 1;
                 }
-                _ => break,
+                Ok(Confirmation { mut pending, .. }) => later.push(pending.claim()),
+                Err(_) => {}
             }
-            taken += 1;
         }
-        engine.renewer.update(&self.grant);
-        if !self.next.is_empty() {
-            let later = self.next.drain(1..).collect();
+        if taken < keys.len() {
+            engine.renewer.update(&self.hold.grant);
             self.withdraw(later).await;
-            if now >= self.deadline() {
+            if now >= wanted.deadline.get() {
                 // The key's holder may be giving it up in the same way, and one try is left.
                 tokio::time::sleep((2 * (now - started)).min(ROUND_TRIP / 4)).await;
             }
@@ -311,177 +259,15 @@ impl<'a> Acquisition<'a> {
         taken
     }
 
-    /// Moves the next ticket into the grant.
-    fn keep(&mut self, token: u64, sent: Instant, ttl: Duration) {
-        self.grant.add(self.next.remove(0), token, sent, ttl);
-    }
-
-    /// Waits for one key, and adds it to the grant.
-    async fn take(&mut self, key: &Key) -> Result<(), Stop> {
-        let (driver, deadline) = (&self.engine.driver, self.deadline());
-        let join = || self.engine.queues.join(key.text.clone());
-        let mut place = None;
-        if driver.now() < deadline {
-            let first = join();
-            if first.ahead >= WAITERS {
-                let key = key.to_string();
-                return Err(Stop::Failed(LockError::Overloaded { key }));
-            }
-            let turn = async {
-                let first = first.reach_front().await;
-                // With more calls than the key can serve, each reaches the front as its wait ends. The
-                // store would do nothing but take such tickets in and out.
-                if !first.needs_more_than(deadline.saturating_duration_since(driver.now())) {
-                    return first;
-                }
-                let second = join();
-                drop(first);
-                second.reach_front().await
-            };
-            place = driver.until(deadline, turn).await;
-            // If the wait ends in this queue, a recent grant or else one question to the store tells
-            // busy from unavailable.
-            let is_recent = |grant| driver.now() < grant + RECENT;
-            let last_grant = || self.engine.queues.last_grant(&key.text);
-            let is_exclusive = self.wanted.terms.mode == Mode::Exclusive;
-            if place.is_none() && is_exclusive && last_grant().is_some_and(is_recent) {
-                return Err(Stop::Failed(self.wanted.terms.busy(key)));
-            }
-        }
-        let entered = driver.now();
-        let is_crowded = place.as_ref().is_some_and(|place| place.ahead > 0);
-        let taken = self.take_from_store(key, is_crowded).await;
-        if let (Some(place), Ok(()) | Err(Stop::Failed(LockError::Busy { .. }))) = (place, &taken) {
-            place.note_stay(entered, driver.now(), taken.is_ok());
-        }
-        taken
-    }
-
-    async fn take_from_store(&mut self, key: &Key, mut is_crowded: bool) -> Result<(), Stop> {
-        let (engine, terms) = (self.engine, &self.wanted.terms);
-        let (mut deadline, mut _overtime) = (self.deadline(), None);
-        let (mut holders, mut is_excused) = (Sighting::default(), false);
-        if self.next.is_empty() {
-            self.next.push(self.wanted.ticket(engine, key));
-        }
-        let ticket = self.next[0].ticket.clone();
-        let wakeups = &engine.context.wakeups;
-        let (since, mut listener) = (wakeups.moment(), None);
-        let mut delay = RetryDelay::new(&ticket);
-        // One more try, even past the deadline: an idle connection may have been closed under us.
-        let mut spare_try = true;
-        loop {
-            let entering = engine.gateway.enter(&mut self.next[0], Some(deadline));
-            let (sent, reply) = entering.await;
-            let now = engine.driver.now();
-            let (is_recovering, is_closed) = match reply {
-                Ok(Reply::Recovering { is_taken, .. }) => (true, !is_taken),
-                _ => (false, false),
-            };
-            let (pause, error) = match reply {
-                Ok(Reply::Held { token, ttl }) => {
-                    // A slow reply leaves too little time to renew. A repeated `Enter` starts anew.
-                    let good_until = if spare_try {
-                        sent + ttl / 2
-                    } else {
-                        valid_until(sent, ttl)
-                    };
-                    if now < good_until {
-                        self.keep(token, sent, ttl);
-                        engine.renewer.update(&self.grant);
-                        return Ok(());
-                    }
-                    let cause = "its replies take longer than the ttl: raise `ttl`";
-                    (Duration::ZERO, Some(StoreError::unknown(cause)))
-                }
-                Ok(Reply::Blocked {
-                    ahead,
-                    pushed,
-                    time_left,
-                    held_for,
-                }) => {
-                    holders.note(sent, now, held_for);
-                    (delay.blocked(now, ahead, pushed, time_left), None)
-                }
-                Ok(Reply::Recovering { grace, is_taken }) => {
-                    // A grace begins with the first request, however long after the loss. So it must
-                    // not fail a try on a new server, or on one that is seldom used.
-                    let most = match grace.age < HEARTBEAT && !is_taken {
-                        true => GRACE,
-                        false => FIRST_GRACE,
-                    };
-                    let is_near = now + grace.left <= deadline.max(now) + most;
-                    if is_near && !std::mem::replace(&mut is_excused, true) {
-                        let late = now.saturating_duration_since(deadline);
-                        self.excused.add(late + grace.left.min(most));
-                        deadline = self.deadline();
-                    }
-                    if let Some(ttl) = holders.ttl() {
-                        let stand_in = engine.store.apply(ticket.stand_in(ttl), PATIENT);
-                        if Box::pin(engine.context.timeouts.timed(stand_in))
-                            .await
-                            .is_ok()
-                        {
-                            holders = Sighting::default();
-                        }
-                    }
-                    (delay.blocked(now, 1, true, Some(grace.left)), None)
-                }
-                Ok(Reply::Conflict { permits }) => {
-                    let reason =
-                        format!("it is in use with permits={permits}: use one count for one key");
-                    return Err(Stop::Failed(LockError::Conflict {
-                        key: key.to_string(),
-                        reason,
-                    }));
-                }
-                Ok(Reply::Revoked | Reply::Left | Reply::Gone) => return Err(Stop::StartOver),
-                Err(error) if error.is_transient() => (delay.failed(), Some(error)),
-                Err(error) => return Err(Stop::Failed(engine.error(error))),
-            };
-            if error.is_some() && std::mem::take(&mut spare_try) {
-                continue;
-            }
-            // If waits end less than a round trip apart, each last try finds ahead of it only tickets
-            // that are on their way out, and nobody gets the key. So one waiter at a time stays on.
-            if error.is_none() && now >= deadline && std::mem::take(&mut is_crowded) {
-                let round_trip = now - sent.min(deadline);
-                let turn = engine.overtime.join(key.text.clone());
-                // It must end well before the call is overdue.
-                if turn.ahead == 0 && round_trip <= engine.context.timeouts.request / 8 {
-                    (deadline, _overtime) = (now + 2 * round_trip, Some(turn));
-                }
-            }
-            let next = now + pause;
-            let listen = || wakeups.listen(&ticket, since);
-            // A waiter asks once more as its wait ends: the key may have come free since its last poll.
-            let is_last = now >= deadline && !(is_excused && is_recovering && sent < deadline);
-            let woken = !is_last
-                && tokio::select! {
-                    biased;
-                    () = listener.get_or_insert_with(listen).woken() => true,
-                    () = self.grant.ended() => return Err(Stop::StartOver),
-                    () = engine.driver.sleep_until(next.min(deadline)) => next < deadline || error.is_none(),
-                };
-            if !woken {
-                let error = error.or(is_closed.then(|| StoreError::not_applied(RECOVERING)));
-                return Err(Stop::Failed(
-                    error.map_or_else(|| terms.busy(key), |error| engine.error(error)),
-                ));
-            }
-        }
-    }
-
     /// Makes `min_hold` binding, now that the request has every key.
-    async fn start_min_hold(&mut self, min_hold: Duration) -> Result<(), Stop> {
-        let (engine, grant) = (self.engine, &self.grant);
+    async fn start_min_hold(&self, min_hold: Duration) -> Result<(), Stop> {
+        let Hold { engine, grant, .. } = &self.hold;
         grant.set_min_hold(min_hold);
         let start_min_hold = async |(index, ticket)| {
             let op = Op::StartMinHold { ticket, min_hold };
             while grant.check().is_ok() {
                 let sent = engine.driver.now();
-                let started = engine.store.apply(op.clone(), PATIENT);
-                match engine.context.timeouts.timed(started).await {
+                match engine.gateway.send(op.clone()).await {
                     Ok(reply) => {
                         grant.renewed(index, sent, reply);
                         return Ok(());
@@ -492,7 +278,7 @@ impl<'a> Acquisition<'a> {
                     Err(error) => return Err(Stop::Failed(engine.error(error))),
                 }
             }
-            Err(Stop::StartOver)
+            Err(LOST)
         };
         try_join_all(grant.tickets().into_iter().enumerate().map(start_min_hold))
             .await

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::LockError;
-use lock_store::errands::{Errands, Unless, put_off};
+use lock_store::errands::{Errands, Unless};
 use lock_store::{Report, StoreError, StoreResult, clock, defer, spawn_runtime};
 
 /// Runs all store traffic and all timers, so that leases outlive a blocked or finished application
@@ -127,7 +127,6 @@ impl Driver {
 
     /// A timer that works from any runtime.
     pub(crate) async fn sleep_until(&self, deadline: Instant) {
-        put_off(deadline.saturating_duration_since(self.now())).await;
         let sleep = {
             let _inside = self.io.enter();
             tokio::time::sleep(deadline.saturating_duration_since(self.now()))

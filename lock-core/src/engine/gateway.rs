@@ -1,42 +1,36 @@
 //! How tickets enter and leave the store.
-//!
-//! An `Enter` needs room in a window, and keeps it until it is answered or its ticket is known to have
-//! left. So a silent store is sent one window of tickets, however long the outage and however many
-//! calls, and only those need cleaning up. Renewals need no room, and find at most a window ahead.
 
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use smallvec::SmallVec;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::local_queue::{LocalQueues, Place};
+use super::exit::ExitDelay;
 use super::outage::Outages;
+use super::window::{Lane, Room, Window, Windows};
 use super::{Driver, Moment};
+use lock_store::errands::timeout;
 use lock_store::{
     Fault, Mode, Op, PATIENT, Reply, Store, StoreError, StoreResult, Ticket, Timeouts,
     leave_until_confirmed,
 };
-
-/// The unanswered `Enter`s of one locker on one server, and as many `Leave`s.
-const PER_SERVER: usize = 512;
-
-/// The unanswered `Enter`s on one key. Each may cost the key's record a tombstone.
-const PER_KEY: usize = 32;
 
 pub(super) struct Gateway {
     pub(super) store: Arc<dyn Store>,
     pub(super) driver: Driver,
     pub(super) outages: Outages,
     pub(super) timeouts: Timeouts,
-    /// Fires when the locker is gone. Its tickets may still be leaving.
-    pub(super) closed: CancellationToken,
-    entering_key: Arc<LocalQueues<Arc<str>>>,
-    entering: Arc<LocalQueues<u64>>,
-    leaving: Arc<LocalQueues<u64>>,
+    /// What a shutdown waits for.
+    pub(super) work: TaskTracker,
+    /// Set when the locker is gone. Its tickets may still be leaving.
+    pub(super) is_closed: AtomicBool,
+    windows: Windows,
 }
 
 /// A ticket that is not, or no longer, part of a lease, and what its `Leave` must deal with.
@@ -45,10 +39,19 @@ pub(crate) struct PendingTicket {
     /// An `Enter` got no reply, so it may have applied, or may yet.
     pub(super) unanswered: bool,
     may_be_stored: bool,
+    lane: Lane,
     claim: Option<Claim>,
-    room: Option<(Place<Arc<str>>, Place<u64>)>,
-    /// Its `Enter`, while that is on the wire, whether it queues, and when it was sent.
-    entering: Option<(BoxFuture<'static, StoreResult<Reply>>, bool, Instant)>,
+}
+
+/// A ticket that is withdrawn if this is dropped.
+pub(super) struct Unclaimed(Arc<Gateway>, PendingTicket);
+
+/// A ticket that the store has confirmed for `ttl`, in answer to a request made at `sent`.
+pub(super) struct Confirmation {
+    pub(super) pending: Unclaimed,
+    pub(super) token: u64,
+    pub(super) sent: Instant,
+    pub(super) ttl: Duration,
 }
 
 /// So that a try at the end of a grace does not find a holder that has left.
@@ -91,42 +94,44 @@ impl PendingTicket {
             ticket,
             unanswered: false,
             may_be_stored: false,
+            lane: Lane::Waiters,
             claim: None,
-            room: None,
-            entering: None,
         }
     }
 
     pub(super) fn granted(ticket: Arc<Ticket>, unanswered: bool, claim: Option<Claim>) -> Self {
         Self {
+            ticket,
             unanswered,
-            claim,
             may_be_stored: true,
-            ..Self::unsent(ticket)
+            lane: Lane::Holders,
+            claim,
         }
     }
+}
 
-    /// Waits for the reply to the `Enter` on the wire, and notes what that may have left in the store.
-    async fn reply(&mut self) -> Option<StoreResult<Reply>> {
-        let (entering, queue, sent) = self.entering.as_mut()?;
-        let reply = entering.await;
-        self.may_be_stored |= match &reply {
-            Ok(Reply::Blocked { .. } | Reply::Recovering { .. }) => *queue,
-            Ok(reply) => !matches!(reply, Reply::Conflict { .. }),
-            Err(error) => {
-                self.unanswered |= error.fault == Fault::Unknown;
-                // A store that takes several steps may be refused halfway.
-                error.fault != Fault::NotApplied
-            }
-        };
-        if let (Ok(Reply::Blocked { .. }), Some((key, _))) = (&reply, &self.room) {
-            key.note_blocked(self.ticket.mode, *sent);
+impl Unclaimed {
+    pub(super) fn new(gateway: &Arc<Gateway>, ticket: &Arc<Ticket>) -> Self {
+        Self(gateway.clone(), PendingTicket::unsent(ticket.clone()))
+    }
+
+    /// The caller must now see to it that the ticket leaves.
+    pub(super) fn claim(&mut self) -> PendingTicket {
+        let unsent = PendingTicket::unsent(self.1.ticket.clone());
+        std::mem::replace(&mut self.1, unsent)
+    }
+
+    pub(super) fn may_be_stored(&self) -> bool {
+        self.1.may_be_stored
+    }
+}
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if self.may_be_stored() {
+            let tickets = [self.claim()].into();
+            (self.0.driver.errands).defer(self.0.leaving(tickets, false, drop));
         }
-        self.entering = None;
-        if reply.is_ok() || !self.unanswered {
-            self.room = None;
-        }
-        Some(reply)
     }
 }
 
@@ -136,91 +141,114 @@ impl Gateway {
         address: &str,
         driver: &Driver,
         timeouts: Timeouts,
+        work: TaskTracker,
     ) -> Arc<Self> {
         Arc::new(Self {
             timeouts,
             store,
             driver: driver.clone(),
             outages: Outages::new(address, driver),
-            closed: CancellationToken::new(),
-            entering_key: LocalQueues::new(PER_KEY),
-            entering: LocalQueues::new(PER_SERVER),
-            leaving: LocalQueues::new(PER_SERVER),
+            work,
+            is_closed: false.into(),
+            windows: Windows::default(),
         })
     }
 
-    /// Sends one `Enter`, which queues if it is sent before `queue_until`. Returns when it was sent too.
-    ///
-    /// If the future is dropped, the pending ticket still knows all that its `Leave` needs.
+    fn window(&self, key: &str) -> Arc<Window> {
+        (self.windows).of(self.store.server_of(key), self.store.at_once())
+    }
+
+    /// The last failure of a key's server, unless it has answered since.
+    pub(super) fn outage(&self, key: &str) -> Option<String> {
+        self.outages.cause(self.store.server_of(key))
+    }
+
+    pub(super) fn room_for(
+        &self,
+        Unclaimed(_, pending): &Unclaimed,
+    ) -> impl Future<Output = Room> + use<> {
+        self.window(&pending.ticket.key).room(pending.lane)
+    }
+
+    /// One request, with its timeout. A store's panic is a failure like any other.
+    async fn apply(&self, op: Op, patience: Duration) -> StoreResult<Reply> {
+        let reply = AssertUnwindSafe(async { self.store.apply(op, patience).await }).catch_unwind();
+        let panicked = |_| Err(StoreError::unknown("its client has panicked"));
+        (self
+            .timeouts
+            .timed(reply.map(|it| it.unwrap_or_else(panicked))))
+        .await
+    }
+
+    /// Sends an operation that a holder depends on.
+    pub(super) async fn send(&self, op: Op) -> StoreResult<Reply> {
+        let _room = self.window(op.key()).room(Lane::Holders).await;
+        self.apply(op, PATIENT).await
+    }
+
+    /// Sends one `Enter` at `sent`, and notes what that may have left in the store.
     pub(super) async fn enter(
         &self,
-        pending: &mut PendingTicket,
-        queue_until: Option<Instant>,
-    ) -> (Instant, StoreResult<Reply>) {
-        let (ticket, asked) = (pending.ticket.clone(), self.driver.now());
-        let server = self.store.server_of(&ticket.key);
-        if pending.room.is_none() {
-            let room = async {
-                let key = self.entering_key.join(ticket.key.clone());
-                let key = key.reach_front().await;
-                (key, self.entering.join(server).reach_front().await)
-            };
-            pending.room = self.driver.until(asked + self.timeouts.request, room).await;
-        }
-        let sent = self.driver.now();
-        if let Some((key, _)) = &pending.room {
-            let (store, queue) = (self.store.clone(), Some(sent) < queue_until);
-            // A burst of tries would outlast their time if each had to pass the window.
-            if !queue && !pending.may_be_stored && key.was_blocked_since(ticket.mode, asked) {
-                pending.room = None;
-                return (sent, Ok(Reply::BLOCKED));
+        Unclaimed(_, pending): &mut Unclaimed,
+        queue: bool,
+        (room, sent): (Room, Instant),
+    ) -> StoreResult<Reply> {
+        let ticket = pending.ticket.clone();
+        let reply = self.apply(Op::Enter { ticket, queue }, PATIENT).await;
+        self.outages.note(room.server(), sent, &reply);
+        pending.lane = Lane::Waiters;
+        pending.may_be_stored = match &reply {
+            Ok(Reply::Blocked { .. } | Reply::Recovering { .. } | Reply::Contested) => queue,
+            Ok(reply) => *reply != Reply::Full,
+            // A store that takes several steps may be refused halfway.
+            Err(error) => pending.may_be_stored || error.fault != Fault::NotApplied,
+        } || pending.unanswered;
+        match &reply {
+            Ok(Reply::Held { .. }) => room.note_write(),
+            Err(error) if error.fault == Fault::Unknown => {
+                (pending.unanswered, pending.lane) = (true, Lane::Repeats);
+                room.keep(&self.driver, sent + self.timeouts.request);
             }
-            let (op, timeouts) = (Op::Enter { ticket, queue }, self.timeouts);
-            let entering = async move { timeouts.timed(store.apply(op, PATIENT)).await };
-            pending.entering = Some((entering.boxed(), queue, sent));
+            Err(_) if pending.unanswered => pending.lane = Lane::Repeats,
+            _ => {}
         }
-        let Some(reply) = pending.reply().await else {
-            let crowded = || "it has not answered this locker's earlier requests".into();
-            let cause = self.outages.cause(server).unwrap_or_else(crowded);
-            return (sent, Err(StoreError::not_applied(cause)));
-        };
-        self.outages.note(server, sent, &reply);
-        (sent, reply)
+        reply
     }
 
-    /// Removes tickets. `report` hears the outcome, or after a round trip that there is none yet.
-    pub(super) async fn leave(
-        &self,
+    /// The work that removes tickets. `report` hears the outcome, or after a timeout that there is none yet.
+    pub(super) fn leaving<R: FnOnce(StoreResult<Left>) + Send + 'static>(
+        self: &Arc<Self>,
         mut tickets: PendingTickets,
         keep_min_hold: bool,
-        report: impl FnOnce(StoreResult<Left>),
-    ) {
-        let leave = |pending| self.leave_one(pending, keep_min_hold);
-        let mut leaves = pin!(async move {
-            match tickets.len() {
-                1 => leave(tickets.remove(0)).await,
-                _ => join_all(tickets.into_iter().map(leave))
-                    .await
-                    .into_iter()
-                    .try_fold(Left::Cleanly, |all, left| Ok(all.max(left?))),
+        report: R,
+    ) -> impl Future<Output = ()> + Send + use<R> {
+        let (gateway, work, exit) = (self.clone(), self.work.token(), ExitDelay::new());
+        async move {
+            let leave = |pending| gateway.leave(pending, keep_min_hold);
+            let mut leaves = pin!(async move {
+                match tickets.len() {
+                    1 => leave(tickets.remove(0)).await,
+                    _ => join_all(tickets.into_iter().map(leave))
+                        .await
+                        .into_iter()
+                        .try_fold(Left::Cleanly, |all, left| Ok(all.max(left?))),
+                }
+            });
+            let left = timeout(gateway.timeouts.request, &mut leaves).await;
+            let (is_done, late) = (
+                left.is_some(),
+                "the release is unconfirmed, and goes on in the background",
+            );
+            report(left.unwrap_or_else(|| Err(StoreError::unknown(late))));
+            drop(exit);
+            if !is_done {
+                let _ = leaves.await;
             }
-        });
-        let limit = self.driver.after(self.timeouts.request);
-        if let Some(left) = self.driver.until(limit, &mut leaves).await {
-            return report(left);
+            drop(work);
         }
-        let late = "the release is unconfirmed, and goes on in the background";
-        report(Err(StoreError::unknown(late)));
-        let _ = leaves.await;
     }
 
-    async fn leave_one(
-        &self,
-        mut pending: PendingTicket,
-        keep_min_hold: bool,
-    ) -> StoreResult<Left> {
-        // Waiting for the reply keeps the `Leave` behind the `Enter`.
-        pending.reply().await;
+    async fn leave(&self, pending: PendingTicket, keep_min_hold: bool) -> StoreResult<Left> {
         if !pending.may_be_stored {
             return Ok(Left::Cleanly);
         }
@@ -228,46 +256,45 @@ impl Gateway {
         if let (Some(claim), false) = (&mut claim, keep_min_hold) {
             claim.min_hold = 0;
         }
-        let op = Op::Leave {
-            ticket: ticket.clone(),
-            keep_min_hold,
-            unanswered: pending.unanswered,
-        };
-        let server = self.store.server_of(&ticket.key);
-        let send = |patience: Duration| {
-            let sent = self.driver.now();
-            let left = self.store.apply(op.clone(), patience);
-            self.timeouts.timed(left).inspect(move |reply| {
-                // A store that refuses writes may still confirm a `Leave`, so that ends no outage.
-                if reply.is_err() {
-                    self.outages.note(server, sent, reply);
-                }
-            })
-        };
-        let confirmed = async {
-            let _room = self.leaving.join(server).reach_front().await;
-            let is_live = |claim: Claim| self.driver.moment(self.driver.now()) < claim.valid_until;
-            match leave_until_confirmed(send).await? {
-                Reply::Gone if claim.is_some_and(is_live) => return Ok(Left::AlreadyGone),
-                // Nobody knows how many readers there were, so the word of one would change nothing.
-                Reply::Recovering { grace, .. } if ticket.mode != Mode::Shared => {
-                    Box::pin(self.leave_word(ticket, claim, grace.left)).await;
-                }
-                _ => {}
-            }
-            Ok(Left::Cleanly)
-        };
-        // A request sent just now may take a round trip to arrive, and then starts a whole ttl.
+        let window = &self.window(&ticket.key);
+        let mut first = Some(window.clone().room(pending.lane).await);
+        // A request sent just now may take a timeout to arrive, and then starts a whole ttl.
         let expired = self.driver.after(ticket.ttl + self.timeouts.request);
-        let abandoned = async {
-            self.driver.sleep_until(expired).await;
-            self.closed.cancelled().await;
+        let send = |patience| {
+            let first = first.take();
+            async move {
+                let room = match first {
+                    Some(room) => room,
+                    None => window.clone().room(Lane::Repeats).await,
+                };
+                let sent = self.driver.now();
+                if sent > expired && self.is_closed.load(Relaxed) {
+                    return Err(StoreError::refused("the locker is gone"));
+                }
+                let op = Op::Leave {
+                    ticket: ticket.clone(),
+                    keep_min_hold,
+                    unanswered: pending.unanswered,
+                };
+                let reply = self.apply(op, patience).await;
+                match reply {
+                    Ok(_) => room.note_write(),
+                    // A store that refuses writes may still confirm a `Leave`, so that ends no outage.
+                    Err(_) => self.outages.note(room.server(), sent, &reply),
+                }
+                reply
+            }
         };
-        tokio::select! {
-            biased;
-            left = confirmed => left,
-            () = abandoned => Err(StoreError::unknown("the locker is gone")),
+        let is_live = |claim: Claim| self.driver.moment(self.driver.now()) < claim.valid_until;
+        match leave_until_confirmed(send).await? {
+            Reply::Gone if claim.is_some_and(is_live) => return Ok(Left::AlreadyGone),
+            // Nobody knows how many readers there were, so the word of one would change nothing.
+            Reply::Recovering { grace, .. } if ticket.mode != Mode::Shared => {
+                Box::pin(self.leave_word(ticket, claim, grace.left)).await;
+            }
+            _ => {}
         }
+        Ok(Left::Cleanly)
     }
 
     /// Tells a store that may have forgotten a holder that it has left, by a claim that ends with the
@@ -276,7 +303,7 @@ impl Gateway {
         let ttl = grace.saturating_sub(WORD_ENDS_EARLY);
         let ticket = left.farewell(ttl.max(Duration::from_millis(1)));
         if let Some(op) = claim.and_then(|claim| claim.op(Arc::new(ticket), &self.driver)) {
-            let _ = self.timeouts.timed(self.store.apply(op, PATIENT)).await;
+            let _ = self.send(op).await;
         }
     }
 }

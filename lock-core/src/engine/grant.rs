@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use super::gateway::{Claim, PendingTicket, PendingTickets};
+use super::gateway::{Claim, Confirmation, PendingTicket, PendingTickets};
 use super::{Driver, Moment};
 use crate::{Key, LockError, LossKind, observe};
 use lock_store::sync::Mutex;
@@ -64,6 +64,7 @@ struct Held {
     token: u64,
     /// The holder trusts the ticket until then.
     valid_until: Moment,
+    /// Never, while it is in the renewer's backlog.
     renew_at: Moment,
     /// The lesser of the ttl that was asked for and the one that the store gave, in milliseconds.
     pace: u32,
@@ -248,9 +249,14 @@ impl Grant {
         }
     }
 
-    /// Adds a ticket that the store confirmed for `ttl`, in answer to a request made at `sent`. An ended
-    /// grant takes it too, so that it is released with the others.
-    pub(super) fn add(&self, pending: PendingTicket, token: u64, sent: Instant, ttl: Duration) {
+    /// An ended grant takes the ticket too, so that it is released with the others.
+    pub(super) fn add(&self, mut granted: Confirmation) {
+        let (
+            pending,
+            Confirmation {
+                token, sent, ttl, ..
+            },
+        ) = (granted.pending.claim(), granted);
         let mut held = Held {
             pace: ttl.min(pending.ticket.ttl).as_millis() as u32,
             ticket: pending.ticket,
@@ -285,6 +291,10 @@ impl Grant {
             None
         };
         self.while_live(collect) != Some(LossKind::Released)
+    }
+
+    pub(super) fn is_on_offer(&self) -> bool {
+        self.state.lock().offered_until != NEVER
     }
 
     pub(super) fn tickets(&self) -> Vec<Arc<Ticket>> {
@@ -335,7 +345,7 @@ impl Grant {
     pub(super) fn hurry(&self, now: Moment, mut takes: impl FnMut(&str, Moment) -> bool) -> bool {
         let mut any = false;
         for held in &mut self.state.lock().held {
-            if takes(&held.ticket.key, held.confirmed()) {
+            if held.renew_at != NEVER && takes(&held.ticket.key, held.confirmed()) {
                 (held.renew_at, any) = (held.renew_at.min(now), true);
             }
         }
@@ -370,22 +380,30 @@ impl Grant {
         self.while_live(|state| state.failure.replace(failure).and(None));
     }
 
-    /// Collects the renewals that are due, and sets the time of their next attempt.
-    pub(super) fn collect_due(self: &Arc<Self>, now: Moment, due: &mut Vec<Renewal>) {
-        let mut state = self.state.lock();
-        for (index, held) in state.held.iter_mut().enumerate() {
+    /// Gives `due` each ticket whose renewal is due: its place in the grant, and when it should be sent at the latest.
+    pub(super) fn collect_due(&self, now: Moment, mut due: impl FnMut(usize, Moment)) {
+        for (index, held) in self.state.lock().held.iter_mut().enumerate() {
             if held.renew_at <= now + held.step() {
-                let retry_in = held.part_of_pace(10).clamp(40 * MILLI, 1000 * MILLI);
-                // The renewer comes up to one step of the grid early.
-                held.renew_at = now + retry_in + held.step();
-                due.push(Renewal {
-                    grant: self.clone(),
-                    ticket: held.ticket.clone(),
-                    index,
-                    retry_in: Duration::from_nanos(retry_in),
-                });
+                held.renew_at = NEVER;
+                due(index, now + held.part_of_pace(10));
             }
         }
+    }
+
+    /// Sets the time of the next attempt, unless the lease has ended or an earlier one was confirmed meanwhile.
+    pub(super) fn start_renewal(self: &Arc<Self>, index: usize, now: Moment) -> Option<Renewal> {
+        let mut state = self.state.lock();
+        let is_live = state.end.is_none();
+        let held = (state.held.get_mut(index)).filter(|held| is_live && held.renew_at == NEVER)?;
+        let retry_in = held.part_of_pace(10).clamp(40 * MILLI, 1000 * MILLI);
+        // The renewer comes up to one step of the grid early.
+        held.renew_at = now + retry_in + held.step();
+        Some(Renewal {
+            grant: self.clone(),
+            ticket: held.ticket.clone(),
+            index,
+            retry_in: Duration::from_nanos(retry_in),
+        })
     }
 
     /// When the renewer must come back.

@@ -1,6 +1,7 @@
 //! Keeps a lease renewed, and releases it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use lock_store::{StoreError, StoreResult};
@@ -8,36 +9,37 @@ use tokio::sync::oneshot;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::gateway::Left;
+use super::wanted::Wanted;
 use super::{Engine, Grant};
-use crate::observe::{self, Holding};
-use crate::terms::Terms;
+use crate::observe::{self, HoldTimer};
 use crate::{LockError, LossKind, OnLost};
 
-/// A grant that the caller has collected. Dropping it releases in the background.
+/// Owns a grant. Dropping it releases in the background.
 pub(crate) struct Hold {
     pub(crate) grant: Arc<Grant>,
     pub(crate) engine: Arc<Engine>,
     pub(crate) on_lost: OnLost,
     pub(crate) settle: Duration,
-    has_min_hold: bool,
-    /// Set once the caller has keys from the store. Until then a `min_hold` does not bind.
-    pub(crate) holding: Option<Holding>,
+    /// A `min_hold` binds only if the caller's work may have begun.
+    pub(crate) keeps_min_hold: AtomicBool,
+    /// Set once the caller has keys from the store.
+    pub(super) timer: Option<HoldTimer>,
     released: bool,
     _counted: TaskTrackerToken,
 }
 
 impl Hold {
-    pub(crate) fn new(engine: Arc<Engine>, grant: Arc<Grant>, terms: &Terms) -> Self {
-        let _counted = engine.shutdown.guards.token();
+    /// Its grant has no tickets yet.
+    pub(super) fn new(engine: &Arc<Engine>, wanted: &Wanted) -> Self {
         Self {
-            grant,
-            engine,
-            on_lost: terms.on_lost,
-            settle: terms.settle,
-            has_min_hold: terms.min_hold.is_some(),
-            holding: None,
+            grant: Grant::new(&wanted.keys, &wanted.parents, engine.driver.clone()),
+            engine: engine.clone(),
+            on_lost: wanted.terms.on_lost,
+            settle: wanted.terms.settle,
+            keeps_min_hold: false.into(),
+            timer: None,
             released: false,
-            _counted,
+            _counted: engine.shutdown.guards.token(),
         }
     }
 
@@ -89,8 +91,7 @@ impl Hold {
         // Our own waiter may be next. Asking in the same request saves it a round trip.
         let next = (engine.store.folds() && wakeups.has_waiter(key))
             .then(|| (wakeups.clone(), key.clone()));
-        let keeps_min_hold = self.holding.is_some() && self.has_min_hold;
-        let leaving = engine.leaving(tickets, keeps_min_hold, reporter());
+        let leaving = (engine.gateway).leaving(tickets, *self.keeps_min_hold.get_mut(), reporter());
         match next {
             Some((wakeups, key)) => errands.defer(async move {
                 wakeups.wake_first(&key);
@@ -113,8 +114,9 @@ fn observe_release(key: &crate::Key, left: &StoreResult<Left>) {
 impl Drop for Hold {
     fn drop(&mut self) {
         self.let_go();
-        if let Some(holding) = self.holding.take() {
-            holding.end(self.grant.key(), &self.engine.driver);
+        if let Some(timer) = self.timer.take() {
+            let driver = &self.engine.driver;
+            timer.end(self.grant.key(), || driver.moment(driver.now()));
         }
     }
 }

@@ -7,10 +7,8 @@ mod gateway;
 mod grant;
 mod heartbeat;
 mod hold;
-mod local_queue;
+mod line;
 mod outage;
-#[cfg(test)]
-mod overload_tests;
 mod renewer;
 mod retry_delay;
 mod settling;
@@ -20,7 +18,10 @@ mod sighting;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod waiting;
+mod wanted;
 mod wheel;
+mod window;
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -29,23 +30,21 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::acquire::Wanted;
 pub(crate) use self::driver::{Driver, Moment};
 pub(crate) use self::exit::ExitDelay;
-use self::gateway::{Gateway, Left, PendingTickets};
+use self::gateway::{Confirmation, Gateway, PendingTickets};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
-use self::local_queue::LocalQueues;
+use self::line::Line;
 pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
 use self::settling::Settling;
 use self::shutdown::Shutdown;
+pub(crate) use self::wanted::{Deadline, Wanted};
 use crate::terms::Terms;
 use crate::{Key, LockError, LossKind};
-use lock_store::{Context, Store, StoreError, StoreResult, Ticket};
-
-/// The waiting tickets that one locker keeps in the store for one key.
-const IN_STORE: usize = 32;
+use lock_store::sync::LiveMap;
+use lock_store::{Context, Store, StoreError, Ticket};
 
 /// What a locker knows before it connects.
 pub(crate) struct Settings {
@@ -68,10 +67,9 @@ pub(crate) struct Engine {
     /// Apart from the gateway's, because a store may serve reads while it refuses writes.
     pub(crate) read_outages: Outages,
     pub(crate) settling: Arc<Settling>,
-    tickets_issued: AtomicU64,
-    queues: Arc<LocalQueues<Arc<str>>>,
-    /// The one waiter for each key that stays past its wait.
-    overtime: Arc<LocalQueues<Arc<str>>>,
+    /// For tickets and waiters.
+    numbers_issued: AtomicU64,
+    lines: LiveMap<Arc<str>, Line<Confirmation>>,
     gateway: Arc<Gateway>,
     renewer: Arc<Renewer>,
     /// Dropped last, so that this task has the last reference and connections close on a thread of ours.
@@ -86,8 +84,9 @@ impl Engine {
             token_offset,
             context,
         } = settings;
-        let renewer = Arc::new(Renewer::default());
-        let gateway = Gateway::new(store.clone(), &address, &driver, context.timeouts);
+        let (renewer, shutdown) = (Arc::new(Renewer::default()), Shutdown::default());
+        let work = shutdown.work.clone();
+        let gateway = Gateway::new(store.clone(), &address, &driver, context.timeouts, work);
         let renewal = driver.deadlines.spawn(renewer.clone().run(gateway.clone()));
         Arc::new(Self {
             read_outages: Outages::new(&address, &driver),
@@ -97,11 +96,10 @@ impl Engine {
             token_offset,
             context,
             driver,
-            shutdown: Shutdown::default(),
+            shutdown,
             settling: Arc::default(),
-            tickets_issued: AtomicU64::new(0),
-            queues: LocalQueues::new(IN_STORE),
-            overtime: LocalQueues::new(1),
+            numbers_issued: AtomicU64::new(0),
+            lines: LiveMap::default(),
             gateway,
             renewer,
             _renewal: AbortOnDropHandle::new(renewal),
@@ -112,15 +110,15 @@ impl Engine {
         LockError::from_store(error, &self.address)
     }
 
-    pub(crate) fn ticket(&self, key: &Key, terms: &Terms, owner: Option<&Arc<str>>) -> Arc<Ticket> {
-        let serial = self.tickets_issued.fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn ticket(&self, key: &Arc<str>, terms: &Terms, owner: &Arc<str>) -> Arc<Ticket> {
+        let serial = self.numbers_issued.fetch_add(1, Ordering::Relaxed);
         let digits = (serial | 1).ilog(16) as usize + 1;
         let mut id = String::with_capacity(self.context.client.len() + digits);
         let _ = write!(id, "{}{serial:x}", self.context.client);
         Arc::new(Ticket {
             id: id.into(),
-            key: key.text.clone(),
-            owner: owner.unwrap_or(&self.owner).clone(),
+            key: key.clone(),
+            owner: owner.clone(),
             mode: terms.mode,
             ttl: terms.ttl,
         })
@@ -131,25 +129,6 @@ impl Engine {
         let tickets = grant.surrender();
         self.renewer.forget(grant);
         tickets
-    }
-
-    /// The work that removes tickets from the store and reports the outcome. Shutdown waits for it.
-    fn leaving<R: FnOnce(StoreResult<Left>) + Send + 'static>(
-        &self,
-        tickets: PendingTickets,
-        keep_min_hold: bool,
-        report: R,
-    ) -> impl Future<Output = ()> + Send + use<R> {
-        let (gateway, work) = (self.gateway.clone(), self.shutdown.work.token());
-        let exit = ExitDelay::new();
-        async move {
-            let report = |left| {
-                report(left);
-                drop(exit);
-            };
-            gateway.leave(tickets, keep_min_hold, report).await;
-            drop(work);
-        }
     }
 
     pub(crate) async fn shut_down(&self, grace: Duration) {
@@ -173,7 +152,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.gateway.closed.cancel();
+        self.gateway.is_closed.store(true, Ordering::Relaxed);
     }
 }
 

@@ -1,11 +1,18 @@
 //! Renews every lease of one locker, and ends each at its deadline.
+//!
+//! No more renewals are under way than the store takes at once. The others wait in a backlog, where they
+//! cannot time out, and while that is late no new ticket enters.
 
+use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
-use tokio::sync::Notify;
-use tokio::time::timeout;
+use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
 use super::Moment;
 use super::gateway::Gateway;
@@ -24,6 +31,9 @@ pub(super) struct Renewer {
     schedule: Mutex<Schedule>,
     earlier: Notify,
     heartbeat: Heartbeat,
+    /// When the first of the backlog should have been sent, or zero.
+    late_from: AtomicU64,
+    confirmations: AtomicU64,
 }
 
 #[derive(Default)]
@@ -64,38 +74,69 @@ impl Renewer {
             .for_each(|grant| grant.end(LossKind::Shutdown));
     }
 
+    pub(super) fn is_behind(&self, now: Moment) -> bool {
+        (1..now).contains(&self.late_from.load(Relaxed))
+    }
+
     pub(super) fn grants(&self) -> Vec<Arc<Grant>> {
         self.due(NEVER)
     }
 
     pub(super) async fn run(self: Arc<Self>, gateway: Arc<Gateway>) {
         let (driver, _if_it_panics) = (&gateway.driver, Closing(&self));
+        let (mut backlog, mut count, mut window) = (BTreeMap::new(), 0u64, None);
         loop {
             let now = driver.moment(driver.now());
-            let mut due = Vec::new();
             for grant in self.due(now) {
                 match grant.check() {
+                    // Its caller has stopped asking, and may never release it.
+                    Err(_) if grant.is_on_offer() => {
+                        (driver.errands).defer(gateway.leaving(grant.surrender(), false, drop));
+                    }
                     // Its own tickets may be good and a parent's lost.
                     Err(LockError::Lost { kind, .. }) => grant.end(kind),
-                    _ => grant.collect_due(now, &mut due),
+                    _ => grant.collect_due(now, |index, latest| {
+                        count += 1;
+                        backlog.insert((latest, count), (grant.clone(), index));
+                    }),
                 }
                 self.update(&grant);
             }
-            if !due.is_empty() {
+            let mut awaited = None;
+            while !backlog.is_empty() && awaited.is_none() {
+                let at_once = gateway.store.at_once();
+                let window = window.get_or_insert_with(|| Arc::new(Semaphore::new(at_once)));
+                let size = backlog.len().min(at_once / 4);
+                let Ok(room) = window.clone().try_acquire_many_owned(size as u32) else {
+                    awaited = Some(window.clone().acquire_many_owned(size as u32));
+                    continue;
+                };
+                let start = |(_, (grant, index)): (_, (Arc<Grant>, _))| {
+                    let renewal = grant.start_renewal(index, now);
+                    self.update(&grant);
+                    renewal
+                };
+                let first = std::iter::from_fn(|| backlog.pop_first()).take(size);
                 // Nothing here waits for a store, so one slow key delays no other, and no deadline.
-                driver.spawn(self.clone().renew(gateway.clone(), due));
+                driver.spawn(self.clone().renew(
+                    gateway.clone(),
+                    first.filter_map(start).collect(),
+                    room,
+                ));
             }
+            let late_from = backlog.keys().next().map_or(0, |&(latest, _)| latest);
+            self.late_from.store(late_from, Relaxed);
             if self.heartbeat.is_due(now) {
                 let (renewer, gateway) = (self.clone(), gateway.clone());
                 driver.spawn(async move { renewer.beat(&gateway) });
             }
-            match self.next_time(now) {
-                Some(at) => {
-                    let pause =
-                        Duration::from_nanos(at.saturating_sub(driver.moment(driver.now())));
-                    let _ = timeout(pause.min(LONGEST_SLEEP), self.earlier.notified()).await;
-                }
-                None => self.earlier.notified().await,
+            let until = |at: Moment| at.saturating_sub(driver.moment(driver.now()));
+            let pause = self.next_time(now).map(until).map(Duration::from_nanos);
+            tokio::select! {
+                biased;
+                () = self.earlier.notified() => {}
+                Some(_) = OptionFuture::from(awaited) => {}
+                Some(()) = OptionFuture::from(pause.map(|it| sleep(it.min(LONGEST_SLEEP)))) => {}
             }
         }
     }
@@ -152,7 +193,15 @@ impl Drop for Closing<'_> {
 
 impl Renewer {
     /// One attempt at a batch. Whatever it leaves unconfirmed comes due again.
-    async fn renew(self: Arc<Self>, gateway: Arc<Gateway>, batch: Vec<Renewal>) {
+    async fn renew(
+        self: Arc<Self>,
+        gateway: Arc<Gateway>,
+        batch: Vec<Renewal>,
+        room: OwnedSemaphorePermit,
+    ) {
+        if batch.is_empty() {
+            return;
+        }
         let Gateway {
             store,
             driver,
@@ -169,8 +218,11 @@ impl Renewer {
         let sent = driver.now();
         // A little less than the pause, so that the next attempt finds this one overdue.
         let mut replies = store.renew(tickets, retry_in * 3 / 4);
+        let (room, confirmations) = (Mutex::new(Some(room)), self.confirmations.load(Relaxed));
         let take = |renewal: Renewal, reply: StoreResult<Reply>| {
+            let room = room.lock().as_mut().and_then(|room| room.split(1));
             self.heartbeat.note_outcome(reply.is_err());
+            self.confirmations.fetch_add(reply.is_ok().into(), Relaxed);
             let Ok(Reply::Recovering { grace, .. }) = reply else {
                 return take_reply(&gateway, renewal, sent, reply);
             };
@@ -179,7 +231,7 @@ impl Renewer {
             if self.heartbeat.note_grace(epoch, grace, sent, now) {
                 driver.report(observe::reclaiming);
             }
-            driver.spawn(reclaim(gateway.clone(), renewal));
+            driver.spawn(reclaim(gateway.clone(), renewal).map(|()| drop(room)));
         };
         let take_replies = async {
             while let Some((index, reply)) = replies.next().await {
@@ -188,7 +240,18 @@ impl Renewer {
                 }
             }
         };
-        driver.until(sent + timeouts.request, take_replies).await;
+        {
+            let mut take_replies = pin!(driver.until(sent + timeouts.request, take_replies));
+            if driver
+                .until(sent + retry_in, &mut take_replies)
+                .await
+                .is_none()
+            {
+                // A store that answers nothing may be behind a dead connection, so the next attempt needs room.
+                (room.lock()).take_if(|_| self.confirmations.load(Relaxed) == confirmations);
+                take_replies.await;
+            }
+        }
         for renewal in unanswered.into_iter().flatten() {
             take(renewal, Err(timeouts.no_reply()));
         }

@@ -1,40 +1,38 @@
 //! How long a waiter pauses before it asks again.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use lock_store::Ticket;
+use lock_store::{Context, Ticket};
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const LAST_POLL: Duration = Duration::from_millis(50);
 
-pub(super) struct RetryDelay {
+pub(super) struct RetryDelay<'a> {
+    context: &'a Context,
     /// The ticket keeps its place through one lost refresh.
     refresh: Duration,
     backoff: Duration,
     /// The place in the queue, and when it was first seen.
     place: Option<(usize, Instant)>,
-    noise: DefaultHasher,
+    pub(super) races_lost: u32,
 }
 
-impl RetryDelay {
-    pub(super) fn new(ticket: &Ticket) -> Self {
-        let mut noise = DefaultHasher::new();
-        ticket.id.hash(&mut noise);
+impl<'a> RetryDelay<'a> {
+    pub(super) fn new(ticket: &Ticket, context: &'a Context) -> Self {
         Self {
+            context,
             refresh: ticket.waiting_ttl() / 3,
             backoff: Duration::ZERO,
             place: None,
-            noise,
+            races_lost: 0,
         }
     }
 
-    /// The pause after a `Blocked`.
+    /// The pause after a `Blocked`, for a ticket that does not poll.
     pub(super) fn blocked(
         &mut self,
         now: Instant,
         ahead: usize,
-        pushed: bool,
         time_left: Option<Duration>,
     ) -> Duration {
         if self.place.is_none_or(|(before, _)| before != ahead) {
@@ -47,16 +45,14 @@ impl RetryDelay {
                 _ => Duration::ZERO,
             };
         }
-        // Those further back have longer to wait, and poll less.
-        let poll = (!pushed).then(|| {
-            self.back_off(LAST_POLL)
-                .saturating_mul(ahead.clamp(1, 1000) as u32)
-        });
         // Nobody announces the expiry of a dead holder.
-        let expiry = time_left.map(|left| left.saturating_add(FIRST_POLL));
-        poll.into_iter()
-            .chain(expiry)
-            .fold(self.refresh, Duration::min)
+        time_left.map_or(self.refresh, |left| left.min(self.refresh) + FIRST_POLL)
+    }
+
+    /// Those further back have longer to wait, and poll less.
+    pub(super) fn poll(&mut self) -> Duration {
+        let ahead = self.place.map_or(1, |(ahead, _)| ahead.clamp(1, 1000));
+        self.back_off(LAST_POLL) * ahead as u32
     }
 
     /// The pause after an error.
@@ -64,11 +60,17 @@ impl RetryDelay {
         self.back_off(5 * LAST_POLL).min(self.refresh)
     }
 
+    /// The pause after a lost race. It is counted in round trips, because each has one winner at most.
+    pub(super) fn contested(&mut self, round_trip: Duration) -> Duration {
+        self.races_lost += 1;
+        let most = round_trip.max(FIRST_POLL / 2) * (2 << self.races_lost.min(10));
+        self.context.up_to(most.min(2 * self.refresh))
+    }
+
     /// Doubles the pause, less up to a quarter so that rivals fall out of step.
     fn back_off(&mut self, limit: Duration) -> Duration {
         self.backoff = (self.backoff * 2).clamp(FIRST_POLL, limit);
-        self.noise.write_u8(0);
-        self.backoff - self.backoff * (self.noise.finish() % 256) as u32 / 1024
+        self.backoff - self.context.up_to(self.backoff / 4)
     }
 }
 
@@ -79,17 +81,19 @@ mod tests {
 
     /// The polls of a waiter that starts 60 places back, and how late it notices its turn.
     fn wait_in_queue(handoff: Duration) -> (u32, Duration) {
-        let mut delay = RetryDelay::new(&Ticket {
+        let context = Context::new("", 0);
+        let ticket = Ticket {
             id: "1".into(),
             key: "k".into(),
             owner: "o".into(),
             mode: Mode::Exclusive,
             ttl: Duration::from_secs(30),
-        });
+        };
+        let mut delay = RetryDelay::new(&ticket, &context);
         let (start, mut waited, mut polls) = (Instant::now(), Duration::ZERO, 0);
         while waited < 60 * handoff {
             let ahead = 60 - waited.div_duration_f64(handoff) as usize;
-            waited += delay.blocked(start + waited, ahead, false, None);
+            waited += delay.blocked(start + waited, ahead, None).min(delay.poll());
             polls += 1;
         }
         (polls, waited - 60 * handoff)

@@ -12,9 +12,9 @@ use super::renewer::Renewer;
 pub(crate) struct Shutdown {
     begun: CancellationToken,
     grace_over: CancellationToken,
-    /// Guards, which their owners may keep for ever.
+    /// Acquisitions, and guards, which their owners may keep for ever.
     pub(crate) guards: TaskTracker,
-    /// Acquisitions, bodies and releases, which end by themselves once their leases have.
+    /// Waiting tickets, bodies and releases, which end by themselves once their leases have.
     pub(crate) work: TaskTracker,
 }
 

@@ -50,7 +50,7 @@ pub fn invalid_key() -> LockError {
 
 /// [`Overloaded`](LockError::Overloaded).
 pub fn overloaded(key: &str) -> LockError {
-    LockError::Overloaded { key: key.into() }
+    LockError::overloaded(key, REASON)
 }
 
 /// [`Unsupported`](LockError::Unsupported).

@@ -47,9 +47,10 @@ async fn permits_admit_that_many_bodies() {
     ];
     gate.reached_by(2).await;
     assert_fails!(written(gate.clone()).await, Busy);
-    assert_fails!(computed(3, gate.clone()).await, Conflict);
+    let third = tokio::spawn(computed(3, gate.clone()));
+    gate.reached_by(3).await;
     gate.open();
-    for holder in holders {
+    for holder in holders.into_iter().chain([third]) {
         holder.await.unwrap().unwrap();
     }
     written(gate).await.unwrap();

@@ -1,10 +1,8 @@
 use std::future::pending;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::yield_now;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::*;
 
@@ -13,11 +11,11 @@ fn tasks() -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn quick_errands_share_one_task_which_then_ends() {
+async fn quick_errands_share_one_task_which_ends_with_them() {
     let errands = Errands::new(Handle::current());
     let start = |_| {
         let ((ask, asked), (answer, answered)) = (oneshot::channel::<()>(), oneshot::channel());
-        errands.start(async { answer.send(timeout(LONG, asked).await).unwrap() });
+        errands.start(async { answer.send(timeout(BUSY, asked).await).unwrap() });
         (ask, answered)
     };
     let all: Vec<_> = (0..100).map(start).collect();
@@ -26,23 +24,9 @@ async fn quick_errands_share_one_task_which_then_ends() {
         assert_eq!(tasks(), 1);
         assert_eq!(answered.await, Ok(Some(Ok(()))));
     }
-    sleep(3 * SWEEP).await;
+    drop(errands);
+    sleep(3 * BUSY).await;
     assert_eq!(tasks(), 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_timer_ends_on_time_whatever_its_length_and_under_any_waker() {
-    let errands = Errands::new(Handle::current());
-    for limit in [1, 25, 99, 100, 5000].map(Duration::from_millis) {
-        let timer = move || timeout(limit, pending::<()>());
-        let nested = async move { FuturesUnordered::from_iter([timer()]).next().await? };
-        let timers: [BoxFuture<_>; 2] = [Box::pin(timer()), Box::pin(nested)];
-        for timer in timers {
-            let ((end, ended), started) = (oneshot::channel(), Instant::now());
-            errands.start(async { end.send(timer.await).unwrap() });
-            assert_eq!((ended.await, started.elapsed()), (Ok(None), limit));
-        }
-    }
 }
 
 #[tokio::test]
@@ -80,10 +64,10 @@ fn a_runtime_that_ends_drops_its_errands_and_later_ones() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn no_wake_is_lost_between_threads_or_across_a_sweep() {
+async fn no_wake_is_lost_between_threads() {
     let errands = Errands::new(Handle::current());
     let started = Instant::now();
-    while started.elapsed() < 8 * SWEEP {
+    while started.elapsed() < 2 * BUSY {
         let ((ask, mut asked), (answer, mut answered)) = (mpsc::channel(1), mpsc::channel(1));
         errands.start(async move {
             while let Some(number) = asked.recv().await {

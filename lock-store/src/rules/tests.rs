@@ -92,6 +92,22 @@ fn a_leave_wakes_the_readers_before_the_next_writer() {
 }
 
 #[test]
+fn a_last_try_takes_its_turn_or_leaves_and_wakes_those_behind_it() {
+    let mut record = Record::default();
+    let (read, write) = (Mode::Shared, Mode::Exclusive);
+    for (id, mode) in [("a", read), ("b", write), ("c", read)] {
+        record.apply(&enter(id, mode), SECOND);
+    }
+    let last_try = |id, mode| Op::Enter {
+        ticket: ticket(id, mode),
+        queue: false,
+    };
+    let left = record.apply(&last_try("b", write), SECOND);
+    assert!(left.changed && left.wake == ["c"] && record.tickets.len() == 2);
+    assert!(token(&mut record, &last_try("c", read), SECOND).is_some());
+}
+
+#[test]
 fn a_record_of_a_newer_format_is_not_ours() {
     let ours = Record::default().encode();
     assert!(Record::decode(ours.as_bytes()).is_some());
@@ -141,12 +157,9 @@ proptest! {
             let outcome = record.apply(&op, now);
             prop_assert!(outcome.changed || record == before, "{op:?} hid a change");
             let modes: Vec<_> = record.holders("k", now).iter().map(|holder| holder.mode).collect();
-            let fits = |&mode: &Mode| mode == modes[0] && match mode {
-                Mode::Exclusive => modes.len() == 1,
-                Mode::Shared => true,
-                Mode::Permits(count) => modes.len() <= count as usize,
-            };
-            prop_assert!(modes.iter().all(fits), "{modes:?}");
+            let fits = |&mode: &Mode| are_alike(mode, modes[0]);
+            let room = modes.iter().copied().map(room).max().unwrap_or(0);
+            prop_assert!(modes.iter().all(fits) && modes.len() <= room, "{modes:?}");
             prop_assert_eq!(Record::decode(record.encode().as_bytes()), Some(record.clone()));
         }
     }

@@ -3,22 +3,25 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::public::{self, Error, Reading, SwapStore, Update};
-pub use super::window::AT_ONCE;
-use super::window::{Window, Windows};
 use super::{
-    Allowance, Listed, Page, Row, SWEEP_AFTER, Seen, Step, Table, sweep, take_sweep_after,
+    Allowance, LARGEST_RECORD, Listed, Page, Row, SWEEP_AFTER, Seen, Step, Table, sweep,
+    take_sweep_after,
 };
 use crate::sync::Mutex;
 use crate::{
     Context, Diagnosis, Fault, PATIENT, Record, SharedConnection, Store, StoreError, StoreResult,
     StoreUrl, Subscription, clock, refuse, report, spawn_runtime,
 };
+
+/// See [`Store::at_once`]. These stores' clients open a socket for each request.
+pub const AT_ONCE: usize = 32;
 
 /// The time of a read dates later writes for this long, which bounds drift and how long a step goes unseen.
 const FRESH: Duration = Duration::from_secs(5);
@@ -40,7 +43,23 @@ pub struct Settings {
     pub rounding: Duration,
     /// `None` if rows cannot be deleted.
     pub sweep_after: Option<Duration>,
+    pub machine: Machine,
 }
+
+/// This host's clocks, and how to get a thread. A simulation has its own.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub now: fn() -> Instant,
+    pub wall_clock: fn() -> SystemTime,
+    /// Starts a runtime that lasts as long as the future.
+    pub spawn: fn(BoxFuture<'static, ()>) -> std::io::Result<Handle>,
+}
+
+pub const THIS_MACHINE: Machine = Machine {
+    now: clock::now,
+    wall_clock: SystemTime::now,
+    spawn: |life| spawn_runtime("lock-store", life),
+};
 
 impl Settings {
     /// From the options `clock_skew` and, if rows can be deleted, `sweep_after`.
@@ -54,6 +73,7 @@ impl Settings {
             skew: skew + rounding,
             rounding,
             sweep_after: deletes.then(|| take_sweep_after(url)).transpose()?,
+            machine: THIS_MACHINE,
         })
     }
 }
@@ -67,19 +87,16 @@ pub async fn open<S: SwapStore, F>(
 where
     F: Future<Output = Result<S, Error>> + Send + 'static,
 {
-    let windows = Windows::new();
     let shared = Arc::new(Shared {
-        connection: SharedConnection::new(&context, move || {
-            let windows = windows.clone();
-            let connection = move |store| Connection::new(store, &windows);
-            connect().map_ok(connection).map_err(sort)
-        }),
+        connection: SharedConnection::new(&context, move || connect().map_err(sort)),
+        machine: settings.machine,
         last_read: Mutex::default(),
         context: context.clone(),
     });
     let (stop, kept) = (CancellationToken::new(), shared.clone());
     let until_stopped = stop.clone().cancelled_owned().map(|()| drop(kept));
-    let thread = spawn_runtime("lock-store", until_stopped).map_err(StoreError::not_applied)?;
+    let thread =
+        (settings.machine.spawn)(until_stopped.boxed()).map_err(StoreError::not_applied)?;
     let watched = shared.clone();
     let adapter = Arc::new(Adapter {
         subscription: Subscription::new(&context, Some(thread.clone()), move || {
@@ -118,49 +135,34 @@ struct Adapter<S> {
 }
 
 struct Shared<S> {
-    connection: SharedConnection<Connection<S>>,
+    connection: SharedConnection<S>,
+    machine: Machine,
     /// The time of the last quick read, and when it got here by both of this host's clocks.
     last_read: Mutex<Option<(i64, Instant, SystemTime)>>,
     context: Context,
 }
 
-struct Connection<S> {
-    store: S,
-    renewing: Window,
-    others: Window,
-}
-
-impl<S> Connection<S> {
-    fn new(store: S, windows: &Windows) -> Self {
-        Self {
-            store,
-            renewing: windows.open(),
-            others: windows.open(),
-        }
-    }
-}
-
 impl<S: SwapStore> Shared<S> {
     async fn read(&self, store: &S, name: &str) -> StoreResult<(Option<public::Row>, i64)> {
-        let sent = clock::now();
+        let sent = (self.machine.now)();
         let Reading { row, now } = store.read(name).await.map_err(sort)?;
         let now = now.duration_since(UNIX_EPOCH).map(|now| now.as_micros());
         let now = now.ok().filter(|&now| now < LAST_TIME);
         let now = now.ok_or_else(|| StoreError::unknown("the store's clock is decades off"))?;
-        let heard = clock::now();
-        let read = (now as i64, heard, SystemTime::now());
+        let heard = (self.machine.now)();
+        let read = (now as i64, heard, (self.machine.wall_clock)());
         *self.last_read.lock() = (heard - sent <= QUICK).then_some(read);
         Ok((row, now as i64))
     }
 
-    async fn exchange(&self, on: &Connection<S>, step: Step) -> StoreResult<Seen> {
+    async fn exchange(&self, on: &S, step: Step) -> StoreResult<Seen> {
         let (name, write) = (step.name, step.write);
         let row = |record, version| Row {
             etag: Some(version),
             ..Row::new(1, record)
         };
         if let Some(update) = write.map(Update) {
-            let swapped = on.store.swap(&name, update.0.etag.as_deref(), &update);
+            let swapped = on.swap(&name, update.0.etag.as_deref(), &update);
             if let Some(version) = swapped.await.map_err(sort)? {
                 return Ok(Seen {
                     now: update.0.at,
@@ -171,7 +173,7 @@ impl<S: SwapStore> Shared<S> {
                 });
             }
         }
-        let (found, now) = self.read(&on.store, &name).await?;
+        let (found, now) = self.read(on, &name).await?;
         Ok(Seen {
             now,
             written: false,
@@ -184,7 +186,7 @@ impl<S: SwapStore> Shared<S> {
     async fn watch(self: Arc<Self>) -> StoreResult<Option<impl Future<Output = ()> + Send>> {
         // Outside the call, since a watch that is refused says nothing against the connection.
         let on = self.connection.call(|on| async { Ok(on) }).await?;
-        let changes = match on.store.watch().await.map_err(sort) {
+        let changes = match on.watch().await.map_err(sort) {
             Err(error) if error.fault == Fault::Refused => {
                 report!(warn, %error, "cannot watch the lock store, so waiters poll");
                 None
@@ -207,7 +209,7 @@ impl<S: SwapStore> Adapter<S> {
     async fn call<T: Send + 'static, F: Future<Output = StoreResult<T>> + Send>(
         &self,
         patience: Duration,
-        request: impl FnOnce(Arc<Shared<S>>, Arc<Connection<S>>) -> F + Send + 'static,
+        request: impl FnOnce(Arc<Shared<S>>, Arc<S>) -> F + Send + 'static,
     ) -> StoreResult<T> {
         let shared = self.shared.clone();
         let call = async move {
@@ -221,8 +223,8 @@ impl<S: SwapStore> Adapter<S> {
     /// Reads a name that no key has.
     async fn now(&self) -> StoreResult<i64> {
         let name = self.shared.context.qualify("");
-        let read = |shared: Arc<Shared<S>>, on: Arc<Connection<S>>| async move {
-            Ok(shared.read(&on.store, &name).await?.1)
+        let read = |shared: Arc<Shared<S>>, on: Arc<S>| async move {
+            Ok(shared.read(&on, &name).await?.1)
         };
         self.call(PATIENT, read).await
     }
@@ -246,22 +248,20 @@ fn free_at(record: &str, slack: u64) -> i64 {
 
 impl<S: SwapStore> Table for Arc<Adapter<S>> {
     async fn exchange(&self, step: Step, _: bool, patience: Duration) -> StoreResult<Option<Seen>> {
-        let exchange = |shared: Arc<Shared<S>>, on: Arc<Connection<S>>| async move {
-            let window = if step.renews {
-                &on.renewing
-            } else {
-                &on.others
-            };
-            window.run(shared.exchange(&on, step)).await.map(Some)
+        let exchange = |shared: Arc<Shared<S>>, on: Arc<S>| async move {
+            shared.exchange(&on, step).await.map(Some)
         };
         self.call(patience, exchange).await
     }
 
     fn clock(&self) -> Option<i64> {
         let (time, heard, dated) = (*self.shared.last_read.lock())?;
-        let age = clock::now() - heard;
+        let Machine {
+            now, wall_clock, ..
+        } = self.settings.machine;
+        let (age, passed) = (now() - heard, wall_clock().duration_since(dated));
         // A hypervisor may hide a pause from one clock, and then correct the other.
-        let was_paused = dated.elapsed().is_ok_and(|passed| passed > age + QUICK);
+        let was_paused = passed.is_ok_and(|passed| passed > age + QUICK);
         (age < FRESH && !was_paused).then_some(time + age.as_micros() as i64)
     }
 
@@ -271,6 +271,14 @@ impl<S: SwapStore> Table for Arc<Adapter<S>> {
             rounding: self.settings.rounding.as_micros() as u64,
             first_ttl: self.idle(),
         })
+    }
+
+    fn capacity(&self) -> usize {
+        S::RECORD_BYTES.min(LARGEST_RECORD)
+    }
+
+    fn at_once(&self) -> usize {
+        AT_ONCE
     }
 
     fn is_swept(&self) -> bool {
@@ -283,12 +291,8 @@ impl<S: SwapStore> Table for Arc<Adapter<S>> {
         cursor: Option<String>,
     ) -> StoreResult<(Page, Option<String>)> {
         let (prefix, timeouts) = (prefix.to_owned(), self.shared.context.timeouts);
-        let list = |_, on: Arc<Connection<S>>| async move {
-            on.store
-                .list(&prefix, cursor.as_deref())
-                .await
-                .map_err(sort)
-        };
+        let list =
+            |_, on: Arc<S>| async move { on.list(&prefix, cursor.as_deref()).await.map_err(sort) };
         let page = timeouts.timed(self.call(PATIENT, list)).await?;
         // After the rows, so that none of them is from the future.
         let now = timeouts.timed(self.now()).await?;
@@ -304,10 +308,10 @@ impl<S: SwapStore> Table for Arc<Adapter<S>> {
     async fn delete(&self, names: Vec<String>, before: i64) -> StoreResult<()> {
         let slack = self.slack();
         let delete = |name: String| {
-            let delete = move |_, on: Arc<Connection<S>>| async move {
-                match on.store.read(&name).await.map_err(sort)?.row {
+            let delete = move |_, on: Arc<S>| async move {
+                match on.read(&name).await.map_err(sort)?.row {
                     Some(row) if free_at(&row.record, slack) < before => {
-                        on.store.delete(&name, &row.version).await.map_err(sort)
+                        on.delete(&name, &row.version).await.map_err(sort)
                     }
                     _ => Ok(()),
                 }
@@ -322,8 +326,7 @@ impl<S: SwapStore> Table for Arc<Adapter<S>> {
     }
 
     async fn diagnose(&self) -> StoreResult<Diagnosis> {
-        let diagnose =
-            |_, on: Arc<Connection<S>>| async move { on.store.diagnose().await.map_err(sort) };
+        let diagnose = |_, on: Arc<S>| async move { on.diagnose().await.map_err(sort) };
         let mut found = self.call(PATIENT, diagnose).await?;
         found.clock_skew = Diagnosis::skew_of(self.now().await? as u64);
         Ok(found)

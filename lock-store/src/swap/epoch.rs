@@ -65,8 +65,7 @@ impl EpochRow {
         if self.last_seen().as_deref() != Some(outdated) {
             return Ok(());
         }
-        let mut step = Step::read(String::new());
-        step.renews = true;
+        let step = Step::read(String::new());
         let Some(seen) = table.exchange(step, false, patience).await? else {
             return Ok(());
         };
@@ -91,7 +90,6 @@ impl EpochRow {
         let step = Step {
             name: String::new(),
             write: Some(write),
-            renews: true,
         };
         table.exchange(step, false, patience).await?;
         *self.last_seen.lock() = None;

@@ -5,18 +5,15 @@
 //! costs no more than the read that it replaces.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::RandomState;
-use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::contention::{Contention, Restraint};
 use super::epoch::{EpochRow, Outdated};
-use super::plan::{Plan, allowed_lag, lag_for};
+use super::plan::{Limits, Plan, allowed_lag, lag_for};
 use super::table::{Row, Stamp, Step, Table};
 use crate::epoch::Witness;
 use crate::sync::{LiveMap, Mutex};
@@ -24,6 +21,9 @@ use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult};
 
 /// How many rows without a ticket of ours are remembered, where a write must name even a free row's version.
 const RECENT: usize = 128;
+
+/// After so many lost races, a write that only takes or refreshes places gives way to the others.
+const RACES: u32 = 2;
 
 pub(super) struct Keys<T> {
     pub(super) table: T,
@@ -40,9 +40,8 @@ pub(super) struct Keys<T> {
     /// The rows that hold a ticket of this locker, and those of `recent`.
     known: LiveMap<Arc<str>, Known>,
     recent: Mutex<VecDeque<Arc<str>>>,
-    contention: Mutex<Contention>,
-    /// Set by each operation, and cleared by the sweeper.
-    pub(super) was_used: AtomicBool,
+    /// The operations since the sweeper last looked.
+    pub(super) uses: AtomicUsize,
 }
 
 struct Known {
@@ -51,7 +50,6 @@ struct Known {
     until: u64,
     /// Whether it was last seen by waiters behind other waiters, who will have changed it by the next poll.
     is_far_back: bool,
-    poller: Option<String>,
 }
 
 struct Pending {
@@ -62,19 +60,17 @@ struct Pending {
 
 impl<T: Table> Keys<T> {
     pub(super) fn new(table: T, context: Context, idle: Duration) -> Arc<Self> {
+        let first_version = context.random.lock().i64(1..1 << 62);
         Arc::new(Self {
             epoch: (table.can_forget() && !context.best_effort).then(EpochRow::default),
             table,
             lateness: (idle / 2).min(2 * context.timeouts.request).as_micros() as i64,
-            versions: AtomicI64::new(
-                (RandomState::new().hash_one(&context.client) >> 2) as i64 + 1,
-            ),
+            versions: first_version.into(),
             context,
             busy: LiveMap::default(),
             known: LiveMap::default(),
             recent: Mutex::default(),
-            contention: Mutex::default(),
-            was_used: AtomicBool::new(true),
+            uses: 1.into(),
         })
     }
 
@@ -90,7 +86,7 @@ impl<T: Table> Keys<T> {
     }
 
     fn submit(self: &Arc<Self>, new: Pending) {
-        self.was_used.store(true, Ordering::Relaxed);
+        self.uses.fetch_add(1, Ordering::Relaxed);
         let (key, mut busy) = (new.op.key().clone(), self.busy.lock());
         let batches = busy.entry(key.clone()).or_default();
         // An overdue runner goes on with what it has taken. The version check keeps the two apart.
@@ -129,11 +125,8 @@ impl<T: Table> Keys<T> {
     async fn settle(&self, key: &Arc<str>, batch: &mut Vec<Pending>) -> StoreResult<Vec<Reply>> {
         let (name, began) = (self.context.qualify(key), Instant::now());
         let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
-        let is_overloaded = self.contention.lock().restraint(key).is_overloaded;
         let (mut row, guesses) = match self.known.lock().get(key) {
             Some(known) if known.is_far_back && only_enters => (None, false),
-            // A wrong guess may lock the row against its holder.
-            None if is_overloaded && only_enters => (None, false),
             known => (known.map(|known| known.row.clone()), true),
         };
         // The time of a read made since the operations were asked for.
@@ -141,7 +134,7 @@ impl<T: Table> Keys<T> {
         let mut stamp = self.epoch.as_ref().and_then(EpochRow::last_seen);
         // Repeating a revocation could end the next holder's lease, so its outcome must be exact.
         let mut alone = batch.iter().any(|p| matches!(p.op, Op::Revoke { .. }));
-        let (mut tries, mut has_sent_write, mut is_unsure) = (0, false, false);
+        let (mut tries, mut lost, mut has_sent_write, mut is_unsure) = (0, 0, false, false);
         loop {
             batch.retain(|pending| !pending.reply.is_closed());
             let Some(patience) = batch.iter().map(|pending| pending.patience).min() else {
@@ -149,14 +142,8 @@ impl<T: Table> Keys<T> {
             };
             let at = read_at.or_else(|| self.table.clock().filter(|_| guesses));
             let plan = |at| {
-                self.plan(
-                    key,
-                    batch,
-                    row.as_ref(),
-                    stamp.as_ref(),
-                    at,
-                    read_at.is_some(),
-                )
+                let (row, stamp) = (row.as_ref(), stamp.as_ref());
+                self.plan(batch, row, stamp, at, read_at.is_some(), lost >= RACES)
             };
             let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
                 (Err(witness), Some(epoch), Some(stamp)) if read_at.take().is_some() => {
@@ -182,7 +169,7 @@ impl<T: Table> Keys<T> {
                 }
             }
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
-                return Ok(self.finish(key, batch, plan, row));
+                return Ok(self.finish(key, plan, row, 0));
             }
             if read_at.is_none() && self.table.allowance().is_some() {
                 // Nothing would check the estimate, and the store's clock may have been set back.
@@ -192,16 +179,8 @@ impl<T: Table> Keys<T> {
             let new_row = write
                 .as_ref()
                 .map(|write| Row::new(write.version, write.record.clone()));
-            let (name, sent) = (name.clone(), Instant::now());
-            let renews = batch
-                .iter()
-                .any(|p| matches!(p.op, Op::Renew(_) | Op::Reclaim { .. }));
-            let step = Step {
-                name,
-                write,
-                renews,
-            };
-            let seen = self.table.exchange(step, alone, patience);
+            let name = name.clone();
+            let seen = self.table.exchange(Step { name, write }, alone, patience);
             let seen = self.context.timeouts.timed(seen);
             let seen = seen.await.map_err(|error| doubt(error, has_sent_write))?;
             if let (Some(epoch), Some(seen)) = (&self.epoch, &seen) {
@@ -212,25 +191,20 @@ impl<T: Table> Keys<T> {
             is_unsure |= new_row.is_some() && seen.as_ref().is_none_or(|seen| seen.is_unsure);
             match (seen, plan) {
                 (Some(seen), Some(plan)) if seen.written => {
-                    self.contention.lock().won(key);
-                    return Ok(self.finish(key, batch, plan, seen.row.or(new_row)));
+                    let lag = at
+                        .filter(|_| read_at.is_none())
+                        .map_or(0, |at| seen.now - at);
+                    return Ok(self.finish(key, plan, seen.row.or(new_row), lag));
                 }
                 (Some(seen), plan) => {
-                    if read_at.is_some() {
-                        // Their senders have sent them again by now, and on a slow link all would race.
-                        let only_renews = batch.iter().all(|p| matches!(p.op, Op::Renew(_)));
-                        if only_renews && new_row.is_some() && began.elapsed() > patience {
-                            return Err(StoreError::unknown("another write came first"));
-                        }
-                        if plan.as_ref().is_some_and(|plan| plan.gives_up) {
-                            self.contention.lock().sign_of_overload(key);
-                        }
-                        if plan.is_some_and(|plan| plan.only_waits)
-                            && let Some(ttl) = least_waiting_ttl(batch)
-                        {
-                            self.contention.lock().lost(key, sent.elapsed(), ttl);
-                        }
-                        self.answer_tries(batch, seen.row.as_ref(), seen.now);
+                    lost += u32::from(read_at.is_some());
+                    // Their senders have sent them again by now, and on a slow link all would race.
+                    let only_renews = batch.iter().all(|p| matches!(p.op, Op::Renew(_)));
+                    if only_renews && read_at.is_some() && began.elapsed() > patience {
+                        return Err(StoreError::unknown("another write came first"));
+                    }
+                    if let (Some(plan), Some(_)) = (plan, read_at) {
+                        answer_tries(batch, plan.tries);
                     }
                     (row, read_at) = (seen.row, Some(seen.now));
                 }
@@ -240,34 +214,8 @@ impl<T: Table> Keys<T> {
             tries += 1;
             if tries > 3 {
                 // The row is contended or locked.
-                let pause = RandomState::new().hash_one(key) % (1000 * tries.min(20));
-                tokio::time::sleep(Duration::from_micros(pause)).await;
-            }
-        }
-    }
-
-    /// Answers the single tries that a read shows to be blocked. They need no write, so they should not
-    /// wait for a renewal that is losing its races.
-    fn answer_tries(&self, batch: &mut Vec<Pending>, row: Option<&Row>, now: i64) {
-        let frees = |p: &Pending| matches!(p.op, Op::Leave { .. } | Op::Revoke { .. });
-        if batch.iter().any(frees) {
-            return;
-        }
-        for pending in std::mem::take(batch) {
-            let plan = matches!(pending.op, Op::Enter { queue: false, .. }).then(|| {
-                Plan::new(
-                    [&pending.op].into_iter(),
-                    row,
-                    now,
-                    &self.context.client,
-                    Restraint::default(),
-                    self.table.allowance(),
-                    None,
-                )
-            });
-            match plan.filter(|plan| plan.only_waits) {
-                Some(plan) => drop(pending.reply.send(Ok(plan.replies[0]))),
-                None => batch.push(pending),
+                let pause = self.context.up_to(Duration::from_millis(tries.min(20)));
+                tokio::time::sleep(pause).await;
             }
         }
     }
@@ -276,23 +224,27 @@ impl<T: Table> Keys<T> {
     /// written first, by this witness.
     fn plan(
         &self,
-        key: &str,
         batch: &[Pending],
         row: Option<&Row>,
         stamp: Option<&Arc<Stamp>>,
         at: i64,
         was_read: bool,
+        gives_way: bool,
     ) -> Result<Plan, Witness> {
         let ops = || batch.iter().map(|pending| &pending.op);
-        let restraint = self.contention.lock().restraint(key);
-        let (client, allowance) = (&self.context.client, self.table.allowance());
         let grace = |witness| match stamp {
             Some(stamp) => stamp.grace(witness, at).map_err(|Outdated| witness),
             None => Err(witness),
         };
         let witness = self.epoch.as_ref().map(|epoch| epoch.witness(ops()));
         let left = witness.map_or(Ok(None), grace)?;
-        let mut plan = Plan::new(ops(), row, at, client, restraint, allowance, left);
+        let limits = Limits {
+            allowance: self.table.allowance(),
+            grace: left,
+            capacity: self.table.capacity(),
+            gives_way,
+        };
+        let mut plan = Plan::new(ops(), row, at, &self.context.client, limits);
         if plan.restores && left.is_some() {
             grace(Witness::Restores)?;
         }
@@ -306,7 +258,7 @@ impl<T: Table> Keys<T> {
             let lateness = if was_read {
                 self.lateness
             } else {
-                allowed_lag(ops())
+                allowed_lag(ops()).min(self.lateness)
             };
             write.not_after = write.not_after.min(at + lateness);
             write.missing = was_read && row.is_none();
@@ -314,13 +266,8 @@ impl<T: Table> Keys<T> {
         Ok(plan)
     }
 
-    fn finish(
-        &self,
-        key: &Arc<str>,
-        batch: &[Pending],
-        plan: Plan,
-        row: Option<Row>,
-    ) -> Vec<Reply> {
+    /// The plan was dated up to `lag` microseconds before its operations were asked for.
+    fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>, lag: i64) -> Vec<Reply> {
         let is_far_back = |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. });
         let by_version = self.table.allowance().is_some();
         let until = plan.ours_until.or(by_version.then_some(0));
@@ -328,33 +275,23 @@ impl<T: Table> Keys<T> {
             row,
             until,
             is_far_back: plan.replies.iter().all(is_far_back),
-            poller: plan.poller.clone(),
         });
-        let last_poller = self.remember(key, known).and_then(|last| last.poller);
+        self.remember(key, known);
         for id in &plan.wake {
             self.context.wakeups.wake(id);
         }
-        let polls = |pending: &Pending| match (&pending.op, &plan.poller) {
-            (Op::Enter { ticket, .. }, Some(poller)) => *ticket.id == **poller,
-            _ => false,
-        };
-        // A waiter takes over the polling when the one before it has been granted or has lost its place.
-        if let Some(poller) = &plan.poller
-            && plan.poller != last_poller
-            && !batch.iter().any(polls)
-            && !self.table.pushes()
-        {
-            self.context.wakeups.wake(poller);
-        }
         let mut replies = plan.replies;
-        for (reply, pending) in replies.iter_mut().zip(batch) {
+        for reply in &mut replies {
             match reply {
-                Reply::Held { ttl, .. } => *ttl -= lag_for(*ttl),
+                Reply::Held { ttl, .. } => {
+                    let lag = Duration::from_micros(lag.max(0) as u64);
+                    *ttl = ttl.saturating_sub(lag.max(lag_for(*ttl)));
+                }
                 Reply::Blocked { pushed, .. } => {
                     // Such stores charge for each request, or limit their rate. So a long wait is
                     // left to the refreshes.
-                    *pushed = (plan.has_places && (self.table.pushes() || !polls(pending)))
-                        || (by_version && plan.is_settled);
+                    *pushed =
+                        (plan.has_places && self.table.pushes()) || (by_version && plan.is_settled);
                 }
                 _ => {}
             }
@@ -362,31 +299,35 @@ impl<T: Table> Keys<T> {
         replies
     }
 
-    /// Returns what was known before.
-    fn remember(&self, key: &Arc<str>, row: Option<Known>) -> Option<Known> {
+    fn remember(&self, key: &Arc<str>, row: Option<Known>) {
         let mut known = self.known.lock();
         let can_guess = self.table.allowance().is_some() || self.table.clock().is_some();
         let Some(row) = row.filter(|_| can_guess) else {
-            return known.remove(key);
+            return drop(known.remove(key));
         };
         let mut recent = self.recent.lock();
         if row.until == 0 && !recent.contains(key) {
             recent.push_front(key.clone());
         }
-        let last = known.insert(key.clone(), row);
+        known.insert(key.clone(), row);
         if let Some(oldest) = recent.remove(RECENT)
             && known.get(&oldest).is_some_and(|row| row.until == 0)
         {
             known.remove(&oldest);
         }
-        last
     }
 
     /// Forgets the rows whose tickets ended without a `Leave`.
     pub(super) fn forget_ended(&self) {
         let now = self.table.clock().unwrap_or(0) as u64;
         self.known.lock().retain(|_, known| known.until > now);
-        self.contention.lock().forget_ended();
+    }
+}
+
+/// They need no write, so they should not wait for one that keeps failing.
+fn answer_tries(batch: &mut Vec<Pending>, tries: Vec<(usize, Reply)>) {
+    for (index, reply) in tries.into_iter().rev() {
+        drop(batch.remove(index).reply.send(Ok(reply)));
     }
 }
 
@@ -396,12 +337,4 @@ fn doubt(error: StoreError, has_sent_write: bool) -> StoreError {
         Fault::NotApplied if has_sent_write => StoreError::unknown(error),
         _ => error,
     }
-}
-
-fn least_waiting_ttl(batch: &[Pending]) -> Option<Duration> {
-    let ttl = |pending: &Pending| match &pending.op {
-        Op::Enter { ticket, .. } => Some(ticket.waiting_ttl()),
-        _ => None,
-    };
-    batch.iter().filter_map(ttl).min()
 }

@@ -5,13 +5,14 @@
 //! makes a `Table` of the smaller, public [`SwapStore`](public::SwapStore).
 
 pub mod adapter;
-mod contention;
+mod crowd;
 mod epoch;
 mod keys;
 mod plan;
 pub mod public;
 mod table;
-mod window;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,10 +20,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::keys::Keys;
-pub use self::table::{Allowance, Listed, Page, Row, Seen, Stamp, Step, Table, Write};
+pub use self::table::{
+    Allowance, LARGEST_RECORD, Listed, Page, Row, Seen, Stamp, Step, Table, Write,
+};
 use crate::{
     Context, Diagnosis, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
     Ticket, foreign_holder, report,
@@ -41,8 +45,12 @@ pub fn take_sweep_after(url: &mut StoreUrl) -> StoreResult<Duration> {
     }
 }
 
-struct Driver<T> {
+/// A locker looks at one page of rows in each period, and at another for this many operations.
+const USES_PER_PAGE: usize = 128;
+
+struct TableStore<T> {
     keys: Arc<Keys<T>>,
+    reading: Semaphore,
     _sweeper: AbortOnDropHandle<()>,
 }
 
@@ -50,61 +58,62 @@ struct Driver<T> {
 pub fn store(table: impl Table, context: Context, idle: Duration) -> Arc<dyn Store> {
     let keys = Keys::new(table, context, idle);
     let _sweeper = AbortOnDropHandle::new(tokio::spawn(keep_sweeping(keys.clone(), idle)));
-    Arc::new(Driver { keys, _sweeper })
+    Arc::new(TableStore {
+        reading: Semaphore::new(keys.table.at_once()),
+        keys,
+        _sweeper,
+    })
 }
 
+/// Each locker goes on where it stopped, as far as its own use of the table warrants, and for as long as
+/// it finds idle rows. So the work does not grow with the number of lockers times that of rows.
 async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
-    let (mut cursor, mut quiet_periods) = (None, 0u32);
+    let (mut cursor, mut quiet) = (None, Duration::ZERO);
     let slack = keys.table.allowance().map_or(0, |it| it.slack);
-    let until_swept = idle + 3 * Duration::from_micros(slack);
+    let until_swept = idle + idle / 2 + 3 * Duration::from_micros(slack);
     loop {
-        if cursor.is_none() {
-            tokio::time::sleep(idle / 2).await;
-            keys.forget_ended();
-            let was_used = keys.was_used.swap(false, Relaxed);
-            quiet_periods = if was_used {
-                0
-            } else {
-                quiet_periods.saturating_add(1)
-            };
-            // The rows that this locker left have been swept, so the server may go to sleep.
-            if (idle / 2).saturating_mul(quiet_periods.saturating_sub(1)) >= until_swept {
-                keys.table.rest();
-                continue;
-            }
-        }
-        if !keys.table.is_swept() {
+        tokio::time::sleep(idle / 2).await;
+        keys.forget_ended();
+        let uses = keys.uses.swap(0, Relaxed);
+        quiet = (quiet + idle / 2) * u32::from(uses == 0);
+        // The rows that this locker left have been swept, so the server may go to sleep.
+        if quiet >= until_swept {
+            keys.table.rest();
             continue;
         }
-        match sweep(&keys.table, cursor.take(), idle).await {
-            Ok(next) => cursor = next,
-            Err(error) => report!(warn, %error, "cannot sweep idle lock rows"),
+        let mut pages = 1 + uses / USES_PER_PAGE;
+        while pages > 0 && keys.table.is_swept() {
+            let swept = sweep(&keys.table, cursor.take(), idle).await;
+            let swept = swept.map_err(|error| report!(warn, %error, "cannot sweep idle lock rows"));
+            let Ok((has_found, next @ Some(_))) = swept else {
+                break;
+            };
+            (cursor, pages) = (next, pages - usize::from(!has_found));
         }
     }
 }
 
-/// Deletes the idle rows of one page, and returns the next page's cursor. A store calls this as it
-/// connects, so that short-lived processes clean up too.
+/// Deletes the idle rows of one page. Returns whether there were any, and the next page's cursor. A store
+/// calls this as it connects, so that short-lived processes clean up too.
 pub async fn sweep(
     table: &impl Table,
     cursor: Option<String>,
     idle: Duration,
-) -> StoreResult<Option<String>> {
+) -> StoreResult<(bool, Option<String>)> {
     let (page, next) = table.page("", cursor).await?;
     let before = page.now - idle.as_micros() as i64;
     let rows = page.rows.into_iter().filter(|row| row.free_at < before);
     let names: Vec<_> = rows.map(|row| row.name).collect();
+    let has_found = !names.is_empty();
     // Locks work without the right to delete.
-    if !names.is_empty()
-        && let Err(error) = table.delete(names, before).await
-    {
+    if has_found && let Err(error) = table.delete(names, before).await {
         report!(warn, %error, "cannot delete idle lock rows");
-        return Ok(None);
+        return Ok((false, None));
     }
-    Ok(next)
+    Ok((has_found, next))
 }
 
-impl<T: Table> Store for Driver<T> {
+impl<T: Table> Store for TableStore<T> {
     fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
         self.keys
             .apply(op, patience.min(self.keys.context.timeouts.request))
@@ -113,6 +122,10 @@ impl<T: Table> Store for Driver<T> {
 
     fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
         Box::pin(async move { self.holders(&unused.key).await.map(drop) })
+    }
+
+    fn at_once(&self) -> usize {
+        self.keys.table.at_once()
     }
 
     fn folds(&self) -> bool {
@@ -125,6 +138,7 @@ impl<T: Table> Store for Driver<T> {
 
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let read = async move {
+            let _room = self.reading.acquire().await;
             loop {
                 let step = Step::read(self.keys.context.qualify(key));
                 let patience = self.keys.context.timeouts.request;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::contention::{self, Restraint, Turn};
+use super::crowd;
 use super::table::{Allowance, Row, Write};
-use crate::{Entry, Grace, Op, Record, Reply, Ticket, unix_micros};
+use crate::{Entry, Grace, Op, Record, Reply, unix_micros};
 
 /// The end of the year 9999, the last time that every dialect can show.
 pub(super) const LAST_TIME: u64 = 253_402_300_799_000_000;
@@ -15,23 +15,34 @@ const MOST_LAG: Duration = Duration::from_millis(100);
 /// A holder that has stayed for so many microseconds is likely to stay for more.
 const SETTLED: u64 = 3_000_000;
 
+/// The most bytes that a ticket takes in a record, but for its id and owner. A tombstone takes fewer.
+const ENTRY: usize = 190;
+
+/// What a plan must go by, beside the row.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) allowance: Option<Allowance>,
+    pub(super) grace: Option<Grace>,
+    /// See [`Table::capacity`](super::Table::capacity).
+    pub(super) capacity: usize,
+    /// Whether to leave out a write that only takes or refreshes places.
+    pub(super) gives_way: bool,
+}
+
 /// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
 /// the time were just read.
+#[derive(Default)]
 pub(super) struct Plan {
     pub(super) replies: Vec<Reply>,
     pub(super) write: Option<Write>,
+    /// The tries that are blocked whether or not the write is made: their indexes, and their replies.
+    pub(super) tries: Vec<(usize, Reply)>,
     /// This locker's tickets whose turn has come.
     pub(super) wake: Vec<String>,
-    /// The first of this locker's waiters whose turn has not come. Its polls serve those behind it.
-    pub(super) poller: Option<String>,
     /// When the last ticket that this locker may still renew or withdraw ends.
     pub(super) ours_until: Option<u64>,
     /// Whether this locker's waiters are in the row, so that a release will name them.
     pub(super) has_places: bool,
-    /// Whether all are `Enter`s that must wait.
-    pub(super) only_waits: bool,
-    /// Whether a waiter gives up its place.
-    pub(super) gives_up: bool,
     /// Whether it brings back a ticket that the store had forgotten.
     pub(super) restores: bool,
     /// Whether it takes a holder's lease to have run out.
@@ -43,18 +54,16 @@ pub(super) struct Plan {
 impl Plan {
     /// The caller fills in the write's `version` and `missing`, and lowers its `not_after`.
     ///
-    /// Under a `restraint`, places in the queue may be left untaken or unrefreshed. The replies
-    /// are true without them, and the waiters will ask again.
+    /// Places in the queue may be left untaken or unrefreshed. The replies are true without them, and
+    /// the waiters will ask again.
     pub(super) fn new<'a>(
         ops: impl Iterator<Item = &'a Op>,
         row: Option<&Row>,
         at: i64,
         client: &str,
-        restraint: Restraint,
-        allowance: Option<Allowance>,
-        grace: Option<Grace>,
+        limits: Limits,
     ) -> Self {
-        let now = at.max(1) as u64;
+        let (now, allowance) = (at.max(1) as u64, limits.allowance);
         let record = match row {
             Some(row) => Record::decode(row.record.as_bytes()),
             None => {
@@ -69,23 +78,19 @@ impl Plan {
         let Some(mut record) = record else {
             return Self {
                 replies: ops.map(Op::reply_if_foreign).collect(),
-                write: None,
-                wake: Vec::new(),
-                poller: None,
-                ours_until: None,
-                has_places: false,
-                only_waits: false,
-                gives_up: false,
-                restores: false,
-                ends_a_lease: false,
                 is_settled: true,
+                ..Self::default()
             };
         };
-        let (mut replies, mut changed, mut wake) = (Vec::new(), false, Vec::new());
-        let (mut gives_up, mut stays_out, mut restores) = (false, false, false);
-        let mut only_waits = true;
         let has_run_out = |entry: &Entry| entry.grant.is_some() && entry.ends() <= now;
-        let ends_a_lease = record.tickets.iter().any(has_run_out);
+        let mut plan = Self {
+            ends_a_lease: record.tickets.iter().any(has_run_out),
+            ..Self::default()
+        };
+        let (mut changed, mut wake, mut is_as_read) = (record.purge(now), Vec::new(), true);
+        let (mut gives_up, mut only_waits, mut newcomers) = (false, true, Vec::new());
+        let mut size = record.tickets.iter().map(bytes_of).sum::<usize>();
+        size += record.tombstones.len() * ENTRY / 3;
         for op in ops {
             let mut op = allowing_for_lag(op);
             if let (None, Some(allowance), Op::Enter { ticket, .. }) = (row, allowance, &mut op)
@@ -93,57 +98,54 @@ impl Plan {
             {
                 Arc::make_mut(ticket).ttl = allowance.first_ttl;
             }
-            let entry = |ticket: &Ticket| record.tickets.iter().find(|it| *it.id == *ticket.id);
-            match &mut op {
-                Op::Enter { ticket, queue } if restraint.is_overloaded => {
-                    *queue &= entry(ticket).is_some();
-                    stays_out |= !*queue;
+            let (before, slack) = (record.tickets.len(), allowance.map_or(0, |it| it.slack));
+            let was_waiting = matches!(&op, Op::Leave { ticket, .. } if record.waits(ticket));
+            let mut outcome = record.apply_with(&op, now, slack, limits.grace);
+            if let (Op::Enter { .. }, [new]) = (&op, record.tickets.get(before..).unwrap_or(&[])) {
+                size += bytes_of(new);
+                newcomers.push(plan.replies.len());
+                if size > limits.capacity {
+                    record.tickets.pop();
+                    (outcome.reply, outcome.changed) = (Reply::Full, false);
                 }
-                Op::Leave { ticket, .. } => {
-                    gives_up |= entry(ticket).is_some_and(|entry| entry.grant.is_none());
-                }
-                _ => {}
             }
-            let outcome = record.apply_with(&op, now, allowance.map_or(0, |it| it.slack), grace);
-            restores |= outcome.restored;
-            only_waits &= matches!(op, Op::Enter { .. })
-                && matches!(
-                    outcome.reply,
-                    Reply::Blocked { .. } | Reply::Recovering { .. }
-                );
-            replies.push(outcome.reply);
+            let waits =
+                matches!(op, Op::Enter { .. }) && !matches!(outcome.reply, Reply::Held { .. });
+            gives_up |= was_waiting || waits && record.tickets.len() < before;
+            only_waits &= waits && !gives_up;
+            // Unless an earlier operation has changed who is in its way.
+            is_as_read &= record.tickets.len() == before
+                && !matches!(op, Op::Revoke { .. } | Op::Reclaim { .. });
+            if is_as_read && waits && matches!(op, Op::Enter { queue: false, .. }) {
+                plan.tries.push((plan.replies.len(), outcome.reply));
+            }
+            plan.restores |= outcome.restored;
+            plan.replies.push(outcome.reply);
             changed |= outcome.changed;
             wake.extend(outcome.wake);
         }
-        let others = wake
-            .into_iter()
-            .filter(|id| !id.starts_with(client))
-            .collect();
-        // Whichever of a locker's tickets polls, it finds out for all of them.
-        let is_due = |entry: &&Entry| entry.grant.is_none() && entry.id.starts_with(client);
-        let due = record.front().iter().filter(is_due);
-        let wake = due.map(|entry| entry.id.clone()).collect();
-        let mut behind = record.tickets[record.front().len()..].iter();
-        let poller = behind.find(is_due).map(|entry| entry.id.clone());
-        let turn = match changed && only_waits {
-            true => contention::turn(&record, now),
-            false => Turn::Until(u64::MAX),
+        if gives_up {
+            crowd::note_giving_up(&mut record, now);
+        }
+        let not_after = match changed && only_waits {
+            true => crowd::may_write_until(&record, now, !newcomers.is_empty())
+                .filter(|_| !limits.gives_way),
+            false => Some(u64::MAX),
         };
-        if let Turn::After(pause) = turn {
-            for reply in &mut replies {
-                if let Reply::Blocked { time_left, .. } = reply {
-                    *time_left = Some(time_left.map_or(pause, |left| left.min(pause)));
+        for (index, reply) in plan.replies.iter_mut().enumerate() {
+            match reply {
+                Reply::Blocked { .. } if not_after.is_some() => {}
+                Reply::Blocked { .. } if limits.gives_way && newcomers.contains(&index) => {
+                    *reply = Reply::Contested;
                 }
+                Reply::Blocked { time_left, .. } => {
+                    *time_left = Some(time_left.unwrap_or(crowd::PAUSE).min(crowd::PAUSE));
+                }
+                _ => {}
             }
         }
-        let not_after = match turn {
-            Turn::Until(end) if !(only_waits && restraint.gives_way) => {
-                Some(end.min(LAST_TIME) as i64)
-            }
-            _ => None,
-        };
-        let is_left_out = changed && not_after.is_none();
-        let write = not_after.filter(|_| changed).map(|not_after| {
+        wake.retain(|id| !id.starts_with(client));
+        plan.write = not_after.filter(|_| changed).map(|not_after| {
             let holders = || record.tickets.iter().filter(|entry| entry.grant.is_some());
             let owners: Vec<_> = holders().map(|entry| &*entry.owner).collect();
             let held_until = holders().map(|entry| entry.ends().min(LAST_TIME)).max();
@@ -151,35 +153,36 @@ impl Plan {
                 expected: row.map_or(0, |row| row.version),
                 etag: row.and_then(|row| row.etag.clone()),
                 at,
-                not_after,
+                not_after: not_after.min(LAST_TIME) as i64,
                 record: record.encode(),
                 free_at: record.ends().max(record.mark).max(now).min(LAST_TIME) as i64,
                 holders: held_until.map(|_| owners.join(", ")),
                 held_until: held_until.map(|time| time as i64),
-                wake: others,
+                wake,
                 ..Write::default()
             }
         });
+        // Whichever of a locker's tickets polls, it finds out for all of them.
+        let is_due = |entry: &&Entry| entry.grant.is_none() && entry.id.starts_with(client);
+        let due = record.front().iter().filter(is_due);
+        plan.wake = due.map(|entry| entry.id.clone()).collect();
         let ours = record.tickets.iter().filter(|e| e.id.starts_with(client));
-        let ours_until = ours.map(|entry| entry.expires).max().filter(|&t| t > now);
-        let is_settled = |entry: &Entry| {
+        plan.ours_until = ours.map(|entry| entry.expires).max().filter(|&t| t > now);
+        plan.has_places = plan.ours_until.is_some() && not_after.is_some();
+        plan.is_settled = record.front().iter().all(|entry| {
             let grant = entry.grant.as_ref();
             grant.is_some_and(|grant| now.saturating_sub(grant.since) > SETTLED)
-        };
-        Self {
-            ends_a_lease,
-            is_settled: record.front().iter().all(is_settled),
-            replies,
-            write,
-            wake,
-            poller,
-            ours_until,
-            has_places: ours_until.is_some() && !is_left_out && !stays_out,
-            only_waits,
-            gives_up,
-            restores,
-        }
+        });
+        plan
     }
+}
+
+fn bytes_of(entry: &Entry) -> usize {
+    let escaped = entry
+        .owner
+        .bytes()
+        .filter(|&it| it < b' ' || b"\"\\".contains(&it));
+    ENTRY + entry.id.len() + entry.owner.len() + 5 * escaped.count()
 }
 
 /// How far an estimate of the clock may lag for a ticket with this ttl. It always comes off the lease
@@ -201,13 +204,14 @@ fn allowing_for_lag(op: &Op) -> Op {
     op
 }
 
-/// The least [`lag_for`] of these operations, in microseconds.
+/// How late a write that is dated by an estimate may arrive, in microseconds.
 pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
     let lag = |op: &Op| match op {
-        Op::Enter { ticket, .. }
-        | Op::Renew(ticket)
-        | Op::StartMinHold { ticket, .. }
-        | Op::Reclaim { ticket, .. } => lag_for(ticket.ttl),
+        // It dates no token and no `min_hold`, and must pass on a busy store.
+        Op::Renew(ticket) => ticket.ttl / 10,
+        Op::Enter { ticket, .. } | Op::StartMinHold { ticket, .. } | Op::Reclaim { ticket, .. } => {
+            lag_for(ticket.ttl)
+        }
         Op::Leave { .. } | Op::Revoke { .. } => MOST_LAG,
     };
     ops.map(lag).min().unwrap_or(MOST_LAG).as_micros() as i64
@@ -216,7 +220,35 @@ pub(super) fn allowed_lag<'a>(ops: impl Iterator<Item = &'a Op>) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Mode;
+    use crate::{Mode, Ticket};
+
+    const PLAIN: Limits = Limits {
+        allowance: None,
+        grace: None,
+        capacity: 4000,
+        gives_way: false,
+    };
+
+    #[test]
+    fn a_record_never_outgrows_its_store_whatever_the_owners_are_called() {
+        for owner in [String::new(), "é".repeat(128), "\u{1}".repeat(256)] {
+            let enter = |number: u64| Op::Enter {
+                ticket: Arc::new(Ticket {
+                    id: format!("{number:032x}").into(),
+                    key: "k".into(),
+                    owner: owner.as_str().into(),
+                    mode: Mode::Permits(u32::MAX),
+                    ttl: Duration::from_secs(30),
+                }),
+                queue: true,
+            };
+            let ops = Vec::from_iter((0..30).map(enter));
+            let plan = Plan::new(ops.iter(), None, 1 << 51, "1", PLAIN);
+            let size = plan.write.unwrap().record.len();
+            assert!((3000..4000).contains(&size), "{size}");
+            assert_eq!(plan.replies.last(), Some(&Reply::Full));
+        }
+    }
 
     #[test]
     fn a_grant_that_was_dated_early_still_gets_its_whole_min_hold() {
@@ -239,15 +271,7 @@ mod tests {
         ];
         let estimate = 1_000_000;
         let latest_grant = estimate + allowed_lag(ops.iter());
-        let plan = Plan::new(
-            ops.iter(),
-            None,
-            estimate,
-            "1",
-            Restraint::default(),
-            None,
-            None,
-        );
+        let plan = Plan::new(ops.iter(), None, estimate, "1", PLAIN);
         assert_eq!(plan.write.unwrap().free_at, latest_grant + 60_000_000);
     }
 
@@ -276,9 +300,7 @@ mod tests {
                 row,
                 1_000_000,
                 "1",
-                Restraint::default(),
-                allowance,
-                None,
+                Limits { allowance, ..PLAIN },
             );
             let (token, ttl) = (1_000_000, Duration::from_secs(seconds));
             assert_eq!(plan.replies, [Reply::Held { token, ttl }]);
@@ -288,59 +310,60 @@ mod tests {
             );
         }
     }
-}
 
-#[test]
-fn fuzz() {
-    let sample = r#"{"format":1,"mark":5,"tickets":[
+    #[test]
+    fn fuzz() {
+        let sample = r#"{"format":1,"mark":5,"tickets":[
         {"id":"a","owner":"o","mode":"shared","expires":2000,"grant":{"token":5,"since":5,"held_until":0,"revoked":false}},
         {"id":"b","owner":"o","mode":{"permits":3},"expires":3000}],"tombstones":[{"id":"c","expires":4000}]}"#;
-    let ops = ["a", "b", "c", "d"].map(|id| {
-        let (key, min_hold) = (std::sync::Arc::<str>::from("k"), Duration::MAX);
-        let ticket = std::sync::Arc::new(crate::Ticket {
-            id: id.into(),
-            key: key.clone(),
-            owner: "o".into(),
-            mode: crate::Mode::Shared,
-            ttl: Duration::from_secs(1),
+        let ops = ["a", "b", "c", "d"].map(|id| {
+            let (key, min_hold) = (std::sync::Arc::<str>::from("k"), Duration::MAX);
+            let ticket = std::sync::Arc::new(crate::Ticket {
+                id: id.into(),
+                key: key.clone(),
+                owner: "o".into(),
+                mode: crate::Mode::Shared,
+                ttl: Duration::from_secs(1),
+            });
+            let (ticket, force) = (|| ticket.clone(), id == "a");
+            [
+                Op::Enter {
+                    ticket: ticket(),
+                    queue: true,
+                },
+                Op::StartMinHold {
+                    ticket: ticket(),
+                    min_hold,
+                },
+                Op::Leave {
+                    ticket: ticket(),
+                    keep_min_hold: force,
+                    unanswered: true,
+                },
+                Op::Reclaim {
+                    ticket: ticket(),
+                    token: 7,
+                    min_hold,
+                },
+                Op::Revoke { key, force },
+            ]
         });
-        let (ticket, force) = (|| ticket.clone(), id == "a");
-        [
-            Op::Enter {
-                ticket: ticket(),
-                queue: true,
-            },
-            Op::StartMinHold {
-                ticket: ticket(),
-                min_hold,
-            },
-            Op::Leave {
-                ticket: ticket(),
-                keep_min_hold: force,
-                unanswered: true,
-            },
-            Op::Reclaim {
-                ticket: ticket(),
-                token: 7,
-                min_hold,
-            },
-            Op::Revoke { key, force },
-        ]
-    });
-    lock_fuzz::fuzz(&[sample], |input| {
-        let record = String::from_utf8_lossy(input).into_owned();
-        let row = Row::new(1, record);
-        for op in ops.as_flattened() {
-            Plan::new(
-                [op].into_iter(),
-                Some(&row),
-                1000,
-                "a",
-                Restraint::default(),
-                None,
-                (input.len() % 2 == 0).then(Grace::default),
-            );
-        }
-        Some(Record::decode(input)?.holders("k", 1000))
-    });
+        lock_fuzz::fuzz(&[sample], |input| {
+            let record = String::from_utf8_lossy(input).into_owned();
+            let row = Row::new(1, record);
+            for op in ops.as_flattened() {
+                Plan::new(
+                    [op].into_iter(),
+                    Some(&row),
+                    1000,
+                    "a",
+                    Limits {
+                        grace: (input.len() % 2 == 0).then(Grace::default),
+                        ..PLAIN
+                    },
+                );
+            }
+            Some(Record::decode(input)?.holders("k", 1000))
+        });
+    }
 }

@@ -34,6 +34,9 @@ pub trait SwapStore: Send + Sync + 'static {
     /// A dead holder's key stays taken for about this much longer than its ttl.
     const CLOCK_SKEW: Duration = Duration::from_secs(1);
 
+    /// The longest [record](Update::record) that the store takes. A call whose ticket would not fit is `Overloaded`.
+    const RECORD_BYTES: usize = 900 << 10;
+
     /// The name's row and the time. It must see each swap that was confirmed before it was called.
     fn read(&self, name: &str) -> impl Future<Output = Result<Reading, Error>> + Send;
 

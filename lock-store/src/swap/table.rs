@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::{Diagnosis, StoreResult};
 
+/// Every write of a record decodes and encodes all of it, on the thread that all leases share.
+pub const LARGEST_RECORD: usize = 6 << 20;
+
 /// A row for each key.
 pub trait Table: Send + Sync + 'static {
     /// Makes the step's write if its conditions hold, and otherwise reads the row. `None` means that
@@ -32,6 +35,16 @@ pub trait Table: Send + Sync + 'static {
     /// with the empty name, and deals in [`Stamp`]s.
     fn can_forget(&self) -> bool {
         false
+    }
+
+    /// The most bytes in one record.
+    fn capacity(&self) -> usize {
+        LARGEST_RECORD
+    }
+
+    /// See [`Store::at_once`](crate::Store::at_once).
+    fn at_once(&self) -> usize {
+        crate::AT_ONCE
     }
 
     /// Whether idle rows are to be listed and deleted.
@@ -88,17 +101,11 @@ pub struct Stamp {
 pub struct Step {
     pub name: String,
     pub write: Option<Write>,
-    /// Whether a lease depends on it, so that it should not wait behind new tickets.
-    pub renews: bool,
 }
 
 impl Step {
     pub fn read(name: String) -> Self {
-        Self {
-            name,
-            write: None,
-            renews: false,
-        }
+        Self { name, write: None }
     }
 }
 

@@ -35,7 +35,6 @@ pub async fn permits_admit_that_many_and_no_more(case: &Case) {
         .await
         .unwrap();
     assert_fails!(permit(&b).try_acquire().await, Busy);
-    assert_fails!(b.lock("k").permits(4).try_acquire().await, Conflict);
     assert_busy(&b, "k").await;
 
     // The last to enter leaves first, which a waiter that watches only the oldest would miss.
@@ -137,4 +136,30 @@ pub async fn overlapping_sets_of_many_keys_in_opposite_orders_never_deadlock(cas
     };
     join_all(lockers.iter().zip(sets).map(take_turns)).await;
     assert_eq!(room.most(), 1);
+}
+
+pub async fn permits_with_different_counts_each_go_by_their_own(case: &Case) {
+    let locker = case.locker().await;
+    let permit = |count| locker.lock("k").permits(count).try_acquire();
+    if !case.exceptions.permits {
+        return assert_fails!(permit(3).await, Unsupported);
+    }
+    let mut guards = Vec::new();
+    for count in [3, 5, 3, 5, 5] {
+        guards.push(permit(count).await.unwrap());
+        if guards.len() == 3 {
+            assert_fails!(permit(3).await, Busy);
+        }
+    }
+    assert_fails!(permit(5).await, Busy);
+    let mut waiter = case.waiter("k", |request| request.permits(3)).await;
+    for _ in 0..2 {
+        guards.remove(0).release().await.unwrap();
+        // There is room for it, but it would pass the waiter.
+        assert_fails!(permit(5).await, Busy);
+    }
+    assert!(!waiter.task.is_finished());
+    guards.remove(0).release().await.unwrap();
+    guards.push(within(PROMPT, "the waiter enters", waiter.granted()).await);
+    guards.push(permit(5).await.unwrap());
 }

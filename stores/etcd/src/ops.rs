@@ -62,7 +62,7 @@ impl Ops<'_> {
             let verdict = queue.verdict(ticket, &path);
             let is_turn = match verdict {
                 Reply::Held { .. } => true,
-                Reply::Blocked { .. } if may_wait || (has_waited && mine.is_some()) => false,
+                Reply::Blocked { .. } if may_wait => false,
                 refusal if is_new && mine.is_none() => {
                     self.discard(ticket, &state);
                     return Ok(without_time(refusal, false));

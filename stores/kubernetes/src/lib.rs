@@ -43,6 +43,9 @@ struct Leases {
 }
 
 impl SwapStore for Leases {
+    /// All annotations together may have 256 KiB.
+    const RECORD_BYTES: usize = 240 << 10;
+
     async fn read(&self, name: &str) -> Result<Reading, Error> {
         let path = format!("/{}", object_name(name));
         let reply = self

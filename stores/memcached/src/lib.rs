@@ -146,6 +146,11 @@ impl Table for Memcached {
         None
     }
 
+    /// By default an item may have 1 MiB.
+    fn capacity(&self) -> usize {
+        900 << 10
+    }
+
     fn can_forget(&self) -> bool {
         true
     }

@@ -67,6 +67,8 @@ fn text(document: &Document, field: &str) -> String {
 }
 
 impl SwapStore for Mongo {
+    const RECORD_BYTES: usize = lock_store::swap::LARGEST_RECORD;
+
     async fn read(&self, name: &str) -> Result<Reading, Error> {
         // `$facet` gives one result, and so the time, even if nothing matches.
         let mut read = self.locks.aggregate([

@@ -19,6 +19,9 @@ use lock_store::{Batches, PATIENT, SharedConnection, StoreError, StoreResult, no
 /// The most operations in one script call, which keeps the server busy for about a millisecond.
 const CALL_SIZE: usize = 256;
 
+/// See [`Store::at_once`](lock_store::Store::at_once). It renews a million leases over a slow network.
+pub(crate) const AT_ONCE: usize = 64 * CALL_SIZE;
+
 /// With this many requests unanswered, more would only queue at the server. Here they fold.
 const WINDOW: usize = 3;
 

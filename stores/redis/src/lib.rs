@@ -36,11 +36,10 @@ use self::releases::Releases;
 use self::script::Request;
 use self::server::{Server, Topology};
 use self::setup::Setup;
-use self::subscriber::Subscriber;
 use lock_store::errands::Errands;
 use lock_store::{
-    Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl, Ticket,
-    network,
+    Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl,
+    Subscription, Ticket, network,
 };
 
 /// Checks the URL. The future connects to the store that it names.
@@ -93,7 +92,7 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
 /// A store in which each key lives on one server.
 struct RedisStore<T> {
     topology: Arc<T>,
-    subscriber: Subscriber,
+    subscription: Subscription,
     setup: Arc<Setup>,
 }
 
@@ -101,7 +100,7 @@ impl<T: Topology> RedisStore<T> {
     fn start(topology: T, setup: Arc<Setup>) -> Arc<dyn Store> {
         let topology = Arc::new(topology);
         Arc::new(Self {
-            subscriber: Subscriber::new(topology.clone(), setup.clone()),
+            subscription: subscriber::subscription(topology.clone(), &setup),
             topology,
             setup,
         })
@@ -135,7 +134,7 @@ impl<T: Topology> Store for RedisStore<T> {
         Box::pin(async move {
             let mut reply = script::reply(&op, &answer.await?)?;
             if let (Reply::Blocked { pushed, .. }, Op::Enter { queue, .. }) = (&mut reply, op) {
-                *pushed = *pushed && queue && self.subscriber.listen();
+                *pushed = *pushed && queue && self.subscription.is_listening();
             }
             checked(Ok(reply), check).await
         })
@@ -173,6 +172,10 @@ impl<T: Topology> Store for RedisStore<T> {
             _ if self.setup.cluster => self.setup.names.slot(key).into(),
             _ => BuildHasherDefault::<DefaultHasher>::new().hash_one(key),
         }
+    }
+
+    fn at_once(&self) -> usize {
+        batching::AT_ONCE
     }
 
     fn folds(&self) -> bool {

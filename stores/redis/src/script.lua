@@ -15,7 +15,7 @@ local format, match, tonumber, min, max = string.format, string.match, tonumber,
 local KEYS, ARGV = KEYS, ARGV
 
 -- A reply is a token, one of these, a list that starts with one of these, or the text of an error.
-local GONE, REVOKED, FOREIGN, BLOCKED, CONFLICT, HOLDERS, RECOVERING, LEFT = 0, -1, -2, -3, -4, -5, -6, -7
+local GONE, REVOKED, FOREIGN, BLOCKED, HOLDERS, RECOVERING, LEFT = 0, -1, -2, -3, -5, -6, -7
 local WAITING_TTL, TOMBSTONE_MS, NEVER = 3000000, 60000, 2 ^ 53
 local STAND_IN, NEWCOMER, REMEMBERS, RESTORES = '0', 0, 1, 2
 
@@ -162,9 +162,17 @@ local function load_queue_rules()
     q.head = first_waiting
   end
 
+  local function room_of(mode)
+    return mode == 's' and NEVER or tonumber(mode) or 1
+  end
+
+  local function are_alike(one, other)
+    return one == other or tonumber(one) and tonumber(other)
+  end
+
   local function fits(q, mode)
     if q.tickets[STAND_IN] then return false end
-    return q.front == 0 or mode == q.mode and (mode == 's' or q.front < (tonumber(mode) or 1))
+    return q.front == 0 or are_alike(mode, q.mode) and q.front < room_of(mode)
   end
 
   -- Moves waiters to the front while there is room.
@@ -257,12 +265,26 @@ local function load_queue_rules()
     return { BLOCKED, ahead, q.due - now, q.tickets[STAND_IN] and 0 or q.ends - now }
   end
 
+  local function leave(q, ticket, _, name)
+    if not ticket then return GONE end
+    if name == 'leave' and ticket.held_until > now then
+      ticket.expires = 0
+      put(q, ticket)
+      sweep(q)
+    else
+      count(q, ticket, -1)
+      drop(q, ticket)
+      -- If only waiters remain, other libraries need not sit out the ttl of a holder that has left.
+      if q.front == 0 then q.ends, q.is_unheld = max(q.due, min(q.ends, now + WAITING_TTL)), true end
+      q.changed = true
+    end
+    admit(q)
+    return LEFT
+  end
+
   local function enter(q, ticket, ttl, name, detail, id)
     if not ticket then
       local mode, owner = match(detail, '^(%w+) (.*)$')
-      if q.with_permits > 0 and (tonumber(mode) or q.permits) ~= q.permits then
-        return { CONFLICT, q.permits }
-      end
       local is_turn = q.head == q.tail and fits(q, mode)
       if name ~= 'enter' and (q.grace or not is_turn) then
         if name == 'watch' and not is_turn then q.watcher, q.changed = id, true end
@@ -281,11 +303,15 @@ local function load_queue_rules()
     end
     if ticket.place >= q.head or q.grace and ticket.token == 0 then
       local waiting_ttl = min(ttl, WAITING_TTL)
-      if ticket.expires < now + waiting_ttl - math.floor(waiting_ttl / 6) then
+      local reply = blocked(q, max(min(ticket.place - q.head + 1, q.size - q.front), 0))
+      if name ~= 'enter' then
+        leave(q, ticket)
+      elseif ticket.expires < now + waiting_ttl - math.floor(waiting_ttl / 6) then
         ticket.expires = now + waiting_ttl
         put(q, ticket)
+        reply = blocked(q, reply[2])
       end
-      return blocked(q, max(min(ticket.place - q.head + 1, q.size - q.front), 0))
+      return reply
     end
     if ticket.token == 0 then
       ticket.token, ticket.since, ticket.expires = raise_mark(now, 1), now, now + ttl
@@ -319,22 +345,25 @@ local function load_queue_rules()
         return is_back(a)
       end)
     end
-    local room, line, back, wins = mode == 's' and NEVER or tonumber(mode) or 1, {}, 0, claim == stand_in
+    local room, line, back, wins = 1, {}, 0, claim == stand_in
     for _, t in ipairs(holders) do
-      if t.mode == mode and #line < room then
+      if are_alike(t.mode, mode) then room = max(room, room_of(t.mode)) end
+    end
+    for _, t in ipairs(holders) do
+      if are_alike(t.mode, mode) and #line < room then
         line[#line + 1], wins = t, wins or t == claim
         if is_back(t) then back = back + 1 end
       end
     end
     if not wins then return false end
+    room = 1
+    for _, t in ipairs(line) do room = max(room, room_of(t.mode)) end
     if stand_in and back < room then table.insert(line, 1, stand_in) end
     for _, t in pairs(q.tickets) do
       if t then drop(q, t) end
     end
     q.head = q.tail + #line
-    for _, t in ipairs(waiters) do
-      if t.mode == mode or not (tonumber(t.mode) and tonumber(mode or 'x')) then line[#line + 1] = t end
-    end
+    for _, t in ipairs(waiters) do line[#line + 1] = t end
     q.due, q.ends, q.size, q.front, q.with_permits, q.writes = NEVER, 0, 0, 0, 0, {}
     for _, t in ipairs(line) do
       q.tickets[t.id], t.place, q.tail = t, q.tail, q.tail + 1
@@ -369,23 +398,6 @@ local function load_queue_rules()
       if not is_farewell(id) then visit_epoch(RESTORES) end
     end
     return renew(q, q.tickets[id], ttl)
-  end
-
-  local function leave(q, ticket, _, name)
-    if not ticket then return GONE end
-    if name == 'leave' and ticket.held_until > now then
-      ticket.expires = 0
-      put(q, ticket)
-      sweep(q)
-    else
-      count(q, ticket, -1)
-      drop(q, ticket)
-      -- If only waiters remain, other libraries need not sit out the ttl of a holder that has left.
-      if q.front == 0 then q.ends, q.is_unheld = max(q.due, min(q.ends, now + WAITING_TTL)), true end
-      q.changed = true
-    end
-    admit(q)
-    return LEFT
   end
 
   local function revoke(q, _, _, name)

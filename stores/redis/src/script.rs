@@ -18,7 +18,6 @@ const GONE: i64 = 0;
 const REVOKED: i64 = -1;
 const FOREIGN: i64 = -2;
 const BLOCKED: i64 = -3;
-const CONFLICT: i64 = -4;
 const HOLDERS: i64 = -5;
 const RECOVERING: i64 = -6;
 const LEFT: i64 = -7;
@@ -267,9 +266,6 @@ pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
                 pushed: true,
                 time_left: Some(Duration::from_micros(time_left as u64)),
                 held_for: Duration::from_micros(held_for.try_into().unwrap_or(0)),
-            },
-            [Int(CONFLICT), Int(permits)] => Reply::Conflict {
-                permits: permits.try_into().map_err(|_| unexpected())?,
             },
             _ => return Err(unexpected()),
         },

@@ -120,6 +120,8 @@ fn no_etag() -> StoreError {
 }
 
 impl SwapStore for Objects {
+    const RECORD_BYTES: usize = lock_store::swap::LARGEST_RECORD;
+
     async fn read(&self, name: &str) -> Result<Reading, Error> {
         let head = Head::default();
         let found = self.get(&self.path(&object::name(name))?, &head).await?;

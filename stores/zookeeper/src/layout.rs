@@ -6,7 +6,7 @@ use std::fmt::Write;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use lock_store::{Mode, StoreError, StoreResult, Ticket, room};
+use lock_store::{Mode, StoreError, StoreResult, Ticket, front_length, room};
 
 /// The server's counter has 31 bits and misbehaves at their end, so a folder is replaced before that.
 const LAST_SEQUENCE: i64 = 2_000_000_000;
@@ -174,23 +174,31 @@ pub(crate) fn queue(children: Vec<String>) -> Vec<Place> {
 /// Of the places `ahead` of a ticket, those of which one must go before it can be granted. If there
 /// are none, it is its turn.
 pub(crate) fn blockers(ahead: &[Place], mode: Mode) -> &[Place] {
-    if let Some(index) = ahead.iter().rposition(|place| place.mode != Some(mode)) {
-        return &ahead[index..=index];
+    if front_length(modes(ahead).chain([mode])) > ahead.len() {
+        return &[];
     }
-    let start = ahead.len().checked_sub(room(mode));
-    start.map_or(&[], |start| &ahead[start..])
+    match ahead.iter().rposition(|place| place.mode != Some(mode)) {
+        None => &ahead[ahead.len() - room(mode)..],
+        // Among permits with several counts, any that goes may make room.
+        Some(index)
+            if matches!(
+                (ahead[index].mode, mode),
+                (Some(Mode::Permits(_)), Mode::Permits(_))
+            ) =>
+        {
+            ahead
+        }
+        Some(index) => &ahead[index..=index],
+    }
 }
 
 /// The places whose turn it is.
 pub(crate) fn holders(queue: &[Place]) -> &[Place] {
-    let Some(first) = queue.first() else {
-        return queue;
-    };
-    let alike = queue
-        .iter()
-        .take(first.mode.map_or(1, room))
-        .take_while(|place| place.mode == first.mode);
-    &queue[..alike.count()]
+    &queue[..front_length(modes(queue))]
+}
+
+fn modes(places: &[Place]) -> impl Iterator<Item = Mode> {
+    places.iter().map(|it| it.mode.unwrap_or(Mode::Exclusive))
 }
 
 #[cfg(test)]
@@ -266,7 +274,7 @@ mod tests {
 
         #[test]
         fn turns_follow_the_rules_of_the_other_stores(modes in prop::collection::vec(
-            prop::sample::select(&[Mode::Exclusive, Mode::Shared, Mode::Permits(2)][..]), 1..6,
+            prop::sample::select(&[Mode::Exclusive, Mode::Shared, Mode::Permits(2), Mode::Permits(3)][..]), 1..6,
         )) {
             let name = |(n, &mode)| format!("{}{n:010}", stem(&signature("ab", 0), n as u64, mode));
             let queue = queue(modes.iter().enumerate().map(name).collect());

@@ -11,7 +11,7 @@ use super::layout::{Data, Place, blockers};
 use super::owned_nodes::{Fate, remove};
 use super::session::{Entry, Session, Stored};
 use super::wire::{self, Code};
-use lock_store::{Mode, Reply, StoreError, StoreResult, Ticket, clock};
+use lock_store::{Reply, StoreError, StoreResult, Ticket, clock};
 
 /// A waiter for one of more permits than this polls, and does not watch each holder.
 const MOST_WATCHES: usize = 64;
@@ -116,12 +116,7 @@ impl Session {
         let Some(index) = stored.index_in(&places) else {
             return Ok(Reply::Gone);
         };
-        let ahead = &places[..index];
-        if let Some(permits) = other_permits(ahead, ticket.mode) {
-            self.leave(ticket).await.map_err(left_behind)?;
-            return Ok(Reply::Conflict { permits });
-        }
-        let blockers = blockers(ahead, ticket.mode);
+        let blockers = blockers(&places[..index], ticket.mode);
         let blocked = |pushed| Reply::Blocked {
             ahead: index + 1 - blockers.len(),
             pushed,
@@ -132,7 +127,7 @@ impl Session {
             self.grant(ticket, promise, stored.version).await
         } else if blockers.is_empty() {
             self.take_turn(connection, ticket, &stored).await
-        } else if is_new && !queue {
+        } else if !queue {
             self.leave(ticket).await.map_err(left_behind)?;
             Ok(blocked(false))
         } else {
@@ -283,11 +278,4 @@ fn left_behind(error: StoreError) -> StoreError {
     } else {
         error
     }
-}
-
-fn other_permits(ahead: &[Place], mode: Mode) -> Option<u32> {
-    ahead.iter().find_map(|place| match (place.mode?, mode) {
-        (Mode::Permits(theirs), Mode::Permits(ours)) if theirs != ours => Some(theirs),
-        _ => None,
-    })
 }

@@ -7,7 +7,7 @@ use lock_store::{Context, Mode, Op, Reply, StoreUrl, Ticket};
 use super::*;
 
 #[tokio::test]
-async fn a_last_try_keeps_its_place_and_a_first_one_takes_none() {
+async fn a_try_that_is_blocked_leaves_no_place() {
     let _turn = TURN.acquire().await;
     let Some(server) = etcd::start(&[]) else {
         return;
@@ -36,6 +36,6 @@ async fn a_last_try_keeps_its_place_and_a_first_one_takes_none() {
     assert_eq!(enter(0, true).await, 0);
     assert_eq!(enter(1, true).await, 1);
     assert_eq!(enter(1, false).await, 1);
-    assert_eq!(enter(2, false).await, 2);
-    assert_eq!(enter(3, true).await, 2);
+    assert_eq!(enter(2, false).await, 1);
+    assert_eq!(enter(3, true).await, 1);
 }

@@ -325,3 +325,22 @@ async fn a_token_is_larger_after_the_lease_is_deleted() {
     let delete = || assert!(namespace.kubectl("delete lease --all").contains("deleted"));
     assert_tokens_outlive_their_record(&namespace.url(), delete).await;
 }
+
+#[tokio::test]
+async fn readers_that_a_lease_cannot_hold_are_overloaded_and_the_others_keep_theirs() {
+    let namespace = started!(Namespace::new());
+    let request = namespace.bare_locker().await.lock("k").shared();
+    // JSON spells each of these with six characters.
+    let request = request.owner("\u{1}".repeat(256)).wait(Duration::MAX);
+    let mut guards = Vec::new();
+    let calls = (0..200).map(|_| request.clone().acquire());
+    for outcome in futures_util::future::join_all(calls).await {
+        match outcome {
+            Ok(guard) => guards.push(guard),
+            Err(error) => assert!(matches!(error, LockError::Overloaded { .. }), "{error}"),
+        }
+    }
+    assert!((100..200).contains(&guards.len()), "{}", guards.len());
+    guards.pop().unwrap().release().await.unwrap();
+    request.acquire().await.unwrap().check().unwrap();
+}

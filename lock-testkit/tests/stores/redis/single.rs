@@ -238,3 +238,19 @@ async fn a_burst_of_tries_on_a_held_key_is_busy_on_a_slow_link() {
         assert_fails!(outcome, Busy);
     }
 }
+
+#[tokio::test]
+async fn a_candidate_whose_replies_all_come_too_late_does_not_keep_the_key() {
+    let server = started!(servers::start(&[]));
+    let ((deaf, proxy), rival) = (proxied(&server).await, connect(&url(&server)).await);
+    pass_first_grace(&deaf).await;
+    proxy.delay(Direction::Replies, ms(2100));
+    let candidate = tokio::spawn(deaf.lock("k").wait(Duration::MAX).acquire());
+    let is_taken = async || !rival.holders("k").await.unwrap().is_empty();
+    eventually("the store grants it", is_taken).await;
+    // Less than its ttl.
+    let taken = rival.lock("k").wait(ms(25_000)).acquire().await.unwrap();
+    proxy.heal();
+    taken.release().await.unwrap();
+    candidate.await.unwrap().unwrap().check().unwrap();
+}

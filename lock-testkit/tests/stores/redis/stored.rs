@@ -45,7 +45,7 @@ async fn a_pinned_record_of_format_1_is_read() {
         ]
     );
     let other_count = locker.lock("k").permits(3).try_acquire().await;
-    assert!(matches!(other_count, Err(LockError::Conflict { .. })));
+    assert!(matches!(other_count, Err(LockError::Busy { .. })));
     assert!(locker.force_release("k").await.unwrap());
     assert_busy(&locker, "k").await;
 }

@@ -7,6 +7,7 @@ pub(crate) async fn a_long_stall_under_load_leaves_a_small_record(db: &Db) {
     let kept = bystander.lock("kept").ttl(SHORT).acquire().await.unwrap();
     assert_free(&locker, "hot").await;
     proxy.stall(Direction::Both);
+    let stalled = Instant::now();
     let call = async |number: u32| {
         sleep(ms(2) * number).await;
         let own = locker.lock(format!("own{number}"));
@@ -19,8 +20,10 @@ pub(crate) async fn a_long_stall_under_load_leaves_a_small_record(db: &Db) {
     locker.shutdown(PATIENCE).await;
 
     kept.check().unwrap();
+    // Past the window, one new ticket is sent for each timeout.
+    let probes = stalled.elapsed().as_secs() as usize / 2;
     let rows = db.names().await.len();
-    assert!(rows <= 512 + 2, "{rows} rows");
+    assert!(rows <= 512 + 2 + probes, "{rows} rows");
     let longest = db
         .sql("SELECT max(length(record)) FROM distributed_locks")
         .await;
@@ -47,4 +50,18 @@ pub(crate) async fn a_holder_keeps_its_lease_among_two_hundred_processes(db: &Db
         .iter_mut()
         .map(|waiter| Box::pin(waiter.number_after("held")));
     futures_util::future::select_all(first).await;
+}
+
+pub(crate) async fn a_far_holder_renews_and_releases_among_impatient_tasks(db: &Db) {
+    let ((holder, proxy), rival) = (db.client("").await, db.locker("").await);
+    let guard = holder.lock("k").ttl(ms(3000)).acquire().await.unwrap();
+    proxy.delay(Direction::Both, ms(10));
+    let mut tasks = tokio::task::JoinSet::new();
+    for _ in 0..30 {
+        let request = rival.lock("k").wait(ms(20));
+        tasks.spawn(async move { while request.clone().acquire().await.is_err() {} });
+    }
+    sleep(ms(7000)).await;
+    guard.release().await.unwrap();
+    tasks.join_all().await;
 }

@@ -58,6 +58,7 @@ macro_rules! sql_cases {
             use super::*;
             sql_cases! { @ $start; load:
                 a_long_stall_under_load_leaves_a_small_record,
+                a_far_holder_renews_and_releases_among_impatient_tasks,
                 a_holder_keeps_its_lease_among_two_hundred_processes,
             }
         }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
@@ -20,37 +20,21 @@ use self::quorum::{gather, gather_within, majority, send};
 use super::batching::Sending;
 use super::script::Request;
 use super::server::Server;
-use super::subscriber::Subscriber;
+use super::subscriber::subscription;
 use super::{Setup, inspect};
 use lock_store::sync::LiveMap;
 use lock_store::{
     Diagnosis, Grace, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult,
-    Ticket,
+    Subscription, Ticket,
 };
-
-/// How often a caller that does not wait stands again after a split vote.
-const ROUNDS: u32 = 8;
-
-/// The longest that a waiter stays out after a split vote.
-const LONGEST_REST: Duration = Duration::from_secs(1);
-
-enum Vote {
-    Won(u64),
-    /// Some servers granted it, but no majority.
-    Split,
-    /// With what the servers say of the holder, or of their grace.
-    Lost(Reply),
-}
 
 struct Redlock {
     voters: Vec<Server>,
-    subscribers: Vec<Subscriber>,
+    subscriptions: Vec<Subscription>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
     attempts: LiveMap<Box<str>, Arc<Attempt>>,
     attempts_made: AtomicU64,
-    /// How many votes each waiter has split, and when it may stand again.
-    rests: LiveMap<Box<str>, (u32, Instant)>,
     closed: CancellationToken,
 }
 
@@ -62,14 +46,13 @@ pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Ar
         .map(|node| async move { node.connect().await.map(|()| node.clone()) });
     let connecting: Vec<_> = connecting.collect();
     gather(&nodes, connecting, |_| false).await?;
-    let subscriber = |node| Subscriber::new(Arc::new(node), setup.clone());
+    let subscribe = |node| subscription(Arc::new(node), &setup);
     Ok(Arc::new(Redlock {
-        subscribers: nodes.iter().cloned().map(subscriber).collect(),
+        subscriptions: nodes.iter().cloned().map(subscribe).collect(),
         voters: nodes,
         setup,
         attempts: LiveMap::default(),
         attempts_made: AtomicU64::new(0),
-        rests: LiveMap::default(),
         closed: CancellationToken::new(),
     }))
 }
@@ -96,12 +79,6 @@ fn recovering(replies: &[Reply], is_taken: bool) -> Option<Reply> {
         },
     })?;
     Some(Reply::Recovering { grace, is_taken })
-}
-
-/// A random pause after a split vote. It grows with the time that the vote took, and with each split.
-fn pause(sent: Instant, splits: u32, most: Duration) -> Duration {
-    let spread = (sent.elapsed() * 4 * splits).min(most);
-    spread * (getrandom::u32().unwrap_or(0) % 256) / 256
 }
 
 impl Redlock {
@@ -147,71 +124,34 @@ impl Redlock {
     async fn enter(&self, ticket: &Ticket, queue: bool) -> StoreResult<Reply> {
         // An earlier attempt that was cut short would stand in this one's way.
         self.leave(ticket, false).await?;
-        let start = Instant::now();
-        let rest = self.rests.lock().get(&ticket.id).copied();
-        let (splits, until) = rest.unwrap_or((0, start));
-        if queue && start < until {
-            return Ok(Reply::BLOCKED);
-        }
-        let mut reply = Reply::BLOCKED;
-        for round in splits + 1.. {
-            let sent = Instant::now();
-            match self.attempt(ticket, queue).await? {
-                Vote::Won(token) => {
-                    let ttl = ticket.ttl;
-                    return Ok(Reply::Held { token, ttl });
-                }
-                // Rivals wake each other as they take their votes back, and would split them again.
-                Vote::Split if queue => {
-                    let rest = (round, Instant::now() + pause(sent, round, LONGEST_REST));
-                    self.rests.lock().insert(ticket.id.clone(), rest);
-                    break;
-                }
-                Vote::Split if rest.is_some() => break,
-                // Rivals who split the votes and try only once would all leave a free key alone.
-                Vote::Split if round < ROUNDS && start.elapsed() < ROUND_TRIP / 2 => {}
-                Vote::Split => break,
-                Vote::Lost(refusal) => {
-                    reply = refusal;
-                    break;
-                }
-            }
-            sleep(pause(sent, round, ROUND_TRIP / 8)).await;
-        }
-        if queue {
-            for subscriber in &self.subscribers {
-                subscriber.listen();
-            }
-        }
-        // A server wakes only the last waiter that it refused, so all of them poll too.
-        Ok(reply)
-    }
-
-    async fn attempt(&self, ticket: &Ticket, queue: bool) -> StoreResult<Vote> {
         let number = self.attempts_made.fetch_add(1, Relaxed);
         let attempt = Attempt::start(&self.voters, ticket, number, queue);
         let id = ticket.id.clone();
         self.attempts.lock().insert(id, attempt.clone());
-        let vote = self.vote(&attempt, queue).await;
-        if !matches!(vote, Ok(Vote::Won(_))) {
+        let reply = self.vote(&attempt, queue).await;
+        if !matches!(reply, Ok(Reply::Held { .. })) {
             self.attempts.lock().remove(&ticket.id);
             attempt.undo(&self.voters, &self.closed).await;
+            // A server wakes only the last waiter that it refused, so all of them poll too.
+            let wanted = self.subscriptions.iter().filter(|_| queue);
+            wanted.for_each(|subscription| _ = subscription.is_listening());
         }
-        vote
+        reply
     }
 
-    async fn vote(&self, attempt: &Attempt, queue: bool) -> StoreResult<Vote> {
+    /// If some servers grant the ticket but no majority, it is `Contested`.
+    async fn vote(&self, attempt: &Attempt, queue: bool) -> StoreResult<Reply> {
         // A caller that tries once needs every answer to tell a split from a loss.
         let enough = |replies: &[Reply]| self.is_held(replies) || queue && self.is_denied(replies);
         let replies = gather(&self.voters, attempt.entered.clone(), enough).await?;
         let refusal = self.refusal(&replies);
         let is_closed = matches!(refusal, Some(Reply::Recovering { .. }));
-        let lost = Vote::Lost(refusal.unwrap_or(Reply::BLOCKED));
+        let lost = refusal.unwrap_or(Reply::BLOCKED);
         let token = match tokens(&replies).max() {
             Some(token) if self.is_held(&replies) => token,
             // The majority may be a holder's, and a waiter must not rest through its release.
             Some(_) if is_closed || queue && self.is_denied(&replies) => return Ok(lost),
-            Some(_) => return Ok(Vote::Split),
+            Some(_) => return Ok(Reply::Contested),
             None => return Ok(lost),
         };
         // Every later majority includes one of the servers whose mark this raises.
@@ -228,9 +168,10 @@ impl Redlock {
         let settling: Vec<_> = settling.collect();
         let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
         if !self.is_held(&gather(&self.voters, settling, decided).await?) {
-            return Ok(Vote::Split);
+            return Ok(Reply::Contested);
         }
-        Ok(Vote::Won(*attempt.token.get_or_init(|| token)))
+        let (token, ttl) = (*attempt.token.get_or_init(|| token), attempt.ticket.ttl);
+        Ok(Reply::Held { token, ttl })
     }
 
     /// Sends `op` for the attempt that holds the ticket.
@@ -320,10 +261,7 @@ impl Store for Redlock {
                     ticket,
                     keep_min_hold,
                     ..
-                } => {
-                    self.rests.lock().remove(&ticket.id);
-                    self.leave(&ticket, keep_min_hold).await
-                }
+                } => self.leave(&ticket, keep_min_hold).await,
                 Op::Revoke { .. } => self.revoke(op).await,
             }
         }

@@ -1,0 +1,330 @@
+//! The calls of one locker that wait for one key, and the tickets that they share.
+//!
+//! Tickets belong to the line. It keeps one for each of its first waiters, and a grant goes to the oldest
+//! waiter that it fits. So a waiter that gives up costs the store nothing, unless that leaves a ticket over.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::exit::ExitDelay;
+use super::sighting::Sighting;
+use super::wanted::Wanted;
+use crate::LockError;
+use lock_store::epoch::{FIRST_GRACE, GRACE, HEARTBEAT};
+use lock_store::{Grace, Ticket, Wakeups};
+
+/// The most tickets of one line.
+const TICKETS: usize = 32;
+
+/// When so many calls have given up, each soon after the one before, the tickets stay for the next.
+const RETRIES: u32 = 3;
+
+/// Soon is as long as the last call has waited, within these bounds.
+const SOON: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+
+/// A grant, or else why there is none: `None` if the key is busy.
+pub(super) type Answer<G> = Result<G, Option<LockError>>;
+
+pub(super) struct Line<G> {
+    /// By number, which is the order of arrival.
+    waiters: VecDeque<Waiter<G>>,
+    /// The numbers of those whose wait is over, and who still need an answer.
+    ending: SmallVec<[u64; 1]>,
+    places: SmallVec<[Place; 1]>,
+    was_refused: bool,
+    pub(super) retries: Option<Retries>,
+    pub(super) holders: Sighting,
+}
+
+pub(super) struct Waiter<G> {
+    pub(super) number: u64,
+    pub(super) wanted: Arc<Wanted>,
+    pub(super) since: Instant,
+    pub(super) stage: Stage,
+    /// Whether a grace may still put off its deadline.
+    pub(super) is_excusable: bool,
+    /// How many calls in a row had given up just before it came.
+    pub(super) retries: u32,
+    pub(super) answer: oneshot::Sender<Answer<G>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Waits,
+    /// Its wait is over, and the last refusal of any ticket will do for an answer.
+    Ends,
+    /// It has no wait, so the store must be asked for it.
+    Tries,
+}
+
+struct Place {
+    ticket: Arc<Ticket>,
+    duty: Duty,
+    /// Its last answer, while that stands.
+    refusal: Option<Option<LockError>>,
+    /// Whether it must ask to learn of its turn. The first does that for all.
+    polls: bool,
+    /// Set while it stays for a call that may never come.
+    exit: Option<ExitDelay>,
+}
+
+/// What a ticket is to do next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Duty {
+    Queue,
+    /// Take the key or leave the queue, for the waiter with this number.
+    LastTry(u64),
+    Leave,
+}
+
+pub(super) struct Retries {
+    /// The last call that gave up.
+    wanted: Arc<Wanted>,
+    count: u32,
+    pub(super) until: Instant,
+}
+
+/// Why a request brought no grant.
+pub(super) struct Refusal {
+    pub(super) error: Option<LockError>,
+    pub(super) sent: Instant,
+    /// Whether it is the answer for the waiters whose wait was over by then.
+    pub(super) is_final: bool,
+    /// Whether it holds until the ticket's next request.
+    pub(super) stands: bool,
+    pub(super) polls: bool,
+}
+
+impl<G> Default for Line<G> {
+    fn default() -> Self {
+        Self {
+            waiters: VecDeque::new(),
+            ending: SmallVec::new(),
+            places: SmallVec::new(),
+            was_refused: false,
+            retries: None,
+            holders: Sighting::default(),
+        }
+    }
+}
+
+impl<G> Line<G> {
+    pub(super) fn waiters(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiters.is_empty() && self.places.is_empty() && self.retries.is_none()
+    }
+
+    fn find(&self, number: u64) -> Option<usize> {
+        let index = self.waiters.binary_search_by_key(&number, |it| it.number);
+        index.ok()
+    }
+
+    fn place_of(&self, ticket: &Arc<Ticket>) -> usize {
+        let mut places = self.places.iter();
+        let index = places.position(|place| Arc::ptr_eq(&place.ticket, ticket));
+        index.expect("only a ticket's own task removes its place")
+    }
+
+    pub(super) fn duty(&self, ticket: &Arc<Ticket>) -> Duty {
+        self.places[self.place_of(ticket)].duty
+    }
+
+    fn retries_like(&self, wanted: &Wanted) -> u32 {
+        let kind = |it: &Wanted| (it.terms.mode, it.terms.ttl, it.owner.clone());
+        let retries = self.retries.as_ref();
+        let retries = retries.filter(|last| kind(&last.wanted) == kind(wanted));
+        retries.map_or(0, |retries| retries.count)
+    }
+
+    pub(super) fn join(&mut self, mut waiter: Waiter<G>) {
+        waiter.retries = self.retries_like(&waiter.wanted);
+        if waiter.stage == Stage::Tries {
+            self.ending.push(waiter.number);
+        }
+        self.waiters.push_back(waiter);
+    }
+
+    /// The waiter stays until it has an answer.
+    pub(super) fn end_wait(&mut self, number: u64, now: Instant) {
+        if let Some(index) = self.find(number)
+            && let waiter = &mut self.waiters[index]
+            && waiter.stage == Stage::Waits
+            && waiter.wanted.deadline.get() <= now
+        {
+            waiter.stage = Stage::Ends;
+            self.ending.push(number);
+            self.note_giving_up(index, now);
+        }
+    }
+
+    /// Removes a waiter that gets no grant.
+    pub(super) fn give_up(&mut self, number: u64, now: Instant) -> Option<Waiter<G>> {
+        let index = self.find(number)?;
+        self.note_giving_up(index, now);
+        self.waiters.remove(index)
+    }
+
+    fn note_giving_up(&mut self, index: usize, now: Instant) {
+        let waiter = &self.waiters[index];
+        if waiter.stage != Stage::Tries && self.was_refused {
+            self.retries = Some(Retries {
+                count: self
+                    .retries_like(&waiter.wanted)
+                    .max(waiter.retries + 1)
+                    .min(RETRIES),
+                wanted: waiter.wanted.clone(),
+                until: now + (now - waiter.since).clamp(SOON[0], SOON[1]),
+            });
+        }
+    }
+
+    /// Removes the oldest waiter that a ticket fits.
+    pub(super) fn take_oldest(&mut self, ticket: &Ticket) -> Option<Waiter<G>> {
+        let index = self.waiters.iter().position(|it| it.wanted.fits(ticket))?;
+        self.waiters.remove(index)
+    }
+
+    /// Until it is removed the ticket counts, so that no new one waits behind it in the store.
+    pub(super) fn start_leaving(&mut self, ticket: &Arc<Ticket>) {
+        let index = self.place_of(ticket);
+        let place = &mut self.places[index];
+        (place.refusal, place.exit) = (None, None);
+    }
+
+    pub(super) fn remove(&mut self, ticket: &Arc<Ticket>, wakeups: &Wakeups) {
+        let index = self.place_of(ticket);
+        self.places.remove(index);
+        match self.places.first() {
+            Some(first) if index == 0 && first.polls => wakeups.wake(&first.ticket.id),
+            None if self.waiters.is_empty() => self.holders = Sighting::default(),
+            _ => {}
+        }
+    }
+
+    /// Returns whether the ticket is to poll.
+    pub(super) fn refuse(&mut self, ticket: &Arc<Ticket>, refusal: Refusal, now: Instant) -> bool {
+        let index = self.place_of(ticket);
+        let place = &mut self.places[index];
+        place.refusal = refusal.stands.then(|| refusal.error.clone());
+        (place.polls, self.was_refused) = (refusal.polls, true);
+        if refusal.is_final {
+            place.duty = Duty::Leave;
+            // A burst of tries would outlast their time if each had to ask.
+            let is_answered =
+                |it: &Waiter<G>| it.since <= refusal.sent && it.wanted.terms.mode == ticket.mode;
+            self.answer_ending(is_answered, &refusal.error, now);
+        }
+        refusal.polls && index == 0
+    }
+
+    /// Spares the waiters for which a ticket makes a last try.
+    fn answer_ending(
+        &mut self,
+        is_answered: impl Fn(&Waiter<G>) -> bool,
+        error: &Option<LockError>,
+        now: Instant,
+    ) {
+        for number in std::mem::take(&mut self.ending) {
+            let is_tried_for = (self.places.iter()).any(|it| it.duty == Duty::LastTry(number));
+            match self.find(number).map(|index| &self.waiters[index]) {
+                Some(waiter) if waiter.stage == Stage::Waits => {}
+                Some(waiter) if is_tried_for || !is_answered(waiter) => self.ending.push(number),
+                _ => drop((self.give_up(number, now)).map(|it| it.answer.send(Err(error.clone())))),
+            }
+        }
+    }
+
+    /// A grace begins with the first request, however long after the loss. So it must not fail a try on a
+    /// new server, or on one that is seldom used.
+    pub(super) fn excuse(&mut self, grace: Grace, is_taken: bool, now: Instant) {
+        let is_new = grace.age < HEARTBEAT && !is_taken;
+        let most = if is_new { GRACE } else { FIRST_GRACE };
+        for waiter in self.waiters.iter_mut().filter(|it| it.is_excusable) {
+            let deadline = &waiter.wanted.deadline;
+            if now + grace.left <= deadline.get().max(now) + most {
+                let late = now.saturating_duration_since(deadline.get());
+                deadline.put_off(late + grace.left.min(most));
+                (waiter.is_excusable, waiter.stage) = (false, Stage::Waits);
+            }
+        }
+    }
+
+    /// Matches the tickets with the waiters after a change, and returns those that are new.
+    pub(super) fn review(
+        &mut self,
+        wakeups: &Wakeups,
+        now: impl Fn() -> Instant,
+        new_ticket: impl Fn(&Wanted) -> Arc<Ticket>,
+    ) -> SmallVec<[Arc<Ticket>; 1]> {
+        let first = self.waiters.iter().take(2 * TICKETS).enumerate();
+        let (mut waiting, mut ending) = (
+            SmallVec::<[_; TICKETS]>::new(),
+            SmallVec::<[_; TICKETS]>::new(),
+        );
+        for (index, waiter) in first {
+            match waiter.stage {
+                Stage::Waits if waiting.len() < TICKETS => waiting.push(waiter),
+                Stage::Ends | Stage::Tries if index < TICKETS => ending.push(waiter),
+                _ => {}
+            }
+        }
+        let expected = self.retries.as_ref().filter(|it| it.count == RETRIES);
+        for place in &mut self.places {
+            let fits = |waiter: &&Waiter<G>| waiter.wanted.fits(&place.ticket);
+            let stays = matches!(place.refusal, Some(None))
+                && expected.is_some_and(|it| it.wanted.fits(&place.ticket));
+            let needs_it = |it: &&Waiter<G>| fits(it) && (it.stage == Stage::Tries || !stays);
+            let duty = if let Some(index) = waiting.iter().position(fits) {
+                (_, place.exit) = (waiting.remove(index), None);
+                Duty::Queue
+            } else if let Some(index) = ending.iter().position(needs_it) {
+                Duty::LastTry(ending.remove(index).number)
+            } else if stays {
+                place.exit.get_or_insert_with(ExitDelay::new);
+                Duty::Queue
+            } else {
+                Duty::Leave
+            };
+            if std::mem::replace(&mut place.duty, duty) == Duty::Queue && duty != Duty::Queue {
+                wakeups.wake(&place.ticket.id);
+            }
+        }
+        let mut unserved: SmallVec<[_; TICKETS]> = waiting
+            .into_iter()
+            .chain(ending)
+            .map(|it| it.number)
+            .collect();
+        unserved.sort_unstable();
+        let standing = self.places.iter().find_map(|place| place.refusal.as_ref());
+        if let Some(error) = standing.filter(|_| !self.ending.is_empty()).cloned() {
+            let is_full = self.places.len() == TICKETS;
+            self.answer_ending(|it| it.stage == Stage::Ends || is_full, &error, now());
+        }
+        let mut new = SmallVec::new();
+        for number in unserved {
+            if let Some(index) = self.find(number).filter(|_| self.places.len() < TICKETS) {
+                let waiter = &self.waiters[index];
+                let ticket = new_ticket(&waiter.wanted);
+                new.push(ticket.clone());
+                self.places.push(Place {
+                    ticket,
+                    duty: match waiter.stage {
+                        Stage::Waits => Duty::Queue,
+                        Stage::Ends | Stage::Tries => Duty::LastTry(number),
+                    },
+                    refusal: None,
+                    polls: false,
+                    exit: None,
+                });
+            }
+        }
+        new
+    }
+}

@@ -1,0 +1,65 @@
+//! How far a locker sweeps.
+
+use std::sync::atomic::AtomicUsize;
+
+use super::*;
+
+const PAGES: usize = 100;
+
+/// The first `idle` of its pages have an idle row. It counts those that are read.
+struct Pages {
+    idle: usize,
+    read: Arc<AtomicUsize>,
+}
+
+impl Table for Pages {
+    async fn exchange(&self, _: Step, _: bool, _: Duration) -> StoreResult<Option<Seen>> {
+        Err(StoreError::refused("it has only pages"))
+    }
+
+    fn clock(&self) -> Option<i64> {
+        None
+    }
+
+    async fn page(&self, _: &str, cursor: Option<String>) -> StoreResult<(Page, Option<String>)> {
+        let number = cursor.map_or(0, |cursor| cursor.parse().unwrap());
+        assert_eq!(self.read.fetch_add(1, Relaxed), number);
+        let rows = vec![Listed {
+            name: "k".into(),
+            record: String::new(),
+            free_at: if number < self.idle { 0 } else { i64::MAX },
+        }];
+        let next = (number + 1 < PAGES).then(|| (number + 1).to_string());
+        Ok((Page { now: 1 << 50, rows }, next))
+    }
+
+    async fn delete(&self, _: Vec<String>, _: i64) -> StoreResult<()> {
+        Ok(())
+    }
+
+    async fn diagnose(&self) -> StoreResult<Diagnosis> {
+        unreachable!("nobody asks")
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_locker_sweeps_as_far_as_it_finds_idle_rows_or_has_used_the_table() {
+    for (idle, uses, pages) in [(0, 0, 2), (40, 0, 42), (0, 10 * USES_PER_PAGE, 12)] {
+        let read = Arc::<AtomicUsize>::default();
+        let table = Pages {
+            idle,
+            read: read.clone(),
+        };
+        let store = store(table, Context::new("", 0), SWEEP_AFTER);
+        for _ in 0..uses {
+            let (key, force) = ("k".into(), false);
+            store
+                .apply(Op::Revoke { key, force }, SWEEP_AFTER)
+                .await
+                .unwrap_err();
+        }
+        // Two periods.
+        tokio::time::sleep(SWEEP_AFTER * 5 / 4).await;
+        assert_eq!(read.load(Relaxed), pages);
+    }
+}
