@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::lease::Ownership;
+use crate::lease::SharedHold;
 use crate::locked_call::LockedCall;
 use crate::scope::{self, Scope};
 use crate::{Guard, Lease, LockError, LockRequest};
@@ -71,11 +71,11 @@ pub fn run_blocking<T>(
     body: impl FnOnce(Lease) -> T,
 ) -> Result<T, LockError> {
     let outer = LockedCall::current();
-    let ownership = block_on(take(request, outer.as_ref()))?;
+    let shared = block_on(take(request, outer.as_ref()))?;
     let stranger = outer
         .as_ref()
         .map_or_else(Weak::new, |it| it.stranger.clone());
-    let scope = block_on(Scope::open(ownership, (outer, stranger), true, true))?;
+    let scope = block_on(Scope::open(shared, (outer, stranger), true, true))?;
     let output = scope.call_blocking(body);
     block_on(scope.exit());
     Ok(output)
@@ -85,7 +85,7 @@ pub fn run_blocking<T>(
 async fn take(
     mut request: LockRequest,
     outer: Option<&Arc<LockedCall>>,
-) -> Result<Arc<Ownership>, LockError> {
+) -> Result<Arc<SharedHold>, LockError> {
     let reentrant = std::mem::take(&mut request.reentrant);
     let (engine, wanted) = request.prepare().await?;
     if let Some(stranger) = outer.and_then(|call| call.stranger.upgrade()) {

@@ -89,7 +89,7 @@ pub fn outside_transaction(request: LockRequest, is_inside: bool) -> LockRequest
 
 /// Whether an enclosing call has the key. That one may cover the commit.
 fn is_held(key: &Key) -> bool {
-    let has_key = |call: &LockedCall| call.ownership.lease.grant.index_of(key).is_some();
+    let has_key = |call: &LockedCall| call.shared.lease.grant.index_of(key).is_some();
     LockedCall::current().is_some_and(|call| call.outwards().any(has_key))
 }
 

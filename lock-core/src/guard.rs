@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::lease::Ownership;
+use crate::lease::SharedHold;
 use crate::scope::Scope;
 use crate::{Lease, LockError, LossKind};
 
@@ -14,7 +14,7 @@ use crate::{Lease, LockError, LossKind};
 /// the work to [`run`](Self::run). Dropping it releases in the background, and a process that exits
 /// waits up to two seconds for that.
 #[must_use = "the lock is released when the guard is dropped"]
-pub struct Guard(pub(crate) Arc<Ownership>);
+pub struct Guard(pub(crate) Arc<SharedHold>);
 
 impl Lease {
     /// Another guard of this lease. The key stays taken and renewed until the last one is gone, even
@@ -28,7 +28,7 @@ impl Lease {
     /// [`Lost`](LockError::Lost) if the lease has ended.
     pub fn keep(&self) -> Result<Guard, LockError> {
         self.check()?;
-        let guard = self.ownership.upgrade().map(Guard);
+        let guard = self.shared.upgrade().map(Guard);
         guard.ok_or_else(|| LockError::lost(self.key(), LossKind::Released))
     }
 }

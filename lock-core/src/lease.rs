@@ -22,11 +22,11 @@ pub struct Lease {
     pub(crate) grant: Arc<Grant>,
     mode: Mode,
     engine: Weak<Engine>,
-    pub(crate) ownership: Weak<Ownership>,
+    pub(crate) shared: Weak<SharedHold>,
 }
 
 /// What the guards and the locked call of one lease share. The last of them releases it.
-pub(crate) struct Ownership {
+pub(crate) struct SharedHold {
     /// First, so that the lease has ended before anyone else has a turn.
     pub(crate) hold: Hold,
     pub(crate) lease: Lease,
@@ -43,17 +43,17 @@ pub(crate) struct Nesting {
     /// Its turn at each key that it re-entered.
     pub(crate) turns: SmallVec<[OwnedMutexGuard<()>; 2]>,
     /// Those that hold these keys.
-    pub(crate) holders: SmallVec<[Arc<Ownership>; 2]>,
+    pub(crate) holders: SmallVec<[Arc<SharedHold>; 2]>,
 }
 
-impl Ownership {
+impl SharedHold {
     pub(crate) fn new(hold: Hold, terms: &Terms, nesting: Option<Box<Nesting>>) -> Arc<Self> {
-        Arc::new_cyclic(|ownership| Self {
+        Arc::new_cyclic(|shared| Self {
             lease: Lease {
                 grant: hold.grant.clone(),
                 mode: terms.mode,
                 engine: Arc::downgrade(&hold.engine),
-                ownership: ownership.clone(),
+                shared: shared.clone(),
             },
             hold,
             min_hold: terms.min_hold.map(Box::new),
@@ -141,8 +141,8 @@ impl Lease {
 
 /// Has the release free the key at once, because the work never began.
 pub fn waive_min_hold(lease: &Lease) {
-    if let Some(ownership) = lease.ownership.upgrade() {
-        ownership.hold.keeps_min_hold.store(false, Relaxed);
+    if let Some(shared) = lease.shared.upgrade() {
+        shared.hold.keeps_min_hold.store(false, Relaxed);
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::task;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::engine::{Engine, Wanted};
-use crate::lease::Ownership;
+use crate::lease::SharedHold;
 use crate::slot::Slot;
 use crate::{Key, LockError};
 
@@ -24,7 +24,7 @@ const FOREIGN_POLLS: u32 = 10_000;
 
 /// One locked call. Nested calls keep it alive, so its lease is released when its last user is gone.
 pub(crate) struct LockedCall {
-    pub(crate) ownership: Arc<Ownership>,
+    pub(crate) shared: Arc<SharedHold>,
     /// Whether its body is a plain function, which awaits nothing.
     pub(crate) is_blocking: bool,
     pub(crate) outer: Option<Arc<LockedCall>>,
@@ -40,7 +40,7 @@ pub(crate) struct LockedCall {
 
 /// Where an enclosing call holds a key.
 pub(crate) struct Holder<'a> {
-    pub(crate) ownership: &'a Arc<Ownership>,
+    pub(crate) shared: &'a Arc<SharedHold>,
     pub(crate) slot: &'a Slot,
     pub(crate) token: u64,
 }
@@ -120,17 +120,17 @@ impl LockedCall {
     /// Those of them that belong to a locker.
     pub(crate) fn of<'a>(&'a self, engine: &Arc<Engine>) -> impl Iterator<Item = &'a Self> {
         self.outwards()
-            .filter(|call| Arc::ptr_eq(&call.ownership.hold.engine, engine))
+            .filter(|call| Arc::ptr_eq(&call.shared.hold.engine, engine))
     }
 
     /// The innermost call that holds a key.
     pub(crate) fn holder<'a>(&'a self, engine: &Arc<Engine>, key: &Key) -> Option<Holder<'a>> {
-        self.of(engine).find_map(|Self { ownership, .. }| {
-            let index = ownership.lease.grant.index_of(key)?;
+        self.of(engine).find_map(|Self { shared, .. }| {
+            let index = shared.lease.grant.index_of(key)?;
             Some(Holder {
-                ownership,
-                slot: ownership.slot(index),
-                token: ownership.lease.grant.token(index),
+                shared,
+                slot: shared.slot(index),
+                token: shared.lease.grant.token(index),
             })
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lock_store::{
-    Connecting, Context, ROUND_TRIP, Store, StoreError, StoreResult, StoreUrl, no_connection,
+    Connecting, Context, DEFAULT_TIMEOUT, Store, StoreError, StoreResult, StoreUrl, no_connection,
     report,
 };
 
@@ -39,7 +39,7 @@ pub(crate) fn prepare(source: Source, context: Context) -> StoreResult<Connectin
         Source::Url(url) => choose(url, context.clone())?,
         Source::Own(_, open) => open(context.clone()),
     };
-    let limit = context.timeouts.connect() + context.timeouts.request.max(ROUND_TRIP);
+    let limit = context.timeouts.connect() + context.timeouts.request.max(DEFAULT_TIMEOUT);
     Ok(Box::pin(async move {
         let connected = tokio::time::timeout(limit, connecting).await;
         let connected: Arc<dyn Store> = connected.map_err(|_| no_connection(limit))??;

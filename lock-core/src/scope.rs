@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use smallvec::SmallVec;
 
 use crate::engine::{Engine, Wanted};
-use crate::lease::{Nesting, Ownership, waive_min_hold};
+use crate::lease::{Nesting, SharedHold, waive_min_hold};
 use crate::locked_call::LockedCall;
 use crate::settle::Unfinished;
 use crate::slot::Slot;
@@ -30,24 +30,24 @@ impl Scope {
                 work-stealing pools such as rayon out of a body that one of their threads runs";
             call.refuse_held(&engine, &wanted, reason)?;
         }
-        let ownership = take(engine, wanted, outer.as_deref()).await?;
-        Self::open(ownership, (outer, stranger), false, true).await
+        let shared = take(engine, wanted, outer.as_deref()).await?;
+        Self::open(shared, (outer, stranger), false, true).await
     }
 
-    pub(crate) async fn around(ownership: Arc<Ownership>, is_new: bool) -> Result<Self, LockError> {
-        Self::open(ownership, LockedCall::surroundings().await, false, is_new).await
+    pub(crate) async fn around(shared: Arc<SharedHold>, is_new: bool) -> Result<Self, LockError> {
+        Self::open(shared, LockedCall::surroundings().await, false, is_new).await
     }
 
     /// With `is_new`, nothing has run under the lease yet.
     pub(crate) async fn open(
-        ownership: Arc<Ownership>,
+        shared: Arc<SharedHold>,
         (outer, stranger): (Option<Arc<LockedCall>>, Weak<LockedCall>),
         is_blocking: bool,
         is_new: bool,
     ) -> Result<Self, LockError> {
-        let work = ownership.hold.engine.shutdown.work.token();
+        let work = shared.hold.engine.shutdown.work.token();
         let scope = Self(Arc::new(LockedCall {
-            ownership,
+            shared,
             is_blocking,
             outer,
             stranger,
@@ -56,7 +56,7 @@ impl Scope {
             polls: 0.into(),
         }));
         // Even a body that would outlive a loss does not start after one.
-        if let Err(lost) = scope.0.ownership.lease.check() {
+        if let Err(lost) = scope.0.shared.lease.check() {
             if is_new {
                 waive_min_hold(&scope.lease());
             }
@@ -68,12 +68,12 @@ impl Scope {
 
     /// The lease.
     pub fn lease(&self) -> Lease {
-        self.0.ownership.lease.clone()
+        self.0.shared.lease.clone()
     }
 
     /// Polls `body` inside the scope, and drops it if the lease is lost.
     pub async fn watch<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
-        let Ownership { hold, lease, .. } = &*self.0.ownership;
+        let SharedHold { hold, lease, .. } = &*self.0.shared;
         let (mut body, mut lost) = (pin!(body), pin!(lease.lost()));
         let cancels = hold.on_lost == OnLost::Cancel;
         let output = poll_fn(|cx| {
@@ -99,7 +99,7 @@ impl Scope {
     }
 
     fn report_if_late(&self) {
-        let lease = &self.0.ownership.lease;
+        let lease = &self.0.shared.lease;
         if lease.check().is_err() && !self.0.was_late.swap(true, Ordering::Relaxed) {
             observe::late(lease.key());
         }
@@ -117,7 +117,7 @@ impl Scope {
     ) -> Result<T, LockError> {
         let mut losses = FuturesUnordered::new();
         for call in self.0.outwards().skip(1) {
-            let Ownership { hold, lease, .. } = &*call.ownership;
+            let SharedHold { hold, lease, .. } = &*call.shared;
             if hold.on_lost == OnLost::Cancel {
                 losses.push(lease.lost().map(move |()| lease.check()));
             }
@@ -133,9 +133,9 @@ impl Scope {
     pub async fn exit(self) {
         let mut next = Some(self.0);
         while let Some(call) = next.and_then(Arc::into_inner) {
-            let grant = call.ownership.lease.grant.clone();
+            let grant = call.shared.lease.grant.clone();
             // A failure is logged and retried. The body's value still belongs to the caller.
-            if let Err(LockError::Lost { .. }) = call.ownership.release().await
+            if let Err(LockError::Lost { .. }) = call.shared.release().await
                 && !call.was_late.into_inner()
             {
                 observe::late(grant.key());
@@ -165,7 +165,7 @@ impl Scope {
             // A body that panics was not cut off.
             unfinished.0 = None;
             let poll = body.as_mut().poll(cx);
-            unfinished.0 = poll.is_pending().then_some(&self.0.ownership);
+            unfinished.0 = poll.is_pending().then_some(&self.0.shared);
             poll
         });
         let output = self.watch(polled).await;
@@ -179,14 +179,14 @@ pub(crate) async fn take(
     engine: Arc<Engine>,
     mut wanted: Wanted,
     outer: Option<&LockedCall>,
-) -> Result<Arc<Ownership>, LockError> {
+) -> Result<Arc<SharedHold>, LockError> {
     let nesting = match outer {
         Some(outer) => Some(reenter(&engine, &mut wanted, outer).await?),
         None => None,
     };
     let terms = wanted.terms;
     let hold = engine.acquire(wanted).await?;
-    Ok(Ownership::new(hold, &terms, nesting))
+    Ok(SharedHold::new(hold, &terms, nesting))
 }
 
 /// Notes in `wanted` which keys are held already, and waits for its turn at each.
@@ -204,7 +204,7 @@ async fn reenter(
         };
         nesting.slots.push(holder.slot.nest(key, terms)?);
         *token = Some(holder.token);
-        let grant = &holder.ownership.hold.grant;
+        let grant = &holder.shared.hold.grant;
         for parent in grant.parents.iter().chain([grant]) {
             if !parents.iter().any(|known| Arc::ptr_eq(known, parent)) {
                 parents.push(parent.clone());
@@ -213,7 +213,7 @@ async fn reenter(
         holders.push((&*key, holder));
     }
     for (key, holder) in holders {
-        holder.ownership.lease.check()?;
+        holder.shared.lease.check()?;
         let turn = holder.slot.turn().lock_owned();
         // Without this a task that has used up its budget would find a free turn taken.
         let turn =
@@ -223,15 +223,13 @@ async fn reenter(
             return Err(terms.busy(key));
         };
         nesting.turns.push(turn);
-        nesting.holders.push(holder.ownership.clone());
+        nesting.holders.push(holder.shared.clone());
     }
     Ok(nesting)
 }
 
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scope")
-            .field(&self.0.ownership.lease)
-            .finish()
+        f.debug_tuple("Scope").field(&self.0.shared.lease).finish()
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::engine::ExitDelay;
-use crate::lease::Ownership;
+use crate::lease::SharedHold;
 use crate::observe;
 
 /// Has the lease while its body waits. If it is dropped then, so was the body.
-pub(crate) struct Unfinished<'a>(pub(crate) Option<&'a Arc<Ownership>>);
+pub(crate) struct Unfinished<'a>(pub(crate) Option<&'a Arc<SharedHold>>);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Host, ROUND_TRIP, StoreError, StoreResult, Tls, TlsWords};
+use crate::{DEFAULT_TIMEOUT, Host, StoreError, StoreResult, Tls, TlsWords};
 
 /// How long an address is tried before the next one is tried too.
 pub const HEAD_START: Duration = Duration::from_millis(500);
@@ -76,7 +76,7 @@ pub async fn first_to_answer<T, F: Future<Output = StoreResult<T>>>(
         }
         if head_start.is_some() && !cause.is_transient() {
             // The next host's certificate may be good, but a frozen one must not hide a wrong password.
-            deadline.get_or_insert(Instant::now() + ROUND_TRIP);
+            deadline.get_or_insert(Instant::now() + DEFAULT_TIMEOUT);
         }
         let ended = match deadline {
             Some(deadline) => timeout_at(deadline, attempts.next()).await,

@@ -8,7 +8,7 @@ use crate::errands::timeout;
 use crate::{StoreError, StoreResult};
 
 /// The usual limit of one operation, and the measure of pauses that are no limits.
-pub const ROUND_TRIP: Duration = Duration::from_secs(2);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The patience of a request that is in no hurry.
 pub const PATIENT: Duration = Duration::MAX;
@@ -26,7 +26,7 @@ pub struct Timeouts {
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
-            request: ROUND_TRIP,
+            request: DEFAULT_TIMEOUT,
         }
     }
 }
@@ -34,7 +34,7 @@ impl Default for Timeouts {
 impl Timeouts {
     /// How long connecting may take.
     pub fn connect(self) -> Duration {
-        self.request.max(ROUND_TRIP) * 5 / 2
+        self.request.max(DEFAULT_TIMEOUT) * 5 / 2
     }
 
     /// Gives a request its time to finish.

@@ -124,7 +124,7 @@ mod tests {
             key: "k".into(),
             owner: "o".into(),
             mode: crate::Mode::Exclusive,
-            ttl: crate::ROUND_TRIP,
+            ttl: crate::DEFAULT_TIMEOUT,
         };
         let wakeups = Wakeups::new("1".into());
         let hears = |meanwhile: fn(&Wakeups)| {

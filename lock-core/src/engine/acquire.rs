@@ -16,7 +16,7 @@ use super::hold::Hold;
 use super::wanted::Wanted;
 use crate::observe::{HoldTimer, WaitTimer};
 use crate::{Key, LockError};
-use lock_store::{Op, ROUND_TRIP, StoreError};
+use lock_store::{DEFAULT_TIMEOUT, Op, StoreError};
 
 /// Each run of free keys lets this many times as many be tried at once.
 const GROWTH: usize = 16;
@@ -253,7 +253,7 @@ impl Acquisition {
             self.withdraw(later).await;
             if now >= wanted.deadline.get() {
                 // The key's holder may be giving it up in the same way, and one try is left.
-                tokio::time::sleep((2 * (now - started)).min(ROUND_TRIP / 4)).await;
+                tokio::time::sleep((2 * (now - started)).min(DEFAULT_TIMEOUT / 4)).await;
             }
         }
         taken

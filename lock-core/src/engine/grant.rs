@@ -32,7 +32,7 @@ pub(crate) struct Grant {
     ended: Notify,
 }
 
-/// Where a grant is in the timer wheel. Only the wheel changes it.
+/// Where a grant is in the timetable. Only the timetable changes it.
 pub(super) struct Position {
     pub(super) slot: AtomicU64,
     pub(super) index: AtomicUsize,
@@ -46,7 +46,7 @@ impl Position {
 
 struct State {
     end: Option<LossKind>,
-    held: SmallVec<[Held; 1]>,
+    held: SmallVec<[GrantedTicket; 1]>,
     max_hold: Moment,
     /// When its `min_hold` ends, or zero.
     min_hold: Moment,
@@ -57,7 +57,7 @@ struct State {
 }
 
 /// A granted ticket.
-struct Held {
+struct GrantedTicket {
     ticket: Arc<Ticket>,
     /// See [`PendingTicket::unanswered`].
     unanswered: bool,
@@ -70,7 +70,7 @@ struct Held {
     pace: u32,
 }
 
-impl Held {
+impl GrantedTicket {
     fn part_of_pace(&self, parts: u64) -> u64 {
         u64::from(self.pace) * MILLI / parts
     }
@@ -257,7 +257,7 @@ impl Grant {
                 token, sent, ttl, ..
             },
         ) = (granted.pending.claim(), granted);
-        let mut held = Held {
+        let mut held = GrantedTicket {
             pace: ttl.min(pending.ticket.ttl).as_millis() as u32,
             ticket: pending.ticket,
             unanswered: pending.unanswered,
@@ -311,7 +311,7 @@ impl Grant {
         self.end(LossKind::Released);
         let mut state = self.state.lock();
         let (min_hold, is_gone) = (state.min_hold, state.end == Some(LossKind::Gone));
-        let pending = |held: Held| {
+        let pending = |held: GrantedTicket| {
             let claim = (!is_gone).then(|| held.claim(min_hold));
             PendingTicket::granted(held.ticket, held.unanswered, claim)
         };
@@ -412,7 +412,7 @@ impl Grant {
         if state.end.is_some() {
             return NEVER;
         }
-        let on_grid = |held: &Held| held.renew_at - held.renew_at % held.step();
+        let on_grid = |held: &GrantedTicket| held.renew_at - held.renew_at % held.step();
         state
             .held
             .iter()

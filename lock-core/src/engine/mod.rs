@@ -18,9 +18,9 @@ mod sighting;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod timetable;
 mod waiting;
 mod wanted;
-mod wheel;
 mod window;
 
 use std::fmt::{self, Write};

@@ -18,7 +18,7 @@ use super::Moment;
 use super::gateway::Gateway;
 use super::grant::{Grant, NEVER, Renewal};
 use super::heartbeat::Heartbeat;
-use super::wheel::Wheel;
+use super::timetable::Timetable;
 use crate::{LockError, LossKind, observe};
 use lock_store::sync::Mutex;
 use lock_store::{PATIENT, Reply, StoreResult};
@@ -38,7 +38,7 @@ pub(super) struct Renewer {
 
 #[derive(Default)]
 struct Schedule {
-    wheel: Wheel,
+    timetable: Timetable,
     /// When the task next looks by itself.
     asleep_until: Option<Moment>,
     closed: bool,
@@ -49,7 +49,9 @@ impl Renewer {
     pub(super) fn update(&self, grant: &Arc<Grant>) {
         let mut schedule = self.schedule.lock();
         let (next, closed) = (grant.next_visit(), schedule.closed);
-        schedule.wheel.set(grant, if closed { NEVER } else { next });
+        schedule
+            .timetable
+            .set(grant, if closed { NEVER } else { next });
         if closed {
             drop(schedule);
             grant.end(LossKind::Shutdown);
@@ -62,7 +64,7 @@ impl Renewer {
     /// Removes a grant that has ended. One that only re-enters was never added.
     pub(super) fn forget(&self, grant: &Arc<Grant>) {
         if grant.position.is_set() {
-            self.schedule.lock().wheel.set(grant, NEVER);
+            self.schedule.lock().timetable.set(grant, NEVER);
         }
     }
 
@@ -146,7 +148,7 @@ impl Renewer {
         let (now, mut stale) = (gateway.driver.moment(gateway.driver.now()), None);
         let find_stale = |moment| {
             let schedule = self.schedule.lock();
-            let mut grants = schedule.wheel.until(NEVER);
+            let mut grants = schedule.timetable.until(NEVER);
             stale = grants
                 .find(|grant| grant.was_confirmed_before(moment))
                 .cloned();
@@ -167,12 +169,12 @@ impl Renewer {
     }
 
     fn due(&self, now: Moment) -> Vec<Arc<Grant>> {
-        self.schedule.lock().wheel.until(now).cloned().collect()
+        self.schedule.lock().timetable.until(now).cloned().collect()
     }
 
     fn next_time(&self, now: Moment) -> Option<Moment> {
         let mut schedule = self.schedule.lock();
-        let first = schedule.wheel.first();
+        let first = schedule.timetable.first();
         // A time is kept even if its grant has gone, or each short lease would wake this task again.
         let planned = schedule.asleep_until.filter(|&at| at > now);
         schedule.asleep_until = first.into_iter().chain(planned).min();

@@ -21,7 +21,7 @@ pub const SOON: Duration = Duration::from_secs(2);
 pub const SLACK: Duration = Duration::from_secs(1);
 
 /// After this long the engine gives up on one request.
-pub const ROUND_TRIP: Duration = Duration::from_secs(2);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

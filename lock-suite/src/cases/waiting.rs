@@ -35,7 +35,7 @@ pub async fn wait_bounds_a_call_on_a_held_key(case: &Case) {
     let _guard = take(&holder, "k").await;
     let (start, wait) = (Instant::now(), ms(1500));
     let call = rival.lock("k").wait(wait).run(forbidden);
-    assert_fails!(within(wait + ROUND_TRIP, "it ends", call).await, Busy);
+    assert_fails!(within(wait + DEFAULT_TIMEOUT, "it ends", call).await, Busy);
     assert!(start.elapsed() >= wait);
 }
 

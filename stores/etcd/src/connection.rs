@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 
 use super::wire::{Authenticate, KeepAlive, Range, Revoke, Rpc, Watch};
 use lock_store::sync::Mutex;
-use lock_store::{Context, Host, Password, ROUND_TRIP, StoreError, StoreResult, Tls, network};
+use lock_store::{Context, DEFAULT_TIMEOUT, Host, Password, StoreError, StoreResult, Tls, network};
 
 /// What etcd calls an auth token.
 type Session = Option<AsciiMetadataValue>;
@@ -172,7 +172,10 @@ impl Connection {
         }
         if is_stream::<R>() {
             // To drop it now would reset the stream, and too many resets end the connection.
-            tokio::spawn(timeout(ROUND_TRIP, async move { stream.message().await }));
+            tokio::spawn(timeout(
+                DEFAULT_TIMEOUT,
+                async move { stream.message().await },
+            ));
         }
         // A member whose disk has stalled still acknowledges keep-alives, and nothing else.
         if R::PATH != KeepAlive::PATH {

@@ -12,8 +12,8 @@ use super::{sasl, timing};
 use lock_store::network::{self, Stream};
 use lock_store::sync::Mutex;
 use lock_store::{
-    Context, Host, Password, ROUND_TRIP, StoreError, StoreResult, StoreUrl, Timeouts, Tls, clock,
-    refuse,
+    Context, DEFAULT_TIMEOUT, Host, Password, StoreError, StoreResult, StoreUrl, Timeouts, Tls,
+    clock, refuse,
 };
 
 /// A handshake's replies are a few dozen bytes.
@@ -219,7 +219,7 @@ impl Ensemble {
         };
         let mut asked = Vec::new();
         for host in &self.hosts {
-            let reply = within(ROUND_TRIP / 2, ask(host));
+            let reply = within(DEFAULT_TIMEOUT / 2, ask(host));
             asked.push(async move { (host, reply.await.ok()) });
         }
         futures_util::future::join_all(asked).await

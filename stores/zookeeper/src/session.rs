@@ -15,7 +15,7 @@ use super::owned_nodes::{OwnedNode, OwnedNodes};
 use super::wire::{self, Hello};
 use lock_store::network::Stream;
 use lock_store::sync::{LiveMap, Mutex};
-use lock_store::{ROUND_TRIP, StoreError, StoreResult, clock, report};
+use lock_store::{DEFAULT_TIMEOUT, StoreError, StoreResult, clock, report};
 
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
 const REDIAL: Duration = Duration::from_millis(50);
@@ -163,7 +163,7 @@ impl Session {
                 }
                 connection.send(wire::close_session()).await
             };
-            let _ = timeout(ROUND_TRIP, goodbye).await;
+            let _ = timeout(DEFAULT_TIMEOUT, goodbye).await;
             StoreError::unknown(why)
         };
         let error = tokio::select! {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use lock_store::{ROUND_TRIP, Timeouts};
+use lock_store::{DEFAULT_TIMEOUT, Timeouts};
 
 /// The timeout to ask for. There are few of them, because each needs a connection of its own.
 pub(crate) fn session_timeout(ttl: Duration) -> Duration {
@@ -19,8 +19,8 @@ pub(crate) fn heartbeat(timeout: Duration) -> Duration {
 
 /// How long a server may owe a reply before the session moves to a new connection.
 pub(crate) fn patience(timeout: Duration, timeouts: Timeouts) -> Duration {
-    let usual = (timeout / 10).clamp(Duration::from_secs(1), ROUND_TRIP);
-    match timeouts.request > ROUND_TRIP {
+    let usual = (timeout / 10).clamp(Duration::from_secs(1), DEFAULT_TIMEOUT);
+    match timeouts.request > DEFAULT_TIMEOUT {
         // The link is known to be slow.
         true => timeouts.request.min(timeout / 3).max(usual),
         false => usual,

@@ -14,7 +14,7 @@ use super::referee::{Fortune, Referee, Tally};
 use super::server::{Flaw, Kind, Server, Setup};
 use super::{ms, on_paused_clock, seeds, stores};
 use crate::engine::Engine;
-use lock_store::ROUND_TRIP;
+use lock_store::DEFAULT_TIMEOUT;
 use lock_store::epoch::GRACE;
 
 const NEVER: Duration = Duration::from_secs(1_000_000);
@@ -93,7 +93,7 @@ async fn schedule(server: &Arc<Server>, referee: &Arc<Referee>, mut rng: Rng) {
     let had = |fortune| processes.iter().any(|(it, _)| it.fortune == fortune);
     // Only its ttl ends a ticket of the dead, one that the network has repeated, or one from an old copy.
     let has_strays = had(Crash) || echoes || has_forgotten;
-    let settled = Instant::now() + LATEST + 3 * ROUND_TRIP;
+    let settled = Instant::now() + LATEST + 3 * DEFAULT_TIMEOUT;
     let settled = settled + (GRACE + LONGEST_TTL * 3 / 2) * u32::from(has_strays);
     for (_, link) in &processes {
         link.change(|it| (it.is_stormy, it.echoes) = (false, false));
@@ -114,7 +114,7 @@ async fn schedule(server: &Arc<Server>, referee: &Arc<Referee>, mut rng: Rng) {
         referee.expect(outcome.is_ok(), broken);
     }
 
-    sleep_until(settled.max(Instant::now() + ROUND_TRIP)).await;
+    sleep_until(settled.max(Instant::now() + DEFAULT_TIMEOUT)).await;
     for key in ["a", "b"] {
         let (holders, tickets) = server.look_at(key);
         referee.expect(tickets == 0, || {

@@ -12,7 +12,7 @@ use super::server::Server;
 use crate::{Lease, LockError, LossKind, Mode};
 use lock_store::epoch::GRACE;
 use lock_store::sync::Mutex;
-use lock_store::{ROUND_TRIP, room};
+use lock_store::{DEFAULT_TIMEOUT, room};
 
 /// A request, as the client made it.
 pub(super) struct Asked {
@@ -191,7 +191,10 @@ impl Referee {
             Some(_) => GRACE * 2 * asked.keys.len() as u32,
             None => Duration::ZERO,
         };
-        let (took, most) = (asked.at.elapsed(), asked.wait + ROUND_TRIP + graces + ms(2));
+        let (took, most) = (
+            asked.at.elapsed(),
+            asked.wait + DEFAULT_TIMEOUT + graces + ms(2),
+        );
         let broken = || format!("a wait of {:?} took {took:?}", asked.wait);
         self.expect(took <= most || asked.by == Fortune::Pause, broken);
     }

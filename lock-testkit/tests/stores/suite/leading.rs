@@ -36,7 +36,7 @@ pub(crate) async fn a_candidate_outwaits_an_outage_whatever_its_wait(case: &Case
     let client = case.client().await;
     client.route.each(Proxy::cut);
     let candidate = tokio::spawn(client.lock("k").wait(ms(0)).lead(token));
-    sleep(ROUND_TRIP + SLACK).await;
+    sleep(DEFAULT_TIMEOUT + SLACK).await;
     assert!(!candidate.is_finished());
     client.route.each(Proxy::heal);
     within(PATIENCE, "it leads", candidate)

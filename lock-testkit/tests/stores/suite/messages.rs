@@ -190,7 +190,7 @@ pub(crate) async fn a_failed_release_keeps_the_value_and_is_retried(case: &Case)
             Ok::<_, LockError>(Instant::now())
         };
         let finished = holder.lock(key).run(body).await.unwrap();
-        assert!(finished.elapsed() < ROUND_TRIP + SLACK);
+        assert!(finished.elapsed() < DEFAULT_TIMEOUT + SLACK);
         sleep(SLACK).await;
         assert_busy(&rival, key).await;
         holder.route.each(Proxy::heal);

@@ -39,7 +39,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub(crate) use case::{Case, Client};
 pub(crate) use checks::*;
 pub(crate) use lock_suite::cases::{
-    PROMPT, ROUND_TRIP, Room, SHORT, SLACK, SOON, assert_busy, assert_free, assert_freed,
+    DEFAULT_TIMEOUT, PROMPT, Room, SHORT, SLACK, SOON, assert_busy, assert_free, assert_freed,
     assert_kept, assert_told, forbidden, ms, on_thread, take, take_short, token, within,
 };
 pub(crate) use runner::{run, run_in_process};

@@ -12,7 +12,7 @@ pub(crate) async fn a_stall_longer_than_the_ttl_leaves_no_key_to_a_call_that_ret
         assert_fails!(client.lock("k").ttl(ttl).try_acquire().await, Unavailable);
     };
     join_all((0..20).map(call)).await;
-    sleep(ttl + ROUND_TRIP).await;
+    sleep(ttl + DEFAULT_TIMEOUT).await;
     client.route.each(Proxy::heal);
     for _ in 0..8 {
         sleep(ms(250)).await;

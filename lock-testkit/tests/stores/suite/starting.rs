@@ -37,14 +37,14 @@ pub(crate) async fn a_lazy_locker_starts_while_its_store_is_down_and_ping_tells(
 
 pub(crate) async fn a_longer_timeout_lets_a_slow_store_answer(case: &Case) {
     let route = case.deployment.route();
-    let patient = builder(case, &route.url).timeout(10 * ROUND_TRIP);
+    let patient = builder(case, &route.url).timeout(10 * DEFAULT_TIMEOUT);
     let (patient, usual) = (
         patient.connect().await.unwrap(),
         case.connect(&route.url).await,
     );
     let (guard, ()) = (take(&patient, "k").await, usual.ping().await.unwrap());
     patient.ping().await.unwrap();
-    route.each(|proxy| proxy.delay(Direction::Replies, ROUND_TRIP + ms(300)));
+    route.each(|proxy| proxy.delay(Direction::Replies, DEFAULT_TIMEOUT + ms(300)));
     let (slow, late) = tokio::join!(patient.ping(), usual.ping());
     slow.unwrap();
     assert_fails!(late, Unavailable);

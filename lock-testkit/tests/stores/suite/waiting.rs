@@ -44,7 +44,7 @@ pub(crate) async fn wait_bounds_a_call_on_a_silent_store(case: &Case) {
     client.route.each(|proxy| proxy.swallow(Direction::Both));
     for wait in [ms(0), ms(3000)] {
         let call = client.lock("k").wait(wait).run(forbidden);
-        let result = within(wait + ROUND_TRIP + SLACK, "it ends", call).await;
+        let result = within(wait + DEFAULT_TIMEOUT + SLACK, "it ends", call).await;
         assert_fails!(result, Unavailable);
     }
 }

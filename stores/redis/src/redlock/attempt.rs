@@ -12,7 +12,8 @@ use crate::batching::Sending;
 use crate::script::Request;
 use crate::server::Server;
 use lock_store::{
-    Fault, Op, PATIENT, ROUND_TRIP, Reply, StoreError, StoreResult, Ticket, leave_until_confirmed,
+    DEFAULT_TIMEOUT, Fault, Op, PATIENT, Reply, StoreError, StoreResult, Ticket,
+    leave_until_confirmed,
 };
 
 type Outcome<T> = Shared<BoxFuture<'static, StoreResult<T>>>;
@@ -67,7 +68,7 @@ impl Attempt {
                 granted.push(removal);
             }
         }
-        let _ = tokio::time::timeout(ROUND_TRIP / 4, join_all(granted)).await;
+        let _ = tokio::time::timeout(DEFAULT_TIMEOUT / 4, join_all(granted)).await;
     }
 
     /// Removes the ticket everywhere, and resolves once a majority has confirmed it. Each call

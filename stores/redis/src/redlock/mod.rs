@@ -24,8 +24,8 @@ use super::subscriber::subscription;
 use super::{Setup, inspect};
 use lock_store::sync::LiveMap;
 use lock_store::{
-    Diagnosis, Grace, Host, LockInfo, Mode, Op, ROUND_TRIP, Reply, Store, StoreError, StoreResult,
-    Subscription, Ticket,
+    DEFAULT_TIMEOUT, Diagnosis, Grace, Host, LockInfo, Mode, Op, Reply, Store, StoreError,
+    StoreResult, Subscription, Ticket,
 };
 
 struct Redlock {
@@ -201,7 +201,7 @@ impl Redlock {
         gather_within(limit, &self.voters, answers.clone(), decided).await?;
         // Or the one that has forgotten, and would vote for a rival after its grace.
         let rest = join_all(answers.iter().cloned());
-        let _ = timeout((ttl / 30).min(ROUND_TRIP / 8), rest).await;
+        let _ = timeout((ttl / 30).min(DEFAULT_TIMEOUT / 8), rest).await;
         let replies: Vec<_> = answers
             .iter()
             .filter_map(|answer| answer.peek()?.clone().ok())

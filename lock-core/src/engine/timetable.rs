@@ -1,4 +1,4 @@
-//! The one timer wheel of a locker's leases. Renewals fall on a grid, so many grants share a slot.
+//! When each of a locker's leases next needs attention. Renewals fall on a grid, so many grants share a slot.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -12,10 +12,10 @@ use super::grant::{Grant, NEVER, Position};
 
 /// Only slots that have a grant exist.
 #[derive(Default)]
-pub(super) struct Wheel(BTreeMap<Moment, SmallVec<[Arc<Grant>; 2]>>);
+pub(super) struct Timetable(BTreeMap<Moment, SmallVec<[Arc<Grant>; 2]>>);
 
-impl Wheel {
-    /// Moves a grant to the slot `at`, or with [`NEVER`] out of the wheel.
+impl Timetable {
+    /// Moves a grant to the slot `at`, or with [`NEVER`] out of the timetable.
     pub(super) fn set(&mut self, grant: &Arc<Grant>, at: Moment) {
         let Position { slot, index } = &grant.position;
         if let Entry::Occupied(mut old) = self.0.entry(slot.swap(at, Relaxed)) {
