@@ -184,7 +184,8 @@ async fn kube_scheduler_does_not_lead_while_we_hold_its_lease_and_we_wait_while_
 #[tokio::test]
 async fn the_example_is_accepted_and_its_pod_needs_no_other_set_up() {
     let namespace = started!(Namespace::new());
-    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/kubernetes/leader.yaml");
+    let manifest =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/kubernetes/leader.yaml");
     let created = namespace.kubectl(&format!(
         "apply --validate=strict -f {}",
         manifest.display()

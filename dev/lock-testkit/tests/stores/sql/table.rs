@@ -62,10 +62,10 @@ pub(crate) async fn a_dropped_table_comes_back_and_its_holder_is_kept_or_told(db
 pub(crate) async fn the_documented_ddl_is_the_table_that_is_created(db: &Db) {
     let created = match db.dialect {
         Dialect::Postgres => {
-            include_str!("../../../../stores/postgres/src/table.sql")
+            include_str!("../../../../../stores/postgres/src/table.sql")
         }
-        Dialect::MySql => include_str!("../../../../stores/mysql/src/table.sql"),
-        Dialect::Sqlite => include_str!("../../../../stores/sqlite/src/table.sql"),
+        Dialect::MySql => include_str!("../../../../../stores/mysql/src/table.sql"),
+        Dialect::Sqlite => include_str!("../../../../../stores/sqlite/src/table.sql"),
     };
     assert_eq!(format!("{};\n", db.documented_ddl()), created);
     db.sql(&db.documented_ddl().replace("distributed_locks", "by_hand"))

@@ -167,7 +167,7 @@ async fn a_failover_in_the_words_of_dragonfly_is_followed() {
 #[tokio::test]
 async fn the_documented_acl_does_everything_and_cannot_wipe_the_server() {
     let server = started!(start(&[]));
-    let page = include_str!("../../../../docs/stores/redis.md");
+    let page = include_str!("../../../../../docs/stores/redis.md");
     let rules = page
         .lines()
         .filter(|line| line.starts_with("ACL SETUSER app"));

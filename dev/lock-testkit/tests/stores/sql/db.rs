@@ -92,9 +92,9 @@ impl Db {
     /// The `CREATE TABLE` on the store's page.
     pub(crate) fn documented_ddl(&self) -> &'static str {
         let page = match self.dialect {
-            Dialect::Postgres => include_str!("../../../../docs/stores/postgres.md"),
-            Dialect::MySql => include_str!("../../../../docs/stores/mysql.md"),
-            Dialect::Sqlite => include_str!("../../../../docs/stores/sqlite.md"),
+            Dialect::Postgres => include_str!("../../../../../docs/stores/postgres.md"),
+            Dialect::MySql => include_str!("../../../../../docs/stores/mysql.md"),
+            Dialect::Sqlite => include_str!("../../../../../docs/stores/sqlite.md"),
         };
         let start = page.find("CREATE TABLE IF").unwrap();
         page[start..].split(';').next().unwrap()
