@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use futures_util::future::try_join_all;
-use lock_testkit::{Job, Worker};
+use lock_testkit::{Direction, Job, Worker};
 
 use super::*;
 
