@@ -137,7 +137,7 @@ pub enum Reply {
         /// To `Enter`, whether someone is ahead. To `Renew`, whether the ticket is there.
         is_taken: bool,
     },
-    /// Rivals asked at the same moment, and the ticket got neither the key nor a place.
+    /// Rivals asked at the same moment, and the ticket neither got the key nor changed its place.
     Contested,
     /// The key's record has no room for another ticket.
     Full,

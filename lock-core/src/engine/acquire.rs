@@ -61,7 +61,8 @@ impl Engine {
         let (mut is_last_try, mut not_before) = (false, None);
         loop {
             // Or callers that are dropped at once could leave work faster than the driver clears it.
-            while self.driver.errands.is_behind() {
+            let latest = wanted.deadline.get() + self.context.timeouts.request / 2;
+            while self.driver.errands.is_behind() && self.driver.now() < latest {
                 let pause = self.driver.after(Duration::from_millis(1));
                 Box::pin(self.driver.sleep_until(pause)).await;
             }

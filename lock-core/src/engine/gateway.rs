@@ -196,15 +196,16 @@ impl Gateway {
         let ticket = pending.ticket.clone();
         let reply = self.apply(Op::Enter { ticket, queue }, PATIENT).await;
         self.outages.note(room.server(), sent, &reply);
-        pending.lane = Lane::Waiters;
+        let is_repeat = std::mem::replace(&mut pending.lane, Lane::Waiters) == Lane::Repeats;
         pending.may_be_stored = match &reply {
-            Ok(Reply::Blocked { .. } | Reply::Recovering { .. } | Reply::Contested) => queue,
+            Ok(Reply::Blocked { .. } | Reply::Recovering { .. }) => queue,
+            Ok(Reply::Contested) => queue || pending.may_be_stored,
             Ok(reply) => *reply != Reply::Full,
             // A store that takes several steps may be refused halfway.
             Err(error) => pending.may_be_stored || error.fault != Fault::NotApplied,
         } || pending.unanswered;
         match &reply {
-            Ok(Reply::Held { .. }) => room.note_write(),
+            Ok(reply) if is_repeat || matches!(reply, Reply::Held { .. }) => room.note_recovery(),
             Err(error) if error.fault == Fault::Unknown => {
                 (pending.unanswered, pending.lane) = (true, Lane::Repeats);
                 room.keep(&self.driver, sent + self.timeouts.request);
@@ -278,7 +279,7 @@ impl Gateway {
                 };
                 let reply = self.apply(op, patience).await;
                 match reply {
-                    Ok(_) => room.note_write(),
+                    Ok(_) => room.note_recovery(),
                     // A store that refuses writes may still confirm a `Leave`, so that ends no outage.
                     Err(_) => self.outages.note(room.server(), sent, &reply),
                 }

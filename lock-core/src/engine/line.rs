@@ -20,7 +20,7 @@ use lock_store::{Grace, Ticket, Wakeups};
 /// The most tickets of one line.
 const TICKETS: usize = 32;
 
-/// When so many calls have given up, each soon after the one before, the tickets stay for the next.
+/// When so many calls have given up, each soon after the one before, tickets with rivals stay for the next.
 const RETRIES: u32 = 3;
 
 /// Soon is as long as the last call has waited, within these bounds.
@@ -65,9 +65,7 @@ struct Place {
     ticket: Arc<Ticket>,
     duty: Duty,
     /// Its last answer, while that stands.
-    refusal: Option<Option<LockError>>,
-    /// Whether it must ask to learn of its turn. The first does that for all.
-    polls: bool,
+    refusal: Option<Refusal>,
     /// Set while it stays for a call that may never come.
     exit: Option<ExitDelay>,
 }
@@ -89,6 +87,7 @@ pub(super) struct Retries {
 }
 
 /// Why a request brought no grant.
+#[derive(Clone)]
 pub(super) struct Refusal {
     pub(super) error: Option<LockError>,
     pub(super) sent: Instant,
@@ -96,7 +95,10 @@ pub(super) struct Refusal {
     pub(super) is_final: bool,
     /// Whether it holds until the ticket's next request.
     pub(super) stands: bool,
+    /// Whether the ticket must ask to learn of its turn. The first of a line does that for all.
     pub(super) polls: bool,
+    /// Whether other waiters are ahead, or race with it.
+    pub(super) has_rivals: bool,
 }
 
 impl<G> Default for Line<G> {
@@ -185,10 +187,18 @@ impl<G> Line<G> {
         }
     }
 
-    /// Removes the oldest waiter that a ticket fits.
+    /// Removes the waiter that a ticket's grant goes to.
     pub(super) fn take_oldest(&mut self, ticket: &Ticket) -> Option<Waiter<G>> {
         let index = self.waiters.iter().position(|it| it.wanted.fits(ticket))?;
         self.waiters.remove(index)
+    }
+
+    /// Fails the waiter that would be left without a ticket.
+    pub(super) fn fail_newest(&mut self, ticket: &Ticket, error: LockError) {
+        let index = self.waiters.iter().rposition(|it| it.wanted.fits(ticket));
+        if let Some(waiter) = index.and_then(|index| self.waiters.remove(index)) {
+            drop(waiter.answer.send(Err(Some(error))));
+        }
     }
 
     /// Until it is removed the ticket counts, so that no new one waits behind it in the store.
@@ -202,7 +212,9 @@ impl<G> Line<G> {
         let index = self.place_of(ticket);
         self.places.remove(index);
         match self.places.first() {
-            Some(first) if index == 0 && first.polls => wakeups.wake(&first.ticket.id),
+            Some(first) if index == 0 && first.refusal.as_ref().is_some_and(|it| it.polls) => {
+                wakeups.wake(&first.ticket.id)
+            }
             None if self.waiters.is_empty() => self.holders = Sighting::default(),
             _ => {}
         }
@@ -212,8 +224,7 @@ impl<G> Line<G> {
     pub(super) fn refuse(&mut self, ticket: &Arc<Ticket>, refusal: Refusal, now: Instant) -> bool {
         let index = self.place_of(ticket);
         let place = &mut self.places[index];
-        place.refusal = refusal.stands.then(|| refusal.error.clone());
-        (place.polls, self.was_refused) = (refusal.polls, true);
+        (place.refusal, self.was_refused) = (refusal.stands.then(|| refusal.clone()), true);
         if refusal.is_final {
             place.duty = Duty::Leave;
             // A burst of tries would outlast their time if each had to ask.
@@ -275,10 +286,18 @@ impl<G> Line<G> {
                 _ => {}
             }
         }
+        // A last try that is under way stays with its waiter.
+        let mut tried_for = SmallVec::<[_; TICKETS]>::new();
+        ending.retain(|waiter: &mut &Waiter<G>| {
+            let duty = Duty::LastTry(waiter.number);
+            let is_tried_for = self.places.iter().any(|place| place.duty == duty);
+            tried_for.extend(is_tried_for.then_some(duty));
+            !is_tried_for
+        });
         let expected = self.retries.as_ref().filter(|it| it.count == RETRIES);
-        for place in &mut self.places {
+        for place in (self.places.iter_mut()).filter(|place| !tried_for.contains(&place.duty)) {
             let fits = |waiter: &&Waiter<G>| waiter.wanted.fits(&place.ticket);
-            let stays = matches!(place.refusal, Some(None))
+            let stays = place.refusal.as_ref().is_some_and(|it| it.has_rivals)
                 && expected.is_some_and(|it| it.wanted.fits(&place.ticket));
             let needs_it = |it: &&Waiter<G>| fits(it) && (it.stage == Stage::Tries || !stays);
             let duty = if let Some(index) = waiting.iter().position(fits) {
@@ -303,7 +322,7 @@ impl<G> Line<G> {
             .collect();
         unserved.sort_unstable();
         let standing = self.places.iter().find_map(|place| place.refusal.as_ref());
-        if let Some(error) = standing.filter(|_| !self.ending.is_empty()).cloned() {
+        if let Some(Refusal { error, .. }) = standing.filter(|_| !self.ending.is_empty()).cloned() {
             let is_full = self.places.len() == TICKETS;
             self.answer_ending(|it| it.stage == Stage::Ends || is_full, &error, now());
         }
@@ -320,7 +339,6 @@ impl<G> Line<G> {
                         Stage::Ends | Stage::Tries => Duty::LastTry(number),
                     },
                     refusal: None,
-                    polls: false,
                     exit: None,
                 });
             }

@@ -220,7 +220,7 @@ impl Renewer {
         let sent = driver.now();
         // A little less than the pause, so that the next attempt finds this one overdue.
         let mut replies = store.renew(tickets, retry_in * 3 / 4);
-        let (room, confirmations) = (Mutex::new(Some(room)), self.confirmations.load(Relaxed));
+        let room = Mutex::new(Some(room));
         let take = |renewal: Renewal, reply: StoreResult<Reply>| {
             let room = room.lock().as_mut().and_then(|room| room.split(1));
             self.heartbeat.note_outcome(reply.is_err());
@@ -244,14 +244,15 @@ impl Renewer {
         };
         {
             let mut take_replies = pin!(driver.until(sent + timeouts.request, take_replies));
-            if driver
-                .until(sent + retry_in, &mut take_replies)
+            let mut heard = self.confirmations.load(Relaxed);
+            while driver
+                .until(driver.after(retry_in), &mut take_replies)
                 .await
                 .is_none()
             {
                 // A store that answers nothing may be behind a dead connection, so the next attempt needs room.
-                (room.lock()).take_if(|_| self.confirmations.load(Relaxed) == confirmations);
-                take_replies.await;
+                let before = std::mem::replace(&mut heard, self.confirmations.load(Relaxed));
+                room.lock().take_if(|_| heard == before);
             }
         }
         for renewal in unanswered.into_iter().flatten() {

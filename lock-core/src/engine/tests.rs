@@ -107,16 +107,20 @@ async fn a_waiter_that_gives_up_leaves_its_place_to_the_next_on_the_same_terms()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_ticket_stays_only_for_calls_that_keep_coming_and_not_for_long() {
+async fn a_ticket_stays_only_behind_others_for_calls_that_keep_coming_and_not_for_long() {
     let [holder, rival] = lockers(|store| store);
     let _held = holder.lock("k").acquire().await.unwrap();
-    for stays in [0, 0, 1, 1] {
-        rival.lock("k").wait(ms(200)).acquire().await.unwrap_err();
-        assert_eq!(waiters(&holder).await, stays);
+    for (others, counts) in [(0, [0, 0, 0, 0]), (1, [1, 1, 2, 2])] {
+        for count in counts {
+            rival.lock("k").wait(ms(200)).acquire().await.unwrap_err();
+            assert_eq!(waiters(&holder).await, count);
+        }
+        sleep(ms(210)).await;
+        assert_eq!(waiters(&holder).await, others);
+        assert!(rival.0.lines.lock().is_empty());
+        tokio::spawn(holder.lock("k").acquire());
+        sleep(ms(1)).await;
     }
-    sleep(ms(210)).await;
-    assert_eq!(waiters(&holder).await, 0);
-    assert!(rival.0.lines.lock().is_empty());
 }
 
 #[tokio::test(start_paused = true)]

@@ -44,7 +44,8 @@ impl Engine {
         only_tries: bool,
     ) -> Result<Confirmation, LockError> {
         let ((answer, mut answered), since) = (oneshot::channel(), self.driver.now());
-        let is_try = only_tries || wanted.deadline.get() <= since;
+        let deadline = wanted.deadline.get();
+        let is_try = only_tries || deadline <= since;
         let join = |line: &mut Line<_>| {
             let number = self.numbers_issued.fetch_add(1, Relaxed);
             let waiter = Waiter {
@@ -63,7 +64,7 @@ impl Engine {
             let reason = "too many callers in this process wait for it: shed load, or lower `wait`";
             return Err(LockError::overloaded(key, reason));
         };
-        let (mut now, mut ended) = (since, is_try.then(|| wanted.deadline.get()));
+        let (mut now, mut ended) = (since, is_try.then_some(deadline));
         let answer = loop {
             let mut next = wanted.deadline.get();
             if only_tries || next <= now {
@@ -211,6 +212,7 @@ impl Engine {
                 is_final: !queue,
                 stands: queue,
                 polls: false,
+                has_rivals: false,
             };
             // A slow reply leaves too little time to renew. A repeated `Enter` starts anew.
             let is_in_time = |ttl| match was_failing {
@@ -223,10 +225,7 @@ impl Engine {
                 )),
                 reply => Ok(reply),
             });
-            let fail = |error| {
-                let oldest = self.change_line(key, |line| line.take_oldest(ticket));
-                drop(oldest.map(|waiter| waiter.answer.send(Err(Some(error)))));
-            };
+            let fail = |error| self.change_line(key, |line| line.fail_newest(ticket, error));
             let is_contested = matches!(reply, Ok(Reply::Contested));
             let mut pause = match reply {
                 Ok(Reply::Held { token, ttl }) => {
@@ -253,11 +252,13 @@ impl Engine {
                     held_for,
                 }) => {
                     self.change_line(key, |line| line.holders.note(sent, now, held_for));
-                    refusal.polls = !pushed;
+                    (refusal.polls, refusal.has_rivals) =
+                        (!pushed, ahead > 1 || delay.races_lost > 0);
                     delay.blocked(now, ahead, time_left)
                 }
                 Ok(Reply::Contested) => {
                     let pause = delay.contested(now - sent);
+                    refusal.has_rivals = true;
                     // Rivals who try only once would all leave a free key alone.
                     if !has_queued && delay.races_lost < ROUNDS && now - sent < timeout / 16 {
                         tokio::time::sleep(pause.min(timeout / 16)).await;

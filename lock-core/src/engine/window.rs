@@ -1,7 +1,7 @@
 //! Bounds the requests that one locker has under way on one server. Renewals are counted apart.
 //!
-//! An `Enter` that goes unanswered keeps its room until the server is seen to write again. So a silent
-//! server is sent one window of new tickets and then one for each timeout, however many calls there are.
+//! An `Enter` that goes unanswered keeps its room until the server writes again, or answers a repeat.
+//! So a silent server is sent one window of new tickets and then one for each timeout, however many calls there are.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -86,7 +86,7 @@ impl Room {
     }
 
     /// The lane doubles with each round trip. All at once, handshakes could swamp a server that is back.
-    pub(super) fn note_write(&self) {
+    pub(super) fn note_recovery(&self) {
         let two_less = |kept: usize| (kept > 0).then(|| kept.saturating_sub(2));
         if let Ok(kept) = self.0.kept.fetch_update(Relaxed, Relaxed, two_less) {
             self.0.lanes[Lane::Waiters as usize].add_permits(kept.min(2));

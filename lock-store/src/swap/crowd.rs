@@ -13,7 +13,7 @@ use crate::record::Tombstone;
 const MANY: usize = 32;
 
 /// How long a place that was given up counts, in microseconds.
-const LATELY: u64 = 2_000_000;
+pub(super) const LATELY: u64 = 2_000_000;
 
 /// The part of a second in which a crowd may write, in microseconds.
 const CROWD_WRITES: u64 = 600_000;

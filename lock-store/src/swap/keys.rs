@@ -143,7 +143,8 @@ impl<T: Table> Keys<T> {
             let at = read_at.or_else(|| self.table.clock().filter(|_| guesses));
             let plan = |at| {
                 let (row, stamp) = (row.as_ref(), stamp.as_ref());
-                self.plan(batch, row, stamp, at, read_at.is_some(), lost >= RACES)
+                let racing = (lost >= RACES).then(|| began.elapsed());
+                self.plan(batch, row, stamp, at, read_at.is_some(), racing)
             };
             let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
                 (Err(witness), Some(epoch), Some(stamp)) if read_at.take().is_some() => {
@@ -221,7 +222,7 @@ impl<T: Table> Keys<T> {
     }
 
     /// Unless `was_read`, the row, the stamp and the time are a guess. It fails if the epoch must be
-    /// written first, by this witness.
+    /// written first, by this witness. `racing` is for how long it has been losing races.
     fn plan(
         &self,
         batch: &[Pending],
@@ -229,7 +230,7 @@ impl<T: Table> Keys<T> {
         stamp: Option<&Arc<Stamp>>,
         at: i64,
         was_read: bool,
-        gives_way: bool,
+        racing: Option<Duration>,
     ) -> Result<Plan, Witness> {
         let ops = || batch.iter().map(|pending| &pending.op);
         let grace = |witness| match stamp {
@@ -242,7 +243,8 @@ impl<T: Table> Keys<T> {
             allowance: self.table.allowance(),
             grace: left,
             capacity: self.table.capacity(),
-            gives_way,
+            gives_way: racing.is_some(),
+            is_late: racing > Some(self.context.timeouts.request / 4),
         };
         let mut plan = Plan::new(ops(), row, at, &self.context.client, limits);
         if plan.restores && left.is_some() {

@@ -70,18 +70,13 @@ pub fn store(table: impl Table, context: Context, idle: Duration) -> Arc<dyn Sto
 async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
     let (mut cursor, mut quiet) = (None, Duration::ZERO);
     let slack = keys.table.allowance().map_or(0, |it| it.slack);
-    let until_swept = idle + idle / 2 + 3 * Duration::from_micros(slack);
+    let until_swept = idle + Duration::from_micros(3 * slack + crowd::LATELY);
     loop {
         tokio::time::sleep(idle / 2).await;
         keys.forget_ended();
         let uses = keys.uses.swap(0, Relaxed);
+        let mut pages = usize::from(uses > 0 || quiet < until_swept) + uses / USES_PER_PAGE;
         quiet = (quiet + idle / 2) * u32::from(uses == 0);
-        // The rows that this locker left have been swept, so the server may go to sleep.
-        if quiet >= until_swept {
-            keys.table.rest();
-            continue;
-        }
-        let mut pages = 1 + uses / USES_PER_PAGE;
         while pages > 0 && keys.table.is_swept() {
             let swept = sweep(&keys.table, cursor.take(), idle).await;
             let swept = swept.map_err(|error| report!(warn, %error, "cannot sweep idle lock rows"));
@@ -89,6 +84,10 @@ async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
                 break;
             };
             (cursor, pages) = (next, pages - usize::from(!has_found));
+        }
+        // The rows that this locker left have been swept, so the server may go to sleep.
+        if quiet >= until_swept {
+            keys.table.rest();
         }
     }
 }

@@ -27,6 +27,8 @@ pub(super) struct Limits {
     pub(super) capacity: usize,
     /// Whether to leave out a write that only takes or refreshes places.
     pub(super) gives_way: bool,
+    /// Whether that goes for one that ends a wait too. A `Leave` then follows, and the caller has its answer.
+    pub(super) is_late: bool,
 }
 
 /// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
@@ -88,7 +90,7 @@ impl Plan {
             ..Self::default()
         };
         let (mut changed, mut wake, mut is_as_read) = (record.purge(now), Vec::new(), true);
-        let (mut gives_up, mut only_waits, mut newcomers) = (false, true, Vec::new());
+        let (mut gives_up, mut only_waits, mut moved) = (false, true, Vec::new());
         let mut size = record.tickets.iter().map(bytes_of).sum::<usize>();
         size += record.tombstones.len() * ENTRY / 3;
         for op in ops {
@@ -103,7 +105,7 @@ impl Plan {
             let mut outcome = record.apply_with(&op, now, slack, limits.grace);
             if let (Op::Enter { .. }, [new]) = (&op, record.tickets.get(before..).unwrap_or(&[])) {
                 size += bytes_of(new);
-                newcomers.push(plan.replies.len());
+                moved.push(plan.replies.len());
                 if size > limits.capacity {
                     record.tickets.pop();
                     (outcome.reply, outcome.changed) = (Reply::Full, false);
@@ -111,8 +113,10 @@ impl Plan {
             }
             let waits =
                 matches!(op, Op::Enter { .. }) && !matches!(outcome.reply, Reply::Held { .. });
-            gives_up |= was_waiting || waits && record.tickets.len() < before;
-            only_waits &= waits && !gives_up;
+            let ends_wait = waits && record.tickets.len() < before;
+            moved.extend(ends_wait.then_some(plan.replies.len()));
+            gives_up |= was_waiting || ends_wait;
+            only_waits &= waits && (!ends_wait || limits.is_late);
             // Unless an earlier operation has changed who is in its way.
             is_as_read &= record.tickets.len() == before
                 && !matches!(op, Op::Revoke { .. } | Op::Reclaim { .. });
@@ -128,14 +132,16 @@ impl Plan {
             crowd::note_giving_up(&mut record, now);
         }
         let not_after = match changed && only_waits {
-            true => crowd::may_write_until(&record, now, !newcomers.is_empty())
+            true => crowd::may_write_until(&record, now, !moved.is_empty())
                 .filter(|_| !limits.gives_way),
             false => Some(u64::MAX),
         };
         for (index, reply) in plan.replies.iter_mut().enumerate() {
             match reply {
-                Reply::Blocked { .. } if not_after.is_some() => {}
-                Reply::Blocked { .. } if limits.gives_way && newcomers.contains(&index) => {
+                _ if not_after.is_some() => {}
+                Reply::Blocked { .. } | Reply::Recovering { .. }
+                    if limits.gives_way && moved.contains(&index) =>
+                {
                     *reply = Reply::Contested;
                 }
                 Reply::Blocked { time_left, .. } => {
@@ -164,7 +170,7 @@ impl Plan {
         });
         // Whichever of a locker's tickets polls, it finds out for all of them.
         let is_due = |entry: &&Entry| entry.grant.is_none() && entry.id.starts_with(client);
-        let due = record.front().iter().filter(is_due);
+        let due = (record.front().iter()).filter(|it| is_due(it) && limits.grace.is_none());
         plan.wake = due.map(|entry| entry.id.clone()).collect();
         let ours = record.tickets.iter().filter(|e| e.id.starts_with(client));
         plan.ours_until = ours.map(|entry| entry.expires).max().filter(|&t| t > now);
@@ -227,6 +233,7 @@ mod tests {
         grace: None,
         capacity: 4000,
         gives_way: false,
+        is_late: false,
     };
 
     #[test]

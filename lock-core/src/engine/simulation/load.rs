@@ -271,7 +271,69 @@ fn a_burst_of_tries_is_answered_in_a_few_round_trips() {
             let tries = join_all((0..5000).map(|_| locker.lock("k").try_acquire())).await;
             let is_busy = |it: &&_| matches!(it, Err(LockError::Busy { .. }));
             assert_eq!(tries.iter().filter(is_busy).count(), 4999, "{kind:?}");
-            assert!(began.elapsed() < ms(1000), "{kind:?}");
+            let round_trips = if kind == Kind::Rules { 2 } else { 5 };
+            assert!(
+                began.elapsed() < ms(105) * round_trips,
+                "{kind:?}: {:?}",
+                began.elapsed()
+            );
         });
     }
+}
+
+#[test]
+fn a_full_record_refuses_the_newest_call_and_no_older_one() {
+    on_paused_clock(async {
+        let world = World::new(Kind::Swap, Duration::ZERO);
+        let request = world.locker(1).await.0.lock("k").wait(Duration::MAX);
+        let reader = world.locker(1).await.0.lock("k").shared();
+        let mut readers = Vec::new();
+        while let Ok(guard) = reader.clone().acquire().await {
+            readers.push(guard);
+        }
+        readers.pop().unwrap().release().await.unwrap();
+        let first = tokio::spawn(request.clone().acquire());
+        sleep(ms(100)).await;
+        let second = request.acquire().await;
+        assert!(
+            matches!(second, Err(LockError::Overloaded { .. })),
+            "{second:?}"
+        );
+        assert!(readers.drain(..).all(|guard| guard.check().is_ok()));
+        first.await.unwrap().unwrap().check().unwrap();
+    });
+}
+
+#[test]
+fn waiters_keep_their_places_once_an_outage_is_over() {
+    on_paused_clock(async {
+        let world = World::new(Kind::Swap, Duration::ZERO);
+        let (holder, standby) = (world.locker(1).await.0, world.locker(40).await.0);
+        let keys = Vec::from_iter((0..100).map(|key| key.to_string()));
+        let _held = holder.lock_all(&keys).acquire().await.unwrap();
+        for key in &keys {
+            tokio::spawn(standby.lock(key).wait(Duration::MAX).acquire());
+        }
+        sleep(ms(5000)).await;
+        world.server.freeze(ms(3200));
+        sleep(ms(12_000)).await;
+        assert!(keys.iter().all(|key| world.server.look_at(key).1 == 2));
+    });
+}
+
+#[test]
+fn a_far_waiter_on_a_busy_row_is_busy_and_not_unavailable() {
+    on_paused_clock(async {
+        let world = World::new(Kind::Table, Duration::ZERO);
+        let (far, near) = (world.locker(50).await.0, world.locker(1).await.0);
+        let _held = near.lock("k").acquire().await.unwrap();
+        let waiter = tokio::spawn(far.lock("k").wait(ms(1000)).acquire());
+        sleep(ms(900)).await;
+        // Each of these writes the row, and leaves the key taken.
+        while !waiter.is_finished() {
+            near.revoke("k").await.unwrap();
+        }
+        let error = waiter.await.unwrap().unwrap_err();
+        assert!(matches!(error, LockError::Busy { .. }), "{error}");
+    });
 }

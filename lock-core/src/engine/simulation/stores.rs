@@ -193,6 +193,8 @@ async fn open_values(link: Arc<Link>, context: Context) -> Arc<dyn Store> {
 }
 
 impl SwapStore for Values {
+    const RECORD_BYTES: usize = 32 << 10;
+
     async fn read(&self, name: &str) -> Result<Reading, Error> {
         let name = name.to_owned();
         let read = move |server: &Server| Reading {

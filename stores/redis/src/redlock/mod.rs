@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
 use self::quorum::{gather, gather_within, majority, send};
-use super::batching::Sending;
+use super::batching::{AT_ONCE, Sending};
 use super::script::Request;
 use super::server::Server;
 use super::subscriber::subscription;
@@ -272,6 +272,10 @@ impl Store for Redlock {
         let holders = |voter| inspect::holders_of(voter, unused.key.clone());
         let answers: Vec<_> = self.voters.iter().map(holders).collect();
         gather(&self.voters, answers, |_| true).map_ok(drop).boxed()
+    }
+
+    fn at_once(&self) -> usize {
+        AT_ONCE
     }
 
     fn epochs(&self) -> usize {

@@ -133,6 +133,8 @@ async fn a_link_that_is_only_slow_keeps_its_connections() {
     db.sql("ALTER SYSTEM SET fsync = off").await;
     db.server().restart();
     let (locker, proxy) = db.client("pool=16").await;
+    // Past the first grace, whose requests would open the connections that are counted below.
+    assert_free(&locker, "first").await;
     // Each renewal is overdue before its reply comes.
     let ttl = ms(4000);
     proxy.delay(Direction::Replies, ms(600));
