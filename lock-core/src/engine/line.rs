@@ -101,6 +101,23 @@ pub(super) struct Refusal {
     pub(super) has_rivals: bool,
 }
 
+impl Refusal {
+    pub(super) fn busy(sent: Instant, has_place: bool) -> Self {
+        Self {
+            error: None,
+            sent,
+            is_final: !has_place,
+            stands: has_place,
+            polls: false,
+            has_rivals: false,
+        }
+    }
+
+    pub(super) fn fail(&mut self, error: LockError) {
+        (self.error, self.is_final, self.stands) = (Some(error), true, true);
+    }
+}
+
 impl<G> Default for Line<G> {
     fn default() -> Self {
         Self {
@@ -187,10 +204,19 @@ impl<G> Line<G> {
         }
     }
 
-    /// Removes the waiter that a ticket's grant goes to.
-    pub(super) fn take_oldest(&mut self, ticket: &Ticket) -> Option<Waiter<G>> {
-        let index = self.waiters.iter().position(|it| it.wanted.fits(ticket))?;
-        self.waiters.remove(index)
+    /// Removes a ticket that was granted no sooner than `earliest`, and the waiter that it goes to.
+    pub(super) fn grant(
+        &mut self,
+        ticket: &Arc<Ticket>,
+        earliest: Instant,
+        wakeups: &Wakeups,
+    ) -> Option<Waiter<G>> {
+        // A `min_hold` counts from the grant, which must not be older than the call.
+        let is_too_new = |it: &Waiter<G>| it.wanted.terms.min_hold.is_some() && it.since > earliest;
+        let takes_it = |it: &Waiter<G>| it.wanted.fits(ticket) && !is_too_new(it);
+        let waiter = self.waiters.remove(self.waiters.iter().position(takes_it)?);
+        self.remove(ticket, wakeups);
+        waiter
     }
 
     /// Fails the waiter that would be left without a ticket.

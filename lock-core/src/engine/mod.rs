@@ -1,6 +1,7 @@
 //! Waiting, renewal, loss and clean-up, for every store.
 
 mod acquire;
+mod asking;
 mod driver;
 mod exit;
 mod gateway;

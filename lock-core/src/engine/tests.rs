@@ -166,7 +166,8 @@ async fn min_hold_does_not_bind_for_a_body_that_never_started() {
         .unwrap();
 }
 
-/// It applies each operation. Then it panics over an `Enter` of `z`, and never answers for keys that start with `stuck`.
+/// It applies each operation. Then it panics over an `Enter` of `z`, never answers for keys that
+/// start with `stuck`, and is slow to for `slow`.
 struct Flawed(Arc<dyn Store>);
 
 impl Store for Flawed {
@@ -179,6 +180,8 @@ impl Store for Flawed {
             );
             if op.key().starts_with("stuck") {
                 std::future::pending::<()>().await;
+            } else if op.key().starts_with("slow") {
+                sleep(ms(450)).await;
             }
             reply
         })
@@ -213,4 +216,16 @@ async fn withdrawals_that_are_never_confirmed_stop_no_other_key() {
             guard.release().await.unwrap();
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_min_hold_counts_from_no_grant_that_is_older_than_its_call() {
+    let [locker] = lockers(|store| Arc::new(Flawed(store)));
+    let request = locker.lock("slow").min_hold(ms(3000)).wait(ms(5000));
+    assert!(request.clone().acquire().now_or_never().is_none());
+    sleep(ms(400)).await;
+    let asked = tokio::time::Instant::now();
+    request.acquire().await.unwrap().release().await.unwrap();
+    let left = locker.holders("slow").await.unwrap()[0].time_left.unwrap();
+    assert!(asked.elapsed() + left >= ms(3000));
 }

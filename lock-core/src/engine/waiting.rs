@@ -1,4 +1,4 @@
-//! Runs the [lines](super::line): a call's wait in one, and the requests of each of its tickets.
+//! Runs the [lines](super::line): a call's wait in one, and the life of each of its tickets.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -7,23 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::oneshot;
 
 use super::Engine;
+use super::asking::Asking;
 use super::gateway::{Confirmation, Unclaimed};
-use super::grant::valid_until;
-use super::line::{Answer, Duty, Line, Refusal, Stage, Waiter};
-use super::retry_delay::RetryDelay;
-use super::sighting::Sighting;
+use super::line::{Answer, Line, Stage, Waiter};
 use super::wanted::Wanted;
 use crate::{Key, LockError};
-use lock_store::{Fault, Listener, Reply, StoreError, Ticket};
+use lock_store::Ticket;
 
 /// The most waiters in one line.
 const WAITERS: usize = 10_000;
-
-/// How often a call that does not wait asks again while rivals ask at the same moment.
-const ROUNDS: u32 = 8;
-
-const RECOVERING: &str = "it has restarted, failed over or lost data, and grants nothing for a few \
-    seconds while holders reclaim their locks";
 
 /// Takes its waiter out of the line when dropped.
 struct InLine<'a>(&'a Arc<Engine>, &'a Arc<str>, u64);
@@ -84,7 +76,7 @@ impl Engine {
         answer.map_err(|error| error.unwrap_or_else(|| wanted.terms.busy(key)))
     }
 
-    fn change_line<T>(
+    pub(super) fn change_line<T>(
         self: &Arc<Self>,
         key: &Arc<str>,
         change: impl FnOnce(&mut Line<Confirmation>) -> T,
@@ -141,7 +133,7 @@ impl Engine {
         let work = self.gateway.work.token();
         async move {
             let pending = Unclaimed::new(&self.gateway, &ticket);
-            let Some(mut pending) = self.ask_until_done(&ticket, pending).await else {
+            let Some(mut pending) = Asking::new(&self, &ticket).run(pending).await else {
                 return;
             };
             let leaving = self.gateway.leaving([pending.claim()].into(), false, drop);
@@ -155,184 +147,6 @@ impl Engine {
                 engine.change_line(&ticket.key, remove);
             }
             drop(work);
-        }
-    }
-
-    /// Returns the ticket unless a waiter has taken it.
-    async fn ask_until_done(
-        self: &Arc<Self>,
-        ticket: &Arc<Ticket>,
-        mut pending: Unclaimed,
-    ) -> Option<Unclaimed> {
-        let (key, wakeups, timeout) = (
-            &ticket.key,
-            &self.context.wakeups,
-            self.context.timeouts.request,
-        );
-        let duty = || {
-            self.lines
-                .lock()
-                .get(key)
-                .map_or(Duty::Leave, |line| line.duty(ticket))
-        };
-        let (heard, mut listener) = (wakeups.moment(), None::<Listener>);
-        let listen = || wakeups.listen(ticket, heard);
-        let (mut delay, mut failing_since, mut has_queued) =
-            (RetryDelay::new(ticket, &self.context), None, false);
-        loop {
-            let is_unwanted = async {
-                while duty() != Duty::Leave {
-                    listener.get_or_insert_with(listen).woken().await;
-                }
-            };
-            let room = tokio::select! {
-                biased;
-                room = self.gateway.room_for(&pending) => room,
-                () = is_unwanted => return Some(pending),
-            };
-            let queue = match duty() {
-                Duty::Leave => return Some(pending),
-                duty => duty == Duty::Queue,
-            };
-            let (sent, mut is_behind) = (self.driver.now(), false);
-            let reply =
-                if !pending.may_be_stored() && self.renewer.is_behind(self.driver.moment(sent)) {
-                    let outage = self.gateway.outage(key);
-                    is_behind = outage.is_none();
-                    drop(room);
-                    Err(StoreError::not_applied(outage.unwrap_or_default()))
-                } else {
-                    self.gateway.enter(&mut pending, queue, (room, sent)).await
-                };
-            let (now, was_failing) = (self.driver.now(), failing_since.take());
-            has_queued |= queue;
-            let mut refusal = Refusal {
-                error: None,
-                sent,
-                is_final: !queue,
-                stands: queue,
-                polls: false,
-                has_rivals: false,
-            };
-            // A slow reply leaves too little time to renew. A repeated `Enter` starts anew.
-            let is_in_time = |ttl| match was_failing {
-                None => now < sent + ttl / 2,
-                Some(_) => now < valid_until(sent, ttl),
-            };
-            let reply = reply.and_then(|reply| match reply {
-                Reply::Held { ttl, .. } if !is_in_time(ttl) => Err(StoreError::unknown(
-                    "its replies take longer than the ttl: raise `ttl`",
-                )),
-                reply => Ok(reply),
-            });
-            let fail = |error| self.change_line(key, |line| line.fail_newest(ticket, error));
-            let is_contested = matches!(reply, Ok(Reply::Contested));
-            let mut pause = match reply {
-                Ok(Reply::Held { token, ttl }) => {
-                    let taken = self.change_line(key, |line| {
-                        let waiter = line.take_oldest(ticket)?;
-                        line.remove(ticket, wakeups);
-                        Some(waiter)
-                    });
-                    let Some(waiter) = taken else {
-                        return Some(pending);
-                    };
-                    drop(waiter.answer.send(Ok(Confirmation {
-                        pending,
-                        token,
-                        sent,
-                        ttl,
-                    })));
-                    return None;
-                }
-                Ok(Reply::Blocked {
-                    ahead,
-                    pushed,
-                    time_left,
-                    held_for,
-                }) => {
-                    self.change_line(key, |line| line.holders.note(sent, now, held_for));
-                    (refusal.polls, refusal.has_rivals) =
-                        (!pushed, ahead > 1 || delay.races_lost > 0);
-                    delay.blocked(now, ahead, time_left)
-                }
-                Ok(Reply::Contested) => {
-                    let pause = delay.contested(now - sent);
-                    refusal.has_rivals = true;
-                    // Rivals who try only once would all leave a free key alone.
-                    if !has_queued && delay.races_lost < ROUNDS && now - sent < timeout / 16 {
-                        tokio::time::sleep(pause.min(timeout / 16)).await;
-                        continue;
-                    }
-                    pause
-                }
-                Ok(Reply::Recovering { grace, is_taken }) => {
-                    let holders = self.change_line(key, |line| {
-                        line.excuse(grace, is_taken, now);
-                        line.holders.ttl()
-                    });
-                    if let Some(ttl) = holders
-                        && Box::pin(self.gateway.send(ticket.stand_in(ttl)))
-                            .await
-                            .is_ok()
-                    {
-                        self.change_line(key, |line| line.holders = Sighting::default());
-                    }
-                    refusal.error =
-                        (!is_taken).then(|| self.error(StoreError::not_applied(RECOVERING)));
-                    refusal.stands = false;
-                    delay.blocked(now, 1, Some(grace.left))
-                }
-                Ok(Reply::Full) => {
-                    let reason =
-                        "the store's record of it has room for no more holders and waiters";
-                    fail(LockError::overloaded(key, reason));
-                    return Some(pending);
-                }
-                Ok(Reply::Revoked | Reply::Left | Reply::Gone) => {
-                    tokio::time::sleep(delay.failed()).await;
-                    return Some(pending);
-                }
-                Err(error) if !error.is_transient() => {
-                    fail(self.error(error));
-                    return Some(pending);
-                }
-                Err(error) => {
-                    let since = *failing_since.insert(was_failing.unwrap_or(sent));
-                    // One more try at once: an idle connection may have been closed under us.
-                    if was_failing.is_none() {
-                        continue;
-                    }
-                    // Each may have renewed a grant that nobody hears of.
-                    let gives_up =
-                        error.fault == Fault::Unknown && now >= since + ticket.waiting_ttl();
-                    let reason = "the store can hardly renew the leases that this locker has: hold fewer, or raise `ttl`";
-                    refusal.error = Some(match is_behind {
-                        true => LockError::overloaded(key, reason),
-                        false => self.error(error),
-                    });
-                    (refusal.is_final, refusal.stands) = (true, true);
-                    if gives_up {
-                        self.change_line(key, |line| line.refuse(ticket, refusal, now));
-                        return Some(pending);
-                    }
-                    delay.failed()
-                }
-            };
-            let has_failed = failing_since.is_some();
-            if self.change_line(key, |line| line.refuse(ticket, refusal, now)) {
-                pause = pause.min(delay.poll());
-            }
-            let rest = async {
-                while duty() == Duty::Queue && (queue || has_failed) {
-                    listener.get_or_insert_with(listen).woken().await;
-                    // Rivals wake each other as they give way, and would race again.
-                    if !is_contested {
-                        break;
-                    }
-                }
-            };
-            self.driver.until(now + pause, rest).await;
         }
     }
 }

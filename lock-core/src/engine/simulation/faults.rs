@@ -159,13 +159,15 @@ async fn strike_server(server: &Server, referee: &Referee, rng: &mut Rng) -> boo
 fn promises_hold_under_faults_and_keys_are_granted_after_them() {
     let (seeds, mut all) = (seeds(3_000), Tally::default());
     let count = seeds.end - seeds.start;
+    let mut broken = Vec::new();
     for seed in seeds {
         let (verdict, trace) = simulate(seed, None, count == 1);
         print!("{trace}");
-        let tally = verdict.unwrap();
+        let tally = verdict.map_err(|it| broken.push(it)).unwrap_or_default();
         (all.grants, all.losses) = (all.grants + tally.grants, all.losses + tally.losses);
     }
     println!("{count} schedules: {all:?}");
+    assert!(broken.is_empty(), "{broken:#?}");
     // Or the schedules would test little.
     assert!(count < 100 || all.grants > 3 * count && all.losses > count / 10);
 }
