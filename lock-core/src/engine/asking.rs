@@ -31,6 +31,7 @@ pub(super) struct Asking<'a> {
     listener: (u64, Option<Listener<'a>>),
     delay: RetryDelay<'a>,
     has_queued: bool,
+    has_lost_race: bool,
     /// When the first of the failed requests was sent: of all, and of those since the last reply.
     first_failure: Option<Instant>,
     failing_since: Option<Instant>,
@@ -54,6 +55,7 @@ impl<'a> Asking<'a> {
             listener: (engine.context.wakeups.moment(), None),
             delay: RetryDelay::new(ticket, &engine.context),
             has_queued: false,
+            has_lost_race: false,
             first_failure: None,
             failing_since: None,
         }
@@ -157,8 +159,7 @@ impl<'a> Asking<'a> {
     /// Returns the ticket if no waiter is left to take it.
     fn grant(&self, confirmation: Confirmation) -> Option<Unclaimed> {
         let earliest = self.first_failure.unwrap_or(confirmation.sent);
-        let wakeups = &self.engine.context.wakeups;
-        match self.line(|line| line.grant(self.ticket, earliest, wakeups)) {
+        match self.line(|line| line.grant(self.ticket, earliest)) {
             Some(waiter) => drop(waiter.answer.send(Ok(confirmation))),
             None => return Some(confirmation.pending),
         }
@@ -168,6 +169,10 @@ impl<'a> Asking<'a> {
     async fn take_refusal(&mut self, reply: StoreResult<Reply>, refusal: &mut Refusal) -> Next {
         let (now, sent) = (self.engine.driver.now(), refusal.sent);
         let failing_since = self.failing_since.take();
+        let has_lost_race = matches!(reply, Ok(Reply::Contested));
+        if std::mem::replace(&mut self.has_lost_race, has_lost_race) || has_lost_race {
+            self.line(|line| line.move_to_back(self.ticket));
+        }
         match reply {
             Ok(Reply::Blocked {
                 ahead,

@@ -38,6 +38,8 @@ pub(super) struct Line<G> {
     was_refused: bool,
     pub(super) retries: Option<Retries>,
     pub(super) holders: Sighting,
+    /// A ticket that is to take over the polling, and has not been told.
+    pub(super) new_poller: Option<Arc<Ticket>>,
 }
 
 pub(super) struct Waiter<G> {
@@ -127,6 +129,7 @@ impl<G> Default for Line<G> {
             was_refused: false,
             retries: None,
             holders: Sighting::default(),
+            new_poller: None,
         }
     }
 }
@@ -205,17 +208,12 @@ impl<G> Line<G> {
     }
 
     /// Removes a ticket that was granted no sooner than `earliest`, and the waiter that it goes to.
-    pub(super) fn grant(
-        &mut self,
-        ticket: &Arc<Ticket>,
-        earliest: Instant,
-        wakeups: &Wakeups,
-    ) -> Option<Waiter<G>> {
+    pub(super) fn grant(&mut self, ticket: &Arc<Ticket>, earliest: Instant) -> Option<Waiter<G>> {
         // A `min_hold` counts from the grant, which must not be older than the call.
         let is_too_new = |it: &Waiter<G>| it.wanted.terms.min_hold.is_some() && it.since > earliest;
         let takes_it = |it: &Waiter<G>| it.wanted.fits(ticket) && !is_too_new(it);
         let waiter = self.waiters.remove(self.waiters.iter().position(takes_it)?);
-        self.remove(ticket, wakeups);
+        self.remove(ticket);
         waiter
     }
 
@@ -234,15 +232,22 @@ impl<G> Line<G> {
         (place.refusal, place.exit) = (None, None);
     }
 
-    pub(super) fn remove(&mut self, ticket: &Arc<Ticket>, wakeups: &Wakeups) {
+    pub(super) fn remove(&mut self, ticket: &Arc<Ticket>) {
+        self.move_to_back(ticket);
+        self.places.pop();
+        if self.places.is_empty() && self.waiters.is_empty() {
+            self.holders = Sighting::default();
+        }
+    }
+
+    /// The line follows the order of the store's queue, so that its first ticket can poll for all.
+    pub(super) fn move_to_back(&mut self, ticket: &Arc<Ticket>) {
         let index = self.place_of(ticket);
-        self.places.remove(index);
-        match self.places.first() {
-            Some(first) if index == 0 && first.refusal.as_ref().is_some_and(|it| it.polls) => {
-                wakeups.wake(&first.ticket.id)
-            }
-            None if self.waiters.is_empty() => self.holders = Sighting::default(),
-            _ => {}
+        self.places[index..].rotate_left(1);
+        if let (0, [first, _, ..]) = (index, &self.places[..])
+            && first.refusal.as_ref().is_some_and(|it| it.polls)
+        {
+            self.new_poller = Some(first.ticket.clone());
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use lock_store::{Context, Ticket};
 
-const FIRST_POLL: Duration = Duration::from_millis(2);
+pub(super) const FIRST_POLL: Duration = Duration::from_millis(2);
 const LAST_POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct RetryDelay<'a> {
@@ -36,11 +36,11 @@ impl<'a> RetryDelay<'a> {
         time_left: Option<Duration>,
     ) -> Duration {
         if self.place.is_none_or(|(before, _)| before != ahead) {
-            // Come back when the queue, at its last speed, has moved halfway. If every handoff made
+            // Come back when the queue, at its last speed, has moved a quarter of the way. If every handoff made
             // all waiters hurry, their polls would crowd out the next one.
             self.backoff = match self.place.replace((ahead, now)) {
                 Some((before, since)) if before > ahead && ahead > 1 => {
-                    (now - since) / (before - ahead).min(1000) as u32 / 4
+                    (now - since) / (before - ahead).min(1000) as u32 / 8
                 }
                 _ => Duration::ZERO,
             };

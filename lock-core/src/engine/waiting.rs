@@ -10,6 +10,7 @@ use super::Engine;
 use super::asking::Asking;
 use super::gateway::{Confirmation, Unclaimed};
 use super::line::{Answer, Line, Stage, Waiter};
+use super::retry_delay::FIRST_POLL;
 use super::wanted::Wanted;
 use crate::{Key, LockError};
 use lock_store::Ticket;
@@ -102,10 +103,19 @@ impl Engine {
         let new_ticket = |wanted: &Wanted| self.ticket(key, &wanted.terms, &wanted.owner);
         let tickets = line.review(&self.context.wakeups, self.driver.now, new_ticket);
         let has_new_retries = line.retries.is_some() && !had_retries;
+        let new_poller = line.new_poller.take();
         if line.is_empty() {
             entry.remove();
         }
         drop(lines);
+        if let Some(ticket) = new_poller {
+            let wakeups = self.context.wakeups.clone();
+            // Its request would hold up the release of a grant that is brief.
+            self.driver.errands.defer(async move {
+                tokio::time::sleep(FIRST_POLL).await;
+                wakeups.wake(&ticket.id);
+            });
+        }
         if has_new_retries {
             (self.driver.errands).defer(self.clone().forget_retries(key.clone()));
         }
@@ -143,8 +153,7 @@ impl Engine {
             drop(self);
             Box::pin(leaving).await;
             if let Some(engine) = engine.upgrade() {
-                let remove = |line: &mut Line<_>| line.remove(&ticket, &engine.context.wakeups);
-                engine.change_line(&ticket.key, remove);
+                engine.change_line(&ticket.key, |line| line.remove(&ticket));
             }
             drop(work);
         }
