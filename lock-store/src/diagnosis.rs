@@ -11,6 +11,8 @@ pub struct Diagnosis {
     pub clock_skew: Option<f64>,
     /// What weakens the deployment.
     pub warnings: Vec<Warning>,
+    /// Why remembered results would not outlast a restart, and the fix. It is no concern of locks.
+    pub loses_results: Option<String>,
 }
 
 impl Diagnosis {
@@ -25,7 +27,7 @@ impl Diagnosis {
         Self {
             server: Some(server),
             clock_skew,
-            warnings: Vec::new(),
+            ..Self::default()
         }
     }
 

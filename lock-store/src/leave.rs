@@ -13,6 +13,17 @@ use super::{PATIENT, Reply, StoreResult};
 /// sent on a new one too, in time for a caller who is about to exit.
 const SECOND_TRY: Duration = Duration::from_millis(500);
 
+/// The time between tries. The second is made at once: an idle connection may have been closed under us.
+#[derive(Default)]
+pub struct Pause(Duration);
+
+impl Pause {
+    pub async fn take(&mut self) {
+        sleep(self.0).await;
+        self.0 = (self.0 * 2).clamp(Duration::from_millis(10), Duration::from_millis(500));
+    }
+}
+
 /// Calls `send`, with the patience for that try, until it succeeds or is refused. It replies `Gone` only
 /// if no other try can have removed the ticket.
 ///
@@ -30,10 +41,9 @@ pub async fn leave_until_confirmed<F: Future<Output = StoreResult<Reply>>>(
             Either::Left((reply, _)) | Either::Right((reply, _)) => reply,
         },
     };
-    let mut pause = Duration::ZERO;
+    let mut pause = Pause::default();
     while reply.as_ref().is_err_and(|error| error.is_transient()) {
-        sleep(pause).await;
-        pause = (pause * 2).clamp(Duration::from_millis(10), Duration::from_millis(500));
+        pause.take().await;
         reply = Box::pin(send(PATIENT)).await;
     }
     reply.map(|reply| match reply {

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
+use crate::note::{self, Note, Rewrite};
 use crate::{Diagnosis, LockInfo, Mode, Op, PATIENT, Reply, StoreResult, Ticket};
 
 /// The usual [`Store::at_once`].
@@ -71,6 +72,22 @@ pub trait Store: Send + Sync + 'static {
 
     /// Each holder of this key, in any order, with no search and as few round trips as can be.
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>>;
+
+    /// Makes the rewrite if it fits, in one atomic step. Returns the key's note as it stands afterwards,
+    /// unless that has expired. The engine times it as it does [`apply`](Self::apply).
+    fn note<'a>(
+        &'a self,
+        _key: &'a str,
+        _rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        async { Err(note::unsupported()) }.boxed()
+    }
+
+    /// Deletes expired notes, unless they go by themselves. The work should be in proportion to the notes
+    /// that this locker has `written` since the last sweep, and to those that it deletes.
+    fn sweep_notes(&self, _written: usize) -> BoxFuture<'_, StoreResult<()>> {
+        async { Ok(()) }.boxed()
+    }
 
     /// Refuses, with no round trip, a kind of lock that this store cannot give.
     fn supports(&self, _mode: Mode, _min_hold: bool) -> StoreResult<()> {

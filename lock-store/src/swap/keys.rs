@@ -32,7 +32,7 @@ pub(super) struct Keys<T> {
     pub(super) epoch: Option<EpochRow>,
     /// How late a write may arrive, in microseconds. It is less than a free row is kept, so a stalled
     /// insert cannot bring back a token from before a sweep.
-    lateness: i64,
+    pub(super) lateness: i64,
     /// Counts from a random start. A count per row would repeat after a sweep or a failover.
     versions: AtomicI64,
     /// The keys with a write under way.
@@ -72,6 +72,21 @@ impl<T: Table> Keys<T> {
             recent: Mutex::default(),
             uses: 1.into(),
         })
+    }
+
+    pub(super) fn next_version(&self) -> i64 {
+        self.versions.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// The time, and the row with this name.
+    pub(super) async fn read(&self, name: &str) -> StoreResult<(i64, Option<Row>)> {
+        loop {
+            let (step, patience) = (Step::read(name.into()), self.context.timeouts.request);
+            match self.table.exchange(step, false, patience).await? {
+                Some(seen) => return Ok((seen.now, seen.row)),
+                None => tokio::time::sleep(Duration::from_millis(2)).await,
+            }
+        }
     }
 
     pub(super) async fn apply(self: &Arc<Self>, op: Op, patience: Duration) -> StoreResult<Reply> {
@@ -148,7 +163,7 @@ impl<T: Table> Keys<T> {
             };
             let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
                 (Err(witness), Some(epoch), Some(stamp)) if read_at.take().is_some() => {
-                    let version = self.versions.fetch_add(1, Ordering::Relaxed);
+                    let version = self.next_version();
                     let written = epoch.write(
                         &self.table,
                         stamp,
@@ -255,7 +270,7 @@ impl<T: Table> Keys<T> {
             if let Some(grace) = left {
                 write.not_after = write.not_after.min(at + grace.left.as_micros() as i64);
             }
-            write.version = self.versions.fetch_add(1, Ordering::Relaxed);
+            write.version = self.next_version();
             // A time that was read is later than the request, so it shortens no lease however old.
             let lateness = if was_read {
                 self.lateness

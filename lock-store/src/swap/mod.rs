@@ -8,6 +8,7 @@ pub mod adapter;
 mod crowd;
 mod epoch;
 mod keys;
+mod note;
 mod plan;
 pub mod public;
 mod table;
@@ -24,9 +25,11 @@ use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::keys::Keys;
+use self::note::NoteRow;
 pub use self::table::{
     Allowance, LARGEST_RECORD, Listed, Page, Row, Seen, Stamp, Step, Table, Write,
 };
+use crate::note::{NAME_START, Note, Rewrite};
 use crate::{
     Context, Diagnosis, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult, StoreUrl,
     Ticket, foreign_holder, report,
@@ -66,7 +69,7 @@ pub fn store(table: impl Table, context: Context, idle: Duration) -> Arc<dyn Sto
 }
 
 /// Each locker goes on where it stopped, as far as its own use of the table warrants, and for as long as
-/// it finds idle rows. So the work does not grow with the number of lockers times that of rows.
+/// it finds many idle rows. So the work does not grow with the number of lockers times that of rows.
 async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
     let (mut cursor, mut quiet) = (None, Duration::ZERO);
     let slack = keys.table.allowance().map_or(0, |it| it.slack);
@@ -92,7 +95,7 @@ async fn keep_sweeping(keys: Arc<Keys<impl Table>>, idle: Duration) {
     }
 }
 
-/// Deletes the idle rows of one page. Returns whether there were any, and the next page's cursor. A store
+/// Deletes the idle rows of one page. Returns whether they were many, and the next page's cursor. A store
 /// calls this as it connects, so that short-lived processes clean up too.
 pub async fn sweep(
     table: &impl Table,
@@ -101,11 +104,15 @@ pub async fn sweep(
 ) -> StoreResult<(bool, Option<String>)> {
     let (page, next) = table.page("", cursor).await?;
     let before = page.now - idle.as_micros() as i64;
+    let many = page.rows.len() / 8;
     let rows = page.rows.into_iter().filter(|row| row.free_at < before);
     let names: Vec<_> = rows.map(|row| row.name).collect();
-    let has_found = !names.is_empty();
+    // Results expire all over the table, so a few are on every page.
+    let has_found = names.len() > many;
     // Locks work without the right to delete.
-    if has_found && let Err(error) = table.delete(names, before).await {
+    if !names.is_empty()
+        && let Err(error) = table.delete(names, before).await
+    {
         report!(warn, %error, "cannot delete idle lock rows");
         return Ok((false, None));
     }
@@ -114,6 +121,10 @@ pub async fn sweep(
 
 impl<T: Table> Store for TableStore<T> {
     fn apply(&self, op: Op, patience: Duration) -> BoxFuture<'_, StoreResult<Reply>> {
+        if self.keys.context.namespace.is_empty() && op.key().starts_with(NAME_START) {
+            let reason = "keys that start so are the names of results: use another, or a namespace";
+            return std::future::ready(crate::refuse(reason)).boxed();
+        }
         self.keys
             .apply(op, patience.min(self.keys.context.timeouts.request))
             .boxed()
@@ -138,16 +149,8 @@ impl<T: Table> Store for TableStore<T> {
     fn holders<'a>(&'a self, key: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let read = async move {
             let _room = self.reading.acquire().await;
-            loop {
-                let step = Step::read(self.keys.context.qualify(key));
-                let patience = self.keys.context.timeouts.request;
-                match self.keys.table.exchange(step, false, patience).await? {
-                    Some(Seen { now, row, .. }) => {
-                        return Ok(row.map_or_else(Vec::new, |row| holders(key, &row.record, now)));
-                    }
-                    None => tokio::time::sleep(Duration::from_millis(2)).await,
-                }
-            }
+            let (now, row) = self.keys.read(&self.keys.context.qualify(key)).await?;
+            Ok(row.map_or_else(Vec::new, |row| holders(key, &row.record, now)))
         };
         read.boxed()
     }
@@ -158,7 +161,9 @@ impl<T: Table> Store for TableStore<T> {
             let (prefix, mut found, mut cursor) = (context.qualify(prefix), Vec::new(), None);
             loop {
                 let (page, next) = self.keys.table.page(&prefix, cursor).await?;
-                for row in page.rows.iter().filter(|row| row.name.starts_with(&prefix)) {
+                let is_wanted =
+                    |name: &str| name.starts_with(&prefix) && !name.starts_with(NAME_START);
+                for row in page.rows.iter().filter(|row| is_wanted(&row.name)) {
                     let key = context.unqualify(&row.name).unwrap_or_default();
                     found.extend(holders(key, &row.record, page.now));
                 }
@@ -169,6 +174,23 @@ impl<T: Table> Store for TableStore<T> {
             }
         };
         list.boxed()
+    }
+
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        match self.keys.table.keeps_notes() {
+            true => crate::note::exchange(NoteRow::of(&self.keys, key), rewrite).boxed(),
+            false => async { Err(crate::note::unsupported()) }.boxed(),
+        }
+    }
+
+    /// They go with the idle rows.
+    fn sweep_notes(&self, written: usize) -> BoxFuture<'_, StoreResult<()>> {
+        self.keys.uses.fetch_add(written + 1, Relaxed);
+        async { Ok(()) }.boxed()
     }
 
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {

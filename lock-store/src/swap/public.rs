@@ -112,7 +112,7 @@ impl Update {
         })
     }
 
-    /// A key's holders and waiters, as one line of JSON.
+    /// One line of JSON: a key's holders and waiters, or a remembered result, which must not be logged.
     pub fn record(&self) -> &str {
         &self.0.record
     }
@@ -125,6 +125,6 @@ impl Update {
 
 impl fmt::Debug for Update {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Update").field(&self.record()).finish()
+        f.debug_struct("Update").finish_non_exhaustive()
     }
 }

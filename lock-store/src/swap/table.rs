@@ -47,6 +47,11 @@ pub trait Table: Send + Sync + 'static {
         crate::AT_ONCE
     }
 
+    /// Whether a row lasts as long as a [note](crate::note) may.
+    fn keeps_notes(&self) -> bool {
+        true
+    }
+
     /// Whether idle rows are to be listed and deleted.
     fn is_swept(&self) -> bool {
         true
@@ -184,6 +189,7 @@ pub struct Page {
 
 pub struct Listed {
     pub name: String,
+    /// That of a [note](crate::note) may be left out.
     pub record: String,
     pub free_at: i64,
 }

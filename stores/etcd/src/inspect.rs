@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 
-use super::EtcdStore;
 use super::connection::Connection;
 use super::queue::{self, Queue, escape};
 use super::wire::{Health, KeyValue, MemberList, Range, Rpc, Status, TimeToLive};
+use super::{EtcdStore, notes};
 use lock_store::{Diagnosis, Fault, LockInfo, PATIENT, StoreResult, unix_micros};
 
 const PAGE: i64 = 2000;
@@ -33,12 +33,16 @@ impl EtcdStore {
     }
 
     pub(crate) async fn holders_under(&self, prefix: &str) -> StoreResult<Vec<LockInfo>> {
-        let mut page = Range {
-            limit: PAGE,
-            ..Range::prefix(&escape(&self.context.qualify(prefix)))
+        let all = Range::prefix(&escape(&self.context.qualify(prefix)));
+        let mut pages = match prefix {
+            "" => all
+                .around(Range::prefix(&notes::folder(&self.context)))
+                .into(),
+            _ => vec![all],
         };
         let mut folders = BTreeMap::<String, Vec<KeyValue>>::new();
-        loop {
+        while let Some(mut page) = pages.pop() {
+            page.limit = PAGE;
             let read = self.ask(page.clone()).await?;
             let next = read.kvs.last().filter(|_| read.more);
             let next = next.map(|last| [&last.key[..], &[0]].concat());
@@ -47,10 +51,7 @@ impl EtcdStore {
                     folders.entry(key).or_default().push(kv);
                 }
             }
-            match next {
-                Some(next) => page.key = next,
-                None => break,
-            }
+            pages.extend(next.map(|key| Range { key, ..page }));
         }
         let holders: Vec<_> = folders.into_iter().flat_map(describe).collect();
         let timed = stream::iter(holders).map(|(info, leases)| self.with_time_left(info, leases));

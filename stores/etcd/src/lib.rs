@@ -5,6 +5,7 @@ mod connection;
 mod endpoints;
 mod entering;
 mod inspect;
+mod notes;
 mod ops;
 mod parts;
 mod queue;
@@ -23,9 +24,11 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 
 use self::connection::Connection;
 use self::endpoints::Endpoints;
+use self::notes::NoteKey;
 use self::parts::Ops;
 use self::route::Route;
 use self::tickets::Tickets;
+use lock_store::note::{self, Note, Rewrite};
 use lock_store::{
     Connecting, Context, Diagnosis, LockInfo, Op, PATIENT, Reply, Store, StoreError, StoreResult,
     StoreUrl, Ticket,
@@ -119,6 +122,15 @@ impl Store for EtcdStore {
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         self.holders_under(prefix).boxed()
+    }
+
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        let exchange = move |on| note::exchange(NoteKey::of(on, &self.context, key), rewrite);
+        self.route.call(PATIENT, exchange).boxed()
     }
 
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {

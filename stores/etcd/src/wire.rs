@@ -86,6 +86,12 @@ impl Range {
         }
         range
     }
+
+    /// The parts before and after a range within this one.
+    pub(crate) fn around(self, gap: Self) -> [Self; 2] {
+        let between = |(key, end)| Self { key, end, limit: 0 };
+        [(self.key, gap.key), (gap.end, self.end)].map(between)
+    }
 }
 
 #[derive(Clone, Message)]

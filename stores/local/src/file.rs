@@ -86,6 +86,9 @@ impl Table for Files {
             "file: excludes only the processes of this host that see the same folder",
             "set LOCK_URL to a network store if replicas run on several hosts or in containers",
         );
+        let temporary =
+            "a reboot may empty the default folder: name one, as in file:///var/lib/app/locks";
+        found.loses_results = self.0.is_default.then(|| temporary.into());
         Ok(found)
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 
+use lock_store::note::{Note, Rewrite};
 use lock_store::sync::Mutex;
 use lock_store::{
     Connecting, Context, Diagnosis, LockInfo, Op, Record, Reply, Store, StoreError, StoreResult,
@@ -30,6 +31,10 @@ struct State {
     /// Operations since the last sweep.
     unswept: usize,
     lockers: Vec<Weak<Wakeups>>,
+    /// Each with its expiry.
+    notes: HashMap<String, (Note, u64)>,
+    /// The notes written since they were last swept.
+    unswept_notes: usize,
 }
 
 struct MemoryStore {
@@ -79,6 +84,19 @@ impl Memory {
             true => Err(StoreError::not_applied("the test made it unavailable")),
             false => Ok(()),
         }
+    }
+
+    pub fn note(&self, name: String, rewrite: Option<Rewrite>) -> Option<Note> {
+        let (mut state, now) = (self.state.lock(), (self.clock)());
+        let standing = state.notes.get(&name).filter(|(_, expires)| *expires > now);
+        let standing = standing.map(|(note, _)| note);
+        let Some(rewrite) = rewrite.filter(|it| it.fits(standing)) else {
+            return standing.cloned();
+        };
+        state
+            .notes
+            .insert(name, (rewrite.note.clone(), rewrite.expiry(now)));
+        Some(rewrite.note)
     }
 
     pub fn apply(&self, name: String, op: &Op) -> Reply {
@@ -149,12 +167,33 @@ impl Store for MemoryStore {
         ready(self.memory.check_available().map(list)).boxed()
     }
 
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        let note = |()| self.memory.note(self.context.qualify(key), rewrite);
+        ready(self.memory.check_available().map(note)).boxed()
+    }
+
+    fn sweep_notes(&self, written: usize) -> BoxFuture<'_, StoreResult<()>> {
+        let (state, now) = (&mut *self.memory.state.lock(), (self.memory.clock)());
+        state.unswept_notes += written;
+        if written == 0 || state.unswept_notes > state.notes.len() / 8 {
+            state.unswept_notes = 0;
+            state.notes.retain(|_, (_, expires)| *expires > now);
+            state.notes.shrink_to(2 * state.notes.len());
+        }
+        ready(Ok(())).boxed()
+    }
+
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
         let mut found = Diagnosis::default();
         found.warn(
             "memory: excludes no other process",
             "set LOCK_URL to `file:` for one host, or to a network store",
         );
+        found.loses_results = Some("they end with this process: use another store".into());
         ready(Ok(found)).boxed()
     }
 }

@@ -161,6 +161,10 @@ impl Table for Memcached {
         ))
     }
 
+    fn keeps_notes(&self) -> bool {
+        false
+    }
+
     /// Items expire by themselves.
     fn is_swept(&self) -> bool {
         false
@@ -183,6 +187,7 @@ async fn diagnose(connection: Arc<Connection>) -> StoreResult<Diagnosis> {
     let version = stats.get("version").map_or("", String::as_str);
     let server = format!("memcached {} (best effort)", version.escape_debug());
     let mut found = Diagnosis::of(server, clock_skew);
+    found.loses_results = Some(lock_store::note::unsupported().to_string());
     found.warn(
         "memcached is best effort: leases follow the clients' clocks",
         "use another store for locks that guard data, and keep the clients' clocks in step",

@@ -244,13 +244,17 @@ impl Dialect for MySql {
         if version.contains("TiDB") {
             found.warn(TIDB, "use MySQL, MariaDB or another store for locks");
         }
+        let is_innodb = definition.contains("ENGINE=InnoDB");
+        if lazy_log || !is_innodb {
+            found.loses_results = Some("a crash can lose them: see the warnings".into());
+        }
         if lazy_log {
             found.warn(
                 "commits are not flushed, so a crash can forget a holder that is cut off",
                 "set innodb_flush_log_at_trx_commit = 1",
             );
         }
-        if !definition.contains("ENGINE=InnoDB") {
+        if !is_innodb {
             found.warn(
                 "the lock table does not use InnoDB, so a crash can forget a holder that is cut off",
                 "run ALTER TABLE … ENGINE = InnoDB",

@@ -1,6 +1,6 @@
 //! MySQL's statements. Text goes in as hex literals, which no `sql_mode` or character set can misread.
 
-use lock_store_sql::dialect::{EPOCH, OURS, PAGE, Step, Write};
+use lock_store_sql::dialect::{EPOCH, LISTED_RECORD, OURS, PAGE, Step, Write};
 
 /// `NOW()` and `UNIX_TIMESTAMP()` would follow the session's time zone.
 pub(crate) const NOW: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
@@ -66,7 +66,7 @@ pub(crate) fn exchange(table: &str, steps: &[Step]) -> String {
 pub(crate) fn page(table: &str, from: &str) -> String {
     let from = hex(from);
     read(&format!(
-        "SELECT name, record, free_at AS number FROM {table} WHERE name >= {from} \
+        "SELECT name, {LISTED_RECORD} AS record, free_at AS number FROM {table} WHERE name >= {from} \
          ORDER BY name LIMIT {PAGE}"
     )) + " ORDER BY name"
 }

@@ -194,6 +194,9 @@ impl Dialect for Postgres {
             let server = format!("PostgreSQL {}", row.try_get::<_, &str>(1)?);
             let mut found =
                 Diagnosis::of(server, Diagnosis::skew_of(row.try_get::<_, i64>(0)? as u64));
+            if row.try_get(2)? || row.try_get(3)? {
+                found.loses_results = Some("a crash can lose them: see the warnings".into());
+            }
             if row.try_get(2)? {
                 found.warn(
                     "fsync is off, so a power cut can forget a holder that is cut off",

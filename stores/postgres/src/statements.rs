@@ -2,7 +2,7 @@
 
 use tokio_postgres::types::Type;
 
-use lock_store_sql::dialect::{EPOCH, OURS, PAGE};
+use lock_store_sql::dialect::{EPOCH, LISTED_RECORD, OURS, PAGE};
 
 pub(crate) const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
 
@@ -83,7 +83,7 @@ impl Statements {
         Self {
             exchange: exchange.split_whitespace().collect::<Vec<_>>().join(" "),
             page: format!(
-                "SELECT now, name, record, free_at FROM (SELECT {NOW} AS now) clock LEFT JOIN \
+                "SELECT now, name, {LISTED_RECORD}, free_at FROM (SELECT {NOW} AS now) clock LEFT JOIN \
                  (SELECT * FROM {table} WHERE name COLLATE \"C\" >= $1 \
                  ORDER BY name COLLATE \"C\" LIMIT {PAGE}) t ON true ORDER BY name COLLATE \"C\""
             ),

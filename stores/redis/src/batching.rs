@@ -9,7 +9,7 @@ use redis::{Cmd, Value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::connection::{Address, Connection, read};
+use super::connection::{Address, Connection, Eviction, read};
 use super::script::{self, Keeper, Request};
 use super::{Setup, errors};
 use lock_store::errands::{is_in_place, timeout};
@@ -184,8 +184,9 @@ impl BatchingConnection {
         self.link.call(ask).await
     }
 
-    pub(crate) async fn connect(&self) -> StoreResult<()> {
-        self.link.call(|_| async { Ok(()) }).await
+    /// It connects if need be.
+    pub(crate) async fn eviction(&self) -> StoreResult<Eviction> {
+        self.link.call(|on| async move { Ok(on.eviction()) }).await
     }
 
     /// When the server was first sent a request after its last reply.

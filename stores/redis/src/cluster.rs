@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::batching::{Answer, Failure, Sending};
 use super::connection::read;
 use super::isolation::{Check, Checks, at_least};
+use super::names::slot;
 use super::script::{Recovery, Request, unexpected};
 use super::server::Server;
 use super::{Setup, Topology};
@@ -83,7 +84,15 @@ impl Routes {
     }
 
     fn master_of(&self, key: &str) -> Option<Host> {
-        let (slot, map) = (self.setup.names.slot(key), self.map.lock());
+        self.master_at(self.setup.names.slot(key))
+    }
+
+    fn master_for(&self, request: &Request) -> Option<Host> {
+        self.master_at(slot(&request.name(&self.setup.names).concat()))
+    }
+
+    fn master_at(&self, slot: u16) -> Option<Host> {
+        let map = self.map.lock();
         let range = map.ranges.range(slot..).next();
         Some(range.or(map.ranges.first_key_value())?.1.clone())
     }
@@ -229,7 +238,7 @@ impl Routes {
                 }
                 // Renewals and releases go on while their slot moves.
                 Err(Failure::Split) if !sending.bare && !request.needs_side_keys() => {
-                    host = self.master_of(request.key()).unwrap_or(host);
+                    host = self.master_for(request).unwrap_or(host);
                     (sending.bare, sending.asking) = (true, false);
                 }
                 answer => return (answer, host),
@@ -306,7 +315,7 @@ impl Routes {
 impl Topology for Cluster {
     fn send(&self, request: Request, sending: Sending) -> BoxFuture<'_, Answer> {
         let routes = &*self.routes;
-        let Some(host) = routes.master_of(request.key()) else {
+        let Some(host) = routes.master_for(&request) else {
             return std::future::ready(Err(Failure::Error(unexpected()))).boxed();
         };
         let sent = routes.node(&host).submit(request.clone(), sending);
@@ -335,6 +344,10 @@ impl Topology for Cluster {
 
     fn server_of(&self, key: &str) -> u64 {
         BuildHasherDefault::<DefaultHasher>::new().hash_one(self.routes.master_of(key))
+    }
+
+    fn master_of(&self, name: &str) -> Option<Server> {
+        Some(self.routes.node(&self.routes.master_at(slot(name))?))
     }
 
     async fn masters(&self) -> StoreResult<Vec<Server>> {

@@ -77,8 +77,27 @@ pub(crate) struct Connection {
     pub(crate) is_sharded: bool,
     /// See [`Keeper::server`](script::Keeper::server).
     pub(crate) identity: String,
-    /// Whether the server may evict, and when to ask again if it tells.
-    eviction: Mutex<(bool, Option<Instant>)>,
+    /// And when to ask again, if the server tells.
+    eviction: Mutex<(Eviction, Option<Instant>)>,
+}
+
+/// What a server does when it is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Eviction {
+    Never,
+    /// It evicts keys that have a ttl, or does not tell.
+    Possible,
+    AllKeys,
+}
+
+impl Eviction {
+    pub(crate) fn of(memory: &InfoDict) -> Option<Self> {
+        Some(match &*memory.get::<String>("maxmemory_policy")? {
+            "noeviction" => Self::Never,
+            policy if policy.starts_with("allkeys") => Self::AllKeys,
+            _ => Self::Possible,
+        })
+    }
 }
 
 impl Connection {
@@ -96,7 +115,7 @@ impl Connection {
             needs_keys: false,
             is_sharded: false,
             identity: "?".into(),
-            eviction: Mutex::new((true, None)),
+            eviction: Mutex::new((Eviction::Possible, None)),
         })
     }
 
@@ -195,12 +214,16 @@ impl Connection {
         if is_due {
             eviction.1 = Some(now + HEARTBEAT);
         }
-        (eviction.0, is_due)
+        (eviction.0 != Eviction::Never, is_due)
+    }
+
+    pub(crate) fn eviction(&self) -> Eviction {
+        self.eviction.lock().0
     }
 
     pub(crate) fn note_policy(&self, memory: &InfoDict) {
-        if let Some(policy) = memory.get::<String>("maxmemory_policy") {
-            *self.eviction.lock() = (policy != "noeviction", Some(Instant::now() + HEARTBEAT));
+        if let Some(policy) = Eviction::of(memory) {
+            *self.eviction.lock() = (policy, Some(Instant::now() + HEARTBEAT));
         }
     }
 

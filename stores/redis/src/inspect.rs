@@ -7,6 +7,8 @@ use futures_util::future::try_join_all;
 use redis::{InfoDict, cmd};
 
 use super::batching::Sending;
+use super::connection::Eviction;
+use super::notes::EVICTS_ALL;
 use super::script::{self, Request};
 use super::server::Server;
 use super::{Setup, Topology, subscriber};
@@ -103,6 +105,16 @@ pub(crate) async fn diagnose(
     let version = |name, field| Some(format!("{name} {}", info.get::<String>(field)?));
     diagnosis.server = version("Valkey", "valkey_version").or(version("Redis", "redis_version"));
     diagnosis.clock_skew = clock_skew;
+    diagnosis.loses_results = match (Eviction::of(&info), info.get::<u8>("aof_enabled")) {
+        (Some(Eviction::AllKeys), _) => Some(EVICTS_ALL.into()),
+        (_, Some(1)) => None,
+        (_, Some(_)) => Some(format!(
+            "a restart of {address} loses those that no snapshot has: set appendonly yes"
+        )),
+        (_, None) => Some(format!(
+            "a restart of {address} may lose them, and it does not tell: check that it has appendonly yes"
+        )),
+    };
     Ok((diagnosis, info.get("run_id")))
 }
 
@@ -111,6 +123,7 @@ pub(crate) fn merge(mut all: Diagnosis, one: Diagnosis) -> Diagnosis {
     all.server = all.server.or(one.server);
     let skews = all.clock_skew.into_iter().chain(one.clock_skew);
     all.clock_skew = skews.max_by(|a, b| a.abs().total_cmp(&b.abs()));
+    all.loses_results = all.loses_results.or(one.loses_results);
     all.warnings.extend(one.warnings);
     all
 }

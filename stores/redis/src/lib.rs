@@ -9,6 +9,7 @@ mod errors;
 mod inspect;
 mod isolation;
 mod names;
+mod notes;
 mod options;
 mod proxy;
 mod redlock;
@@ -31,12 +32,14 @@ use tokio::runtime::Handle;
 use self::batching::Sending;
 use self::isolation::Check;
 use self::names::Names;
+use self::notes::Notes;
 use self::options::{Layout, Options};
 use self::releases::Releases;
 use self::script::Request;
 use self::server::{Server, Topology};
 use self::setup::Setup;
 use lock_store::errands::Errands;
+use lock_store::note::{Note, Rewrite};
 use lock_store::{
     Connecting, Context, Diagnosis, LockInfo, Op, Reply, Store, StoreResult, StoreUrl,
     Subscription, Ticket, network,
@@ -200,6 +203,22 @@ impl<T: Topology> Store for RedisStore<T> {
             Ok(holders.into_iter().map(|(_, info)| info).collect())
         }
         .boxed()
+    }
+
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        let notes = Notes(&*self.topology, &self.setup);
+        match rewrite {
+            None => async move { notes.read(key).await }.boxed(),
+            Some(rewrite) => async move { notes.write(key, rewrite).await }.boxed(),
+        }
+    }
+
+    fn sweep_notes(&self, _: usize) -> BoxFuture<'_, StoreResult<()>> {
+        async move { Notes(&*self.topology, &self.setup).sweep().await }.boxed()
     }
 
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {

@@ -65,6 +65,11 @@ impl Names {
         slot(&self.parts(key).concat())
     }
 
+    /// The name of a key's note.
+    pub(crate) fn note(&self, key: &str) -> String {
+        [&self.prefix, RESERVED, "result:", key].concat()
+    }
+
     /// A name in the namespace that is no lock.
     pub(crate) fn own(&self, name: &str) -> String {
         [&self.prefix, RESERVED, name].concat()
@@ -98,7 +103,7 @@ fn hash_tag(name: &str) -> Option<&str> {
     (!tag.is_empty()).then_some(tag)
 }
 
-fn slot(name: &str) -> u16 {
+pub(crate) fn slot(name: &str) -> u16 {
     crc(hash_tag(name).unwrap_or(name)) % SLOTS
 }
 

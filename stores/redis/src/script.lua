@@ -10,6 +10,7 @@
 --
 -- Times are microseconds. They have too many digits for `..`, so they go through `format`.
 
+-- luacheck: read globals load_note_rules
 local call, pcall_redis = redis.call, redis.pcall
 local format, match, tonumber, min, max = string.format, string.match, tonumber, math.min, math.max
 local KEYS, ARGV = KEYS, ARGV
@@ -453,7 +454,7 @@ end
 
 -- What follows serves a key with a single ticket, which needs none of the above.
 
-local queue_rules, all_free, entered, now_text
+local queue_rules, note_rules, all_free, entered, now_text
 
 local function take_free(key, id, ttl, detail)
   now_text = now_text or format('%d', now)
@@ -488,6 +489,11 @@ local function shorten(since, millis)
 end
 
 local function apply(index, key, name, id, ttl, detail)
+  if name == 'note' or name == 'index' or name == 'due' or name == 'unindex' then
+    if not now then read_clock() end
+    note_rules = note_rules or load_note_rules()
+    return note_rules[name](now, key, id, ttl, detail)
+  end
   if name == 'vouch' then return vouch(id, ttl, detail) end
   if name == 'shorten' then return shorten(detail, ttl) end
   local enters = name == 'enter' or name == 'try' or name == 'watch'

@@ -7,9 +7,15 @@ use redis::{Cmd, Value};
 
 use super::names::Names;
 use lock_store::epoch::Witness;
+use lock_store::note::{Note, Rewrite};
 use lock_store::{Grace, LockInfo, Mode, Op, Reply, StoreError, StoreResult, Ticket};
 
-pub(crate) const SOURCE: &str = include_str!("script.lua");
+pub(crate) const SOURCE: &str = concat!(
+    "local function load_note_rules()\n",
+    include_str!("notes.lua"),
+    "end\n",
+    include_str!("script.lua")
+);
 
 pub(crate) static DIGEST: LazyLock<String> =
     LazyLock::new(|| redis::Script::new(SOURCE).get_hash().to_owned());
@@ -21,6 +27,8 @@ const BLOCKED: i64 = -3;
 const HOLDERS: i64 = -5;
 const RECOVERING: i64 = -6;
 const LEFT: i64 = -7;
+const NOTE: i64 = -8;
+const DUE: i64 = -9;
 
 /// One operation of the script.
 #[derive(Clone, Debug)]
@@ -38,6 +46,44 @@ pub(crate) enum Request {
     Vouch(Arc<str>, Witness, Option<(u16, i64)>),
     /// Leaves at most so much of the grace that covers a key, if that has this [`Recovery::since`].
     Shorten(Arc<str>, i64, Duration),
+    /// An operation of `notes.lua`, on the Redis key with this name.
+    Notes(Arc<str>, NoteOp),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum NoteOp {
+    Read,
+    Write {
+        rewrite: Arc<Rewrite>,
+        has_ttl: bool,
+    },
+    /// Has the index list a key until at least this long from now.
+    Index(Arc<str>, Duration),
+    /// Asks the index for up to this many keys whose time is over.
+    Due(usize),
+    Unindex(Arc<str>),
+}
+
+impl NoteOp {
+    fn write(&self, call: &mut Cmd) {
+        let millis = |time: &Duration| time.as_nanos().div_ceil(1_000_000) as u64;
+        match self {
+            Self::Read => call.arg(("note", "", "", "")),
+            Self::Write { rewrite, has_ttl } => {
+                let Rewrite {
+                    note,
+                    lifetime,
+                    over,
+                } = &**rewrite;
+                let over = Vec::from_iter(over.iter().map(|id| id.as_deref().unwrap_or("-")));
+                let detail = format!("{} ,{}, {}", u8::from(*has_ttl), over.join(","), note.text);
+                call.arg(("note", &note.id, millis(lifetime), detail))
+            }
+            Self::Index(key, lifetime) => call.arg(("index", &**key, millis(lifetime), "")),
+            Self::Due(most) => call.arg(("due", "", most, "")),
+            Self::Unindex(key) => call.arg(("unindex", &**key, "", "")),
+        };
+    }
 }
 
 /// What the script needs to keep an epoch.
@@ -100,7 +146,18 @@ impl Request {
         match self {
             Self::Apply(op) => op.key(),
             Self::Watch(ticket) | Self::Settle(ticket, _) => &ticket.key,
-            Self::Describe(key) | Self::Vouch(key, ..) | Self::Shorten(key, ..) => key,
+            Self::Describe(key)
+            | Self::Vouch(key, ..)
+            | Self::Shorten(key, ..)
+            | Self::Notes(key, _) => key,
+        }
+    }
+
+    /// The pieces of its Redis key.
+    pub(crate) fn name<'a>(&'a self, names: &'a Names) -> [&'a str; 3] {
+        match self {
+            Self::Vouch(name, ..) | Self::Notes(name, _) => [name, "", ""],
+            _ => names.parts(self.key()),
         }
     }
 
@@ -112,11 +169,13 @@ impl Request {
         }
     }
 
-    pub(crate) fn renews(&self) -> bool {
+    /// Whether replicas must confirm it, where the URL asks for that.
+    pub(crate) fn is_confirmed(&self) -> bool {
         matches!(
             self,
             Self::Apply(Op::Renew(_) | Op::StartMinHold { .. } | Op::Reclaim { .. })
                 | Self::Settle(..)
+                | Self::Notes(_, NoteOp::Write { .. })
         )
     }
 
@@ -146,6 +205,7 @@ impl Request {
             Self::Watch(ticket) => ("watch", Some(ticket)),
             Self::Settle(ticket, _) => ("settle", Some(ticket)),
             Self::Describe(_) => ("describe", None),
+            Self::Notes(_, op) => return op.write(call),
             &Self::Vouch(_, witness, slot) => {
                 let (slot, first) = slot.map_or((String::new(), 0), |(slot, first)| {
                     (slot.to_string(), first)
@@ -200,16 +260,13 @@ pub(crate) fn write_call<'a>(
     let side_keys = requests.clone().find(|request| request.needs_side_keys());
     let with_epoch = requests
         .clone()
-        .find(|request| !matches!(request, Request::Describe(_)));
+        .find(|request| !matches!(request, Request::Describe(_) | Request::Notes(..)));
     let with_epoch = keeper.zip(with_epoch);
     call.arg(requests.len() + side_keys.map_or(0, |_| 2) + with_epoch.map_or(0, |_| 1));
     let mut scratch = String::new();
     for request in requests.clone() {
         scratch.clear();
-        match request {
-            Request::Vouch(name, ..) => scratch.push_str(name),
-            _ => scratch.extend(names.parts(request.key())),
-        }
+        scratch.extend(request.name(names));
         call.arg(&scratch);
     }
     if let Some(request) = side_keys {
@@ -273,7 +330,7 @@ pub(crate) fn reply(op: &Op, value: &Value) -> StoreResult<Reply> {
     })
 }
 
-/// Whether a reply grants or renews a lease.
+/// Whether a reply grants or renews a lease, or says that a note was written.
 pub(crate) fn is_held(value: &Value) -> bool {
     matches!(value, Value::Int(1..))
 }
@@ -312,6 +369,33 @@ pub(crate) fn holders(key: &str, value: &Value) -> StoreResult<Vec<(String, Lock
             }
             _ => Err(unexpected()),
         },
+        _ => Err(unexpected()),
+    }
+}
+
+/// The note that a read has found, or that has kept a write out.
+pub(crate) fn note(value: &Value) -> StoreResult<Option<Note>> {
+    let read = |stored| {
+        let (expires, rest) = str::from_utf8(stored).ok()?.split_once(' ')?;
+        let (id, text) = expires.parse::<u64>().ok().and(rest.split_once(' '))?;
+        let (id, text) = (id.into(), text.into());
+        Some(Note { id, text })
+    };
+    match value.as_sequence() {
+        Some([Value::Int(NOTE), Value::Nil]) => Ok(None),
+        Some([Value::Int(NOTE), Value::BulkString(stored)]) => {
+            Ok(Some(read(stored).unwrap_or_else(Note::unreadable)))
+        }
+        _ => Err(unexpected()),
+    }
+}
+
+/// The reply to [`NoteOp::Due`].
+pub(crate) fn due(value: &Value) -> StoreResult<Vec<String>> {
+    match value.as_sequence() {
+        Some([Value::Int(DUE), keys]) => {
+            redis::from_redis_value_ref(keys).map_err(|_| unexpected())
+        }
         _ => Err(unexpected()),
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Setup;
 use super::batching::{Answer, BatchingConnection, Failure, Sending};
-use super::connection::{Address, read};
+use super::connection::{Address, Eviction, read};
 use super::isolation::Check;
 use super::names::SLOTS;
 use super::releases::Releases;
@@ -65,7 +65,11 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self) -> StoreResult<()> {
-        self.main.connect().await
+        self.eviction().await.map(drop)
+    }
+
+    pub(crate) async fn eviction(&self) -> StoreResult<Eviction> {
+        self.main.eviction().await
     }
 
     pub(crate) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
@@ -114,7 +118,7 @@ impl Server {
         }
         let (confirming, ticket) = match (&self.confirming, request.entering()) {
             (Some(batching), Some(ticket)) => (batching.clone(), ticket.clone()),
-            (Some(batching), None) if request.renews() => {
+            (Some(batching), None) if request.is_confirmed() => {
                 return batching.send(request, sending).boxed();
             }
             _ => return self.main.send(request, sending).boxed(),
@@ -151,6 +155,11 @@ pub(crate) trait Topology: Send + Sync + 'static {
     /// The server that has every key, if one does.
     fn only_master(&self) -> Option<Server> {
         None
+    }
+
+    /// The server that has the Redis key with this name.
+    fn master_of(&self, _name: &str) -> Option<Server> {
+        self.only_master()
     }
 
     /// See [`lock_store::Store::epochs`].

@@ -12,6 +12,9 @@ pub const OURS: &str = r#"'{"format":1,%'"#;
 /// The name of the epoch's row. No lock has it, because [`escape`] doubles a backslash.
 pub const EPOCH: &str = r"\epoch";
 
+/// A row's record in a [`page`](Dialect::page). A thousand results could take too long to read.
+pub const LISTED_RECORD: &str = "CASE WHEN name LIKE '\x7fresult-%' THEN '' ELSE record END";
+
 /// No method may leave a transaction open while it waits for the client.
 pub trait Dialect: Send + Sync + 'static {
     type Connection: Send + 'static;

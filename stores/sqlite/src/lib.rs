@@ -14,7 +14,7 @@ use lock_store::sync::Mutex;
 use lock_store::{
     Connecting, Context, Diagnosis, Fault, StoreError, StoreResult, StoreUrl, unix_micros,
 };
-use lock_store_sql::dialect::{Dialect, Listed, OURS, PAGE, Page, Row, Seen, Step};
+use lock_store_sql::dialect::{Dialect, LISTED_RECORD, Listed, OURS, PAGE, Page, Row, Seen, Step};
 use lock_store_sql::settings::Settings;
 
 /// Checks the URL. The future connects to the store that it names.
@@ -164,7 +164,7 @@ impl Dialect for Sqlite {
         let from = from.to_owned();
         self.run(move |connection, table| {
             let mut statement = connection.prepare(&format!(
-                "SELECT name, record, free_at FROM {table} WHERE name >= ? ORDER BY name LIMIT {PAGE}"
+                "SELECT name, {LISTED_RECORD}, free_at FROM {table} WHERE name >= ? ORDER BY name LIMIT {PAGE}"
             ))?;
             let rows = statement.query_map([from], |row| {
                 Ok(Listed {

@@ -19,7 +19,7 @@ fn found<T>(answer: Answer<T>, path: &str) -> StoreResult<Option<T>> {
     }
 }
 
-async fn children(connection: &Connection, path: &str) -> StoreResult<Vec<String>> {
+pub(crate) async fn children(connection: &Connection, path: &str) -> StoreResult<Vec<String>> {
     Ok(found(connection.send(wire::children(path)).await?, path)?.unwrap_or_default())
 }
 
@@ -30,7 +30,10 @@ pub(crate) async fn catch_up(connection: &Connection) -> StoreResult<()> {
         .map_err(|code| code.at("/"))
 }
 
-async fn read(connection: &Connection, path: &str) -> StoreResult<Option<(Vec<u8>, Stat)>> {
+pub(crate) async fn read(
+    connection: &Connection,
+    path: &str,
+) -> StoreResult<Option<(Vec<u8>, Stat)>> {
     found(connection.send(wire::get(path, false)).await?, path)
 }
 

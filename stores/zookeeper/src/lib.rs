@@ -8,6 +8,7 @@ mod connection;
 mod create;
 mod dial;
 mod layout;
+mod notes;
 mod owned_nodes;
 mod sasl;
 mod session;
@@ -29,9 +30,11 @@ use tokio_util::sync::CancellationToken;
 use self::connection::Connection;
 use self::dial::Ensemble;
 use self::layout::Layout;
+use self::notes::Notes;
 use self::session::Session;
 use self::shared::Shared;
 use self::timing::session_timeout;
+use lock_store::note::{self, Note, Rewrite};
 use lock_store::sync::Mutex;
 use lock_store::{
     Connecting, Context, Diagnosis, LockInfo, Mode, Op, Reply, Store, StoreError, StoreResult,
@@ -49,12 +52,13 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     let shared = Shared {
         ensemble: Ensemble::new(&mut url, &context)?,
         layout: Layout::new(&url.path, &context.namespace)?,
-        wakeups: context.wakeups,
+        wakeups: context.wakeups.clone(),
         dropped: CancellationToken::new(),
     };
     let store = ZooKeeper {
+        client: context.client.clone(),
+        notes: Notes::new(&shared, context),
         shared: Arc::new(shared),
-        client: context.client,
         sessions: Mutex::default(),
         sessions_started: AtomicU64::new(0),
     };
@@ -69,6 +73,7 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
 struct ZooKeeper {
     shared: Arc<Shared>,
     client: Arc<str>,
+    notes: Notes,
     /// By the timeout that they asked for.
     sessions: Mutex<HashMap<Duration, Vec<Arc<Session>>>>,
     sessions_started: AtomicU64,
@@ -230,6 +235,24 @@ impl Store for ZooKeeper {
             self.shared.list(&*connection.await?, prefix).await
         }
         .boxed()
+    }
+
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        Box::pin(async {
+            let connection = self.connection().await?;
+            note::exchange(self.notes.node(&self.shared, &connection, key), rewrite).await
+        })
+    }
+
+    fn sweep_notes(&self, written: usize) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async move {
+            let connection = self.connection().await?;
+            self.notes.sweep(&self.shared, &connection, written).await
+        })
     }
 
     fn supports(&self, _mode: Mode, min_hold: bool) -> StoreResult<()> {

@@ -9,6 +9,8 @@ pub(crate) const PING_XID: i32 = -2;
 pub(crate) const AUTH_XID: i32 = -4;
 
 pub(crate) const ANY_VERSION: i32 = -1;
+const DELETE_NODE: i32 = 2;
+const CHECK: i32 = 13;
 const MULTI: i32 = 14;
 const CREATE: i32 = 15;
 const SET: i32 = 5;
@@ -133,8 +135,27 @@ pub(crate) fn create(
     })
 }
 
+/// Creates a persistent node, in the form that every version takes as a part of a [`multi`].
+pub(crate) fn create_in_multi(path: &str, data: &[u8], private: bool) -> Request<()> {
+    let body = create(path, data, Life::Persistent, private).body;
+    Request::new(1, body, |_| Some(()))
+}
+
+/// Empties a node, to learn the leader's time.
+pub(crate) fn touch(path: &str) -> Request<Stat> {
+    Request::new(SET, set(path, &[], ANY_VERSION).body, |reply| reply.stat())
+}
+
+/// All the steps, or none.
+pub(crate) fn multi(steps: impl IntoIterator<Item = Request<()>>) -> Request<()> {
+    let add =
+        |body: Writer, step: Request<()>| body.int(step.op).flag(false).int(-1).raw(&step.body.0);
+    let body = steps.into_iter().fold(Writer::default(), add);
+    Request::new(MULTI, body.int(-1).flag(true).int(-1), |_| Some(()))
+}
+
 pub(crate) fn delete(path: &str) -> Request<()> {
-    Request::new(2, about(path).int(ANY_VERSION), |_| Some(()))
+    Request::new(DELETE_NODE, about(path).int(ANY_VERSION), |_| Some(()))
 }
 
 /// Reads a node. With `watch`, an event tells of its next change.
@@ -177,12 +198,8 @@ pub(crate) fn ping() -> Request<()> {
 /// Checks that each node exists at its version. It changes nothing, yet counts as a write: pass or
 /// fail, a quorum has logged it.
 pub(crate) fn check<'a>(nodes: impl IntoIterator<Item = (&'a str, i32)>) -> Request<()> {
-    let body = nodes
-        .into_iter()
-        .fold(Writer::default(), |body, (path, version)| {
-            body.int(13).flag(false).int(-1).bytes(path).int(version)
-        });
-    Request::new(MULTI, body.int(-1).flag(true).int(-1), |_| Some(()))
+    let check = |(path, version)| Request::new(CHECK, about(path).int(version), |_| Some(()));
+    multi(nodes.into_iter().map(check))
 }
 
 pub(crate) fn digest_auth(credentials: &str) -> Request<()> {
@@ -333,11 +350,12 @@ impl<'a> Reader<'a> {
         Some((xid, self.verdict()?))
     }
 
-    /// The first failure among the parts of a [`check`], whose header does not tell of it.
+    /// The first failure among the parts of a [`multi`], whose header does not tell of it.
     pub(crate) fn multi_verdict(&mut self) -> Option<Answer<()>> {
         loop {
             let (op, done, _code) = (self.int()?, self.take(1)? != [0], self.int()?);
-            if done {
+            // If any part fails, all are errors. So the results of writes need no reading.
+            if done || !matches!(op, -1 | CHECK) {
                 return Some(Ok(()));
             }
             if op == -1

@@ -10,13 +10,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use lock_store::note::NAME_START;
 use lock_store::swap::{Listed, Row, Seen, Step};
 use lock_store::{Record, unix_micros};
 use sha2::{Digest, Sha256};
 
 pub(super) struct Folder {
     path: PathBuf,
-    is_default: bool,
+    pub(super) is_default: bool,
     /// A file holds no version, so a hash of its record serves as one.
     versions: RandomState,
 }
@@ -103,11 +104,19 @@ impl Folder {
         } else {
             // One name per stripe, so that killed writers leave at most one file each.
             let temporary = stripe_path.with_extension("new");
-            fs::write(
-                &temporary,
-                format!("{}\n{}\n", serde_json::Value::from(name), write.record),
-            )?;
+            // A power cut ends every holder, but a result must outlast it.
+            let is_note = name.starts_with(NAME_START);
+            let text = format!("{}\n{}\n", serde_json::Value::from(name), write.record);
+            let mut file = File::create(&temporary)?;
+            file.write_all(text.as_bytes())?;
+            if is_note {
+                file.sync_data()?;
+            }
+            drop(file);
             fs::rename(temporary, path)?;
+            if is_note && cfg!(unix) {
+                File::open(&self.path)?.sync_all()?;
+            }
         }
         Ok(Some(Seen {
             is_unsure: false,
@@ -132,10 +141,11 @@ impl Folder {
                 && path.file_stem().is_some_and(|hash| hash.len() == 64)
                 && let Some((Some(name), record)) = read(&path)?
             {
+                let (free_at, is_note) = (free_at(&record), name.starts_with(NAME_START));
                 rows.push(Listed {
                     name,
-                    free_at: free_at(&record),
-                    record,
+                    free_at,
+                    record: if is_note { String::new() } else { record },
                 });
             }
         }

@@ -304,7 +304,11 @@ impl Store for Redlock {
     }
 
     fn diagnose(&self) -> BoxFuture<'_, StoreResult<Diagnosis>> {
-        self.diagnosis().map(Ok).boxed()
+        let without_results = |found| Diagnosis {
+            loses_results: Some(lock_store::note::unsupported().to_string()),
+            ..found
+        };
+        self.diagnosis().map(without_results).map(Ok).boxed()
     }
 }
 
