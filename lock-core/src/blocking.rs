@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use crate::engine::{Engine, Wanted};
 use crate::lease::SharedHold;
 use crate::locked_call::LockedCall;
 use crate::scope::{self, Scope};
@@ -21,7 +22,7 @@ impl LockRequest {
     /// As `acquire`. A key that a locked call on this thread holds is a [`Conflict`](LockError::Conflict)
     /// at once, unless the request is [`reentrant`](Self::reentrant).
     pub fn blocking_acquire(self) -> Result<Guard, LockError> {
-        block_on(take(self, LockedCall::current().as_ref())).map(Guard)
+        block_on(take_request(self)).map(Guard)
     }
 
     /// [`blocking_acquire`](Self::blocking_acquire) with a `wait` of zero.
@@ -70,24 +71,34 @@ pub fn run_blocking<T>(
     request: LockRequest,
     body: impl FnOnce(Lease) -> T,
 ) -> Result<T, LockError> {
-    let outer = LockedCall::current();
-    let shared = block_on(take(request, outer.as_ref()))?;
-    let stranger = outer
-        .as_ref()
-        .map_or_else(Weak::new, |it| it.stranger.clone());
-    let scope = block_on(Scope::open(shared, (outer, stranger), true, true))?;
+    let scope = block_on(async { open(take_request(request).await?).await })?;
     let output = scope.call_blocking(body);
     block_on(scope.exit());
     Ok(output)
 }
 
-/// A thread is no proof of ownership, so only the caller can say that `outer` encloses it.
-async fn take(
-    mut request: LockRequest,
-    outer: Option<&Arc<LockedCall>>,
-) -> Result<Arc<SharedHold>, LockError> {
+pub(crate) async fn open(shared: Arc<SharedHold>) -> Result<Scope, LockError> {
+    let outer = LockedCall::current();
+    let stranger = outer
+        .as_ref()
+        .map_or_else(Weak::new, |it| it.stranger.clone());
+    Scope::open(shared, (outer, stranger), true, true).await
+}
+
+async fn take_request(mut request: LockRequest) -> Result<Arc<SharedHold>, LockError> {
     let reentrant = std::mem::take(&mut request.reentrant);
     let (engine, wanted) = request.prepare().await?;
+    take(engine, wanted, reentrant).await
+}
+
+/// A thread is no proof of ownership, so only the caller can say that the current call encloses it.
+pub(crate) async fn take(
+    engine: Arc<Engine>,
+    wanted: Wanted,
+    reentrant: bool,
+) -> Result<Arc<SharedHold>, LockError> {
+    let current = LockedCall::current();
+    let outer = current.as_ref();
     if let Some(stranger) = outer.and_then(|call| call.stranger.upgrade()) {
         stranger.refuse_held(&engine, &wanted, HELD_BY_STRANGER)?;
     }
@@ -98,6 +109,6 @@ async fn take(
 }
 
 /// Inside a Tokio task that has used up its budget, a channel would wait for that task to yield.
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     pollster::block_on(tokio::task::unconstrained(future))
 }

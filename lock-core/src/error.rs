@@ -51,7 +51,18 @@ pub enum LockError {
         kind: LossKind,
     },
 
-    /// The request contradicts a lease that is held, so waiting would not help.
+    /// An earlier run under this key began, and nobody knows how it ended. The body did not run again.
+    #[error(
+        "an earlier run of key {key:?} was interrupted, and may have done its work: check that and \
+         then `forget` the key, or add `rerun` if the work is safe to repeat"
+    )]
+    #[non_exhaustive]
+    Interrupted {
+        /// The key.
+        key: String,
+    },
+
+    /// The request contradicts a lease that is held or a result that is remembered, so waiting would not help.
     #[error("cannot lock key {key:?}: {reason}")]
     #[non_exhaustive]
     Conflict {
@@ -171,6 +182,11 @@ impl LockError {
     pub(crate) fn overloaded(key: impl ToString, reason: &str) -> Self {
         let (key, reason) = (key.to_string(), reason.into());
         Self::Overloaded { key, reason }
+    }
+
+    pub(crate) fn conflict(key: impl ToString, reason: impl Into<String>) -> Self {
+        let (key, reason) = (key.to_string(), reason.into());
+        Self::Conflict { key, reason }
     }
 
     pub(crate) fn config(reason: impl Into<String>) -> Self {

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use tokio::runtime::Handle;
 use tracing::Instrument;
 
 use crate::key::KeyBuilder;
@@ -16,10 +17,21 @@ pub async fn run_detached<F>(
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    let runtime = tokio::runtime::Handle::try_current()
-        .map_err(|_| LockError::config("`detach` needs a Tokio runtime to run the body on"))?;
+    let runtime = runtime_to_detach_on()?;
     let scope = enter(request).await?;
-    match runtime.spawn(scope.run(body).in_current_span()).await {
+    detach(runtime, scope.run(body)).await
+}
+
+pub(crate) fn runtime_to_detach_on() -> Result<Handle, LockError> {
+    Handle::try_current()
+        .map_err(|_| LockError::config("`detach` needs a Tokio runtime to run the body on"))
+}
+
+pub(crate) async fn detach<T: Send + 'static>(
+    runtime: Handle,
+    call: impl Future<Output = Result<T, LockError>> + Send + 'static,
+) -> Result<T, LockError> {
+    match runtime.spawn(call.in_current_span()).await {
         Ok(output) => output,
         Err(error) => match error.try_into_panic() {
             Ok(panic) => std::panic::resume_unwind(panic),
@@ -118,4 +130,26 @@ pub fn flatten<R: CarriesLockError>(outcome: Result<R, LockError>) -> R {
 /// The body's value, or what `on_error` makes of the error.
 pub fn recover<R>(outcome: Result<R, LockError>, on_error: fn(LockError) -> R) -> R {
     outcome.unwrap_or_else(on_error)
+}
+
+/// Its argument, which needs the feature `remember`.
+#[cfg(feature = "remember")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_remember {
+    ($call:block) => {
+        $call
+    };
+}
+
+/// Its argument needs the feature `remember`.
+#[cfg(not(feature = "remember"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __if_remember {
+    ($call:block) => {
+        ::core::compile_error!(
+            "`remember` needs the feature of that name: turn it on for lock-core or lock-tower"
+        )
+    };
 }

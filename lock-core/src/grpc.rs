@@ -17,7 +17,7 @@ impl From<LockError> for Status {
             Busy { .. } | RetryTransaction { .. } => Code::Aborted,
             Unavailable { .. } | Overloaded { .. } | ShuttingDown { .. } => Code::Unavailable,
             InvalidKey { .. } => Code::InvalidArgument,
-            Lost { .. } => Code::Unknown,
+            Lost { .. } | Interrupted { .. } => Code::Unknown,
             Conflict { .. } | Unsupported { .. } | Config { .. } => Code::Internal,
         };
         let (_, _, title, detail) = report(&error);

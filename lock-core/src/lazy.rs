@@ -10,6 +10,7 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 
 use crate::engine::Driver;
 use crate::schemes::{self, Source};
+use lock_store::note::{Note, Rewrite};
 use lock_store::sync::Mutex;
 use lock_store::{
     AT_ONCE, Context, Diagnosis, LockInfo, Mode, Op, Reply, SharedConnection, Store, StoreError,
@@ -114,6 +115,18 @@ impl Store for Lazy {
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         Box::pin(async { self.connected().await?.list(prefix).await })
+    }
+
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        Box::pin(async { self.connected().await?.note(key, rewrite).await })
+    }
+
+    fn sweep_notes(&self, written: usize) -> BoxFuture<'_, StoreResult<()>> {
+        Box::pin(async move { self.connected().await?.sweep_notes(written).await })
     }
 
     fn supports(&self, mode: Mode, min_hold: bool) -> StoreResult<()> {

@@ -73,6 +73,15 @@ impl SharedHold {
         &self.nesting.get_or_init(from_store).slots[index]
     }
 
+    /// Gives up a share on one of our own threads. If it is the last, the release starts.
+    pub(crate) fn let_go(self: Arc<Self>) {
+        if let Some(mut last) = Arc::into_inner(self) {
+            last.hold.let_go();
+            // This logs, and the application's subscriber must hold up no lease.
+            last.hold.engine.driver.clone().report(move || drop(last));
+        }
+    }
+
     /// Releases the lease unless someone else has a share in it, and then those that only it kept.
     pub(crate) async fn release(self: Arc<Self>) -> Result<(), LockError> {
         let (mut next, mut rest, mut outcome) = (Some(self), SmallVec::<[_; 2]>::new(), Ok(()));

@@ -30,6 +30,7 @@
 //! | `tls` | TLS for the stores, through rustls |
 //! | `axum` | [`LockError`] as a response and [`Lease`] as an extractor |
 //! | `metrics` | histograms and counters, through the `metrics` crate |
+//! | `remember` | running once, and remembering the result |
 //! | `full` | all of the above |
 //! | `kubernetes`, `mongodb`, `s3` | that store, with its service's own client |
 //! | `kubernetes-any-version` | as `kubernetes`, if you choose the version of `k8s-openapi` yourself |
@@ -65,6 +66,8 @@ mod observe;
 mod password_file;
 #[cfg(feature = "http")]
 mod problem;
+#[cfg(feature = "remember")]
+mod remember;
 mod request;
 mod run_to_end;
 mod schemes;
@@ -91,6 +94,7 @@ pub use terms::OnLost;
 /// For the macros' expansions, `lock-tower`, `lock-sqlx` and `lockctl`. No part of the public API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::__if_remember as if_remember;
     pub use crate::blocking::run_blocking;
     pub use crate::commit::*;
     pub use crate::error::{
@@ -104,7 +108,11 @@ pub mod __private {
     pub use crate::locker::{address, diagnose, namespace, with_locker};
     pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]
-    pub use crate::problem::problem;
+    pub use crate::problem::{WasBusy, problem, problem_of};
+    #[cfg(feature = "remember")]
+    pub use crate::remember::{
+        Earlier, Ending, Found, Once, Run, WAIT_FOR_RESULT, begin, once, scoped_key, type_name,
+    };
     pub use crate::request::{enter, with_keys};
     pub use crate::run_to_end::RunToEnd;
     pub use crate::scope::Scope;

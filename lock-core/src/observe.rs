@@ -121,6 +121,37 @@ pub(crate) fn release_failed(key: &Key, error: &dyn Display) {
     meter::count("lock_release_failures_total", key);
 }
 
+/// What became of the calls that remember.
+#[cfg(feature = "remember")]
+pub(crate) mod results {
+    use super::*;
+
+    pub(crate) fn run(key: &Key) {
+        meter::count("lock_runs_total", key);
+    }
+
+    pub(crate) fn replay(key: &Key) {
+        debug!(?key, "remembered result given");
+        meter::count("lock_replays_total", key);
+    }
+
+    pub(crate) fn interrupted(key: &Key) {
+        warn!(
+            ?key,
+            "an earlier run was interrupted, and may have done its work"
+        );
+        meter::count("lock_interrupted_total", key);
+    }
+
+    pub(crate) fn unkept(key: &Key, reason: &str) {
+        warn!(?key, %reason, "the result of a run is not remembered");
+    }
+
+    pub(crate) fn sweep_failed(error: &dyn Display) {
+        warn!(%error, "cannot delete expired results");
+    }
+}
+
 /// The target of the events about an outage.
 pub const OUTAGE: &str = "lock_core::outage";
 

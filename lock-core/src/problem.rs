@@ -55,6 +55,12 @@ pub(crate) fn describe(error: &LockError) -> (StatusCode, &str, &str, &str) {
             "The lock was lost",
             "The request was interrupted and its outcome is unknown. Check before repeating it.",
         ),
+        Interrupted { .. } => (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "interrupted",
+            "An earlier request was interrupted",
+            "Its outcome is unknown, so it was not repeated. Check whether it took effect.",
+        ),
         Conflict { .. } | Unsupported { .. } | Config { .. } => (
             StatusCode::INTERNAL_SERVER_ERROR,
             "internal",
@@ -74,9 +80,23 @@ pub(crate) fn report(error: &LockError) -> (StatusCode, &str, &str, &str) {
     description
 }
 
+/// In the extensions of a response that tells its client to try again, because a lock was busy.
+#[derive(Clone, Copy, Debug)]
+pub struct WasBusy;
+
 /// The response for an error.
 pub fn problem(error: &LockError) -> Response<String> {
     let (status, kind, title, detail) = report(error);
+    let mut response = problem_of(status, kind, title, detail);
+    if let LockError::Busy { .. } | LockError::RetryTransaction { .. } = error {
+        (response.headers_mut()).insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        response.extensions_mut().insert(WasBusy);
+    }
+    response
+}
+
+/// The response for a problem of this kind.
+pub fn problem_of(status: StatusCode, kind: &str, title: &str, detail: &str) -> Response<String> {
     let body = serde_json::json!({
         "type": format!("urn:lock:{kind}"),
         "title": title,
@@ -90,9 +110,6 @@ pub fn problem(error: &LockError) -> Response<String> {
         CONTENT_TYPE,
         HeaderValue::from_static("application/problem+json"),
     );
-    if let LockError::Busy { .. } | LockError::RetryTransaction { .. } = error {
-        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    }
     response
 }
 

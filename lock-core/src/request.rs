@@ -34,11 +34,12 @@ type Connecting = BoxFuture<'static, Result<(Arc<Engine>, Instant), LockError>>;
 pub struct LockRequest {
     pub(crate) locker: Source,
     keys: Vec<Key>,
-    terms: Terms,
+    pub(crate) terms: Terms,
     /// Whether both `shared` and `permits` were asked for.
     two_modes: bool,
     owner: Option<Arc<str>>,
     pub(crate) reentrant: bool,
+    pub(crate) rerun: bool,
     refusal: Option<Box<LockError>>,
 }
 
@@ -219,6 +220,7 @@ impl LockRequest {
             two_modes,
             owner,
             reentrant,
+            rerun,
             refusal,
         } = self;
         key::prepare(&mut keys)?;
@@ -232,6 +234,11 @@ impl LockRequest {
         if reentrant {
             return Err(LockError::config(
                 "`reentrant` is for blocking calls, and an async `run` re-enters by itself: remove it",
+            ));
+        }
+        if rerun {
+            return Err(LockError::config(
+                "`rerun` is for calls that remember their result: use `run_once`, or remove it",
             ));
         }
         if let Some(length) = owner
@@ -289,6 +296,7 @@ pub(crate) fn request(locker: Source, keys: impl IntoIterator<Item = Key>) -> Lo
         two_modes: false,
         owner: None,
         reentrant: false,
+        rerun: false,
         refusal: None,
     }
 }

@@ -71,6 +71,12 @@ impl Scope {
         self.0.shared.lease.clone()
     }
 
+    /// Keeps the key from being released.
+    #[cfg(feature = "remember")]
+    pub(crate) fn share(&self) -> Arc<SharedHold> {
+        self.0.shared.clone()
+    }
+
     /// Polls `body` inside the scope, and drops it if the lease is lost.
     pub async fn watch<F: Future>(&self, body: F) -> Result<F::Output, LockError> {
         let SharedHold { hold, lease, .. } = &*self.0.shared;

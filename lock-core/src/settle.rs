@@ -25,11 +25,7 @@ impl Drop for Unfinished<'_> {
         let (driver, settling) = (engine.driver.clone(), engine.settling.clone());
         engine.driver.spawn(async move {
             driver.until(settled, lease.lost()).await;
-            if let Some(mut last) = Arc::into_inner(share) {
-                last.hold.let_go();
-                // This logs, and the application's subscriber must hold up no lease.
-                driver.report(move || drop(last));
-            }
+            share.let_go();
             drop(delays);
             for key in keys {
                 while let Some(later) = settling.end(&key, driver.now()) {

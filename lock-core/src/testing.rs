@@ -107,6 +107,34 @@ impl TestLocks {
     }
 }
 
+/// What a call that remembers is to find. Each lasts until [`forget`](Locker::forget), and serves any function.
+#[cfg(feature = "remember")]
+impl TestLocks {
+    /// Makes it as if a run had returned this value. One over 128 KiB is not kept, as in a real run.
+    pub fn remember(&self, key: impl Into<Key>, value: &impl serde::Serialize) {
+        let stage = crate::remember::Ending::value(value).stage();
+        self.note(key.into(), &stage.unwrap_or_default());
+    }
+
+    /// Makes it as if a run had been killed.
+    pub fn interrupt(&self, key: impl Into<Key>) {
+        self.note(key.into(), crate::remember::stored::BEGAN);
+    }
+
+    fn note(&self, key: Key, stage: &str) {
+        use lock_store::note::{Note, Rewrite};
+        let engine = &self.locker.0;
+        let name = engine.context.qualify(&key.text);
+        let (id, text) = (engine.new_id(), crate::remember::stored::text(None, stage));
+        let rewrite = Rewrite {
+            note: Note { id, text },
+            lifetime: std::time::Duration::from_secs(1 << 32),
+            over: vec![self.memory.note(name.clone(), None).map(|it| it.id)],
+        };
+        self.memory.note(name, Some(rewrite));
+    }
+}
+
 impl fmt::Debug for TestLocks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TestLocks").finish_non_exhaustive()

@@ -2,6 +2,7 @@
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
@@ -84,14 +85,22 @@ fn lock_body(options: &Options, body: Body, function: &Function, core: &CorePath
     let (future, wait) = is_async
         .then(|| (quote!(async move), quote!(.await)))
         .unzip();
+    let (remembering, runners, method) = match &options.remember {
+        Some(remember) => (
+            remember_result(remember, &output, function, core),
+            quote!(#path::__private::Once),
+            quote!(run_once),
+        ),
+        None => (TokenStream::new(), quote!(#path::__private), quote!(run)),
+    };
     let run = if !is_async {
-        quote!(#path::__private::run_blocking)
+        quote!(#runners::run_blocking)
     } else if options.detach {
-        quote!(#path::__private::run_detached)
+        quote!(#runners::run_detached)
     } else {
         let kind = handler::kind(&function.signature, &path).filter(|_| !options.cancel);
         let kind = kind.unwrap_or_else(|| quote!(#path::__private::Plain));
-        quote!(#kind.run)
+        quote!(#kind.#method)
     };
     let lease = options
         .lease
@@ -104,9 +113,10 @@ fn lock_body(options: &Options, body: Body, function: &Function, core: &CorePath
     let finish = finish(options, &output, core);
     // The `return` never runs. It tells inference the block's type before `?` or a coercion needs
     // it. The `match` lets the user's braces stay without an `unused_braces` warning.
-    quote_spanned! {span=>
+    let statements = quote_spanned! {span=>
         let request = { #views #request };
         #checks
+        #remembering
         let outcome = #run(request, move |#lease| #future {
             #(#captures)*
             if let ::core::option::Option::Some(output) = ::core::option::Option::None::<#output> {
@@ -117,6 +127,30 @@ fn lock_body(options: &Options, body: Body, function: &Function, core: &CorePath
             }
         }) #wait;
         #finish
+    };
+    match options.remember {
+        Some(_) => quote_spanned!(span=> #path::__private::if_remember!({ #statements })),
+        None => statements,
+    }
+}
+
+/// Makes `request` a call that remembers, under the function's name.
+fn remember_result(
+    remember: &TokenStream,
+    output: &Type,
+    function: &Function,
+    core: &CorePath,
+) -> TokenStream {
+    let span = Span::mixed_site();
+    let (path, name) = (core.at(span), function.signature.ident.unraw().to_string());
+    let of = match function.signature.receiver() {
+        Some(_) => quote_spanned!(span=> #path::__private::type_name::<Self>()),
+        None => quote!(""),
+    };
+    quote_spanned! {span=>
+        let request = #path::__private::once::<#output>(
+            request, #remember, ::core::option::Option::Some([::core::module_path!(), #of, #name]),
+        );
     }
 }
 

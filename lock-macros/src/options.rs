@@ -13,7 +13,7 @@ use syn::{Error, Expr, Lit, LitStr, Result, Token, bracketed, token};
 use crate::template::Template;
 
 /// Each option, and an example of it for messages.
-const KNOWN: [(&str, &str); 19] = [
+const KNOWN: [(&str, &str); 21] = [
     ("key", r#"key = "order:<id>""#),
     ("keys", r#"keys = ["acct:<from>", "acct:<to>"]"#),
     ("ttl", r#"ttl = "30s""#),
@@ -21,6 +21,8 @@ const KNOWN: [(&str, &str); 19] = [
     ("min_hold", r#"min_hold = "1m""#),
     ("max_hold", r#"max_hold = "5m""#),
     ("settle", r#"settle = "1s""#),
+    ("remember", r#"remember = "24h""#),
+    ("rerun", "rerun"),
     ("owner", r#"owner = "billing""#),
     ("shared", "shared"),
     ("permits", "permits = 3"),
@@ -36,8 +38,23 @@ const KNOWN: [(&str, &str); 19] = [
 ];
 
 /// Pairs of options that exclude each other, and the fix.
-const RIVALS: [(&str, &str, &str); 7] = [
+const RIVALS: [(&str, &str, &str); 10] = [
     ("key", "keys", "list every key in `keys`"),
+    (
+        "remember",
+        "keys",
+        "remember under one `key`, and take the others in a function that this one calls",
+    ),
+    (
+        "remember",
+        "shared",
+        "remove `shared`, since one caller runs and all others get its result",
+    ),
+    (
+        "remember",
+        "permits",
+        "remove `permits`, and put it on a function that this one calls",
+    ),
     (
         "shared",
         "permits",
@@ -87,6 +104,8 @@ pub(crate) struct Options {
     /// Calls of the `LockRequest` methods that have their option's name, with the argument.
     pub(crate) setters: Vec<(Ident, Option<TokenStream>)>,
     pub(crate) continue_on_lost: bool,
+    /// For how long.
+    pub(crate) remember: Option<TokenStream>,
     pub(crate) lease: Option<Ident>,
     pub(crate) on_error: Option<Expr>,
     pub(crate) detach: bool,
@@ -128,7 +147,11 @@ impl Options {
     fn check_kind(&self, given: &[Ident]) -> Result<()> {
         let fits = |name: &Ident| WITH_TRANSACTION.iter().any(|option| name == option);
         for name in given {
-            let message = if self.transaction.is_some() && !fits(name) {
+            let message = if self.transaction.is_some() && name == "remember" {
+                "`remember` cannot be combined with `transaction`, which may roll back after the result \
+                 is stored: put `remember` on the function that opens and commits the transaction"
+                    .into()
+            } else if self.transaction.is_some() && !fits(name) {
                 format!(
                     "`{name}` means nothing beside `transaction`, whose lock is exclusive and lasts \
                      until the commit or rollback: remove `{name}`"
@@ -136,6 +159,10 @@ impl Options {
             } else if name == "reentrant" && self.blocking.is_none() {
                 "`reentrant` is for `blocking` functions, and async calls re-enter by themselves: \
                  remove it, or add `blocking` to a plain `fn`"
+                    .into()
+            } else if name == "rerun" && self.remember.is_none() {
+                "`rerun` is for functions that remember their result: add `remember = \"24h\"`, or \
+                 remove it"
                     .into()
             } else {
                 continue;
@@ -176,7 +203,10 @@ impl Options {
                 set(Some(quote!(::std::string::ToString::to_string(&(#label)))));
             }
             "permits" => set(Some(permits(input)?)),
-            "shared" | "reentrant" => set(None),
+            "shared" | "reentrant" | "rerun" => set(None),
+            "remember" => {
+                self.remember = Some(duration(input, parse_duration, limits::check_remember)?);
+            }
             "key" => self.keys.push(input.parse()?),
             "keys" if is_list(input) => self.keys = keys(input, example)?,
             "keys" => self.computed_keys = Some(computed_keys(input, example)?),
@@ -391,6 +421,7 @@ mod tests {
             let key = match name {
                 "key" | "keys" => "",
                 "reentrant" => "key = \"k\", blocking,",
+                "rerun" => "key = \"k\", remember = \"1s\",",
                 _ => "key = \"k\",",
             };
             let options: Options = syn::parse_str(&format!("{key} {example},")).expect(example);

@@ -11,6 +11,9 @@ pub const KEYS: usize = 256;
 /// The longest label of an owner, in bytes.
 pub const OWNER_BYTES: usize = 256;
 
+/// The longest result that is remembered, in bytes of JSON.
+pub const RESULT_BYTES: usize = 128 << 10;
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Checks a `ttl`.
@@ -36,6 +39,19 @@ pub fn check_min_hold(min_hold: Duration) -> Result<(), String> {
     }
     Err(format!(
         "a min_hold of {min_hold:?} is too long: use at most 366 days"
+    ))
+}
+
+/// Checks for how long a result is remembered.
+///
+/// # Errors
+/// Says what the range is.
+pub fn check_remember(remember: Duration) -> Result<(), String> {
+    if (Duration::from_millis(1)..=3660 * DAY).contains(&remember) {
+        return Ok(());
+    }
+    Err(format!(
+        "cannot remember a result for {remember:?}: use 1ms to 3660 days"
     ))
 }
 

@@ -154,7 +154,7 @@ impl Gateway {
         })
     }
 
-    fn window(&self, key: &str) -> Arc<Window> {
+    pub(super) fn window(&self, key: &str) -> Arc<Window> {
         (self.windows).of(self.store.server_of(key), self.store.at_once())
     }
 
@@ -171,13 +171,17 @@ impl Gateway {
     }
 
     /// One request, with its timeout. A store's panic is a failure like any other.
-    async fn apply(&self, op: Op, patience: Duration) -> StoreResult<Reply> {
-        let reply = AssertUnwindSafe(async { self.store.apply(op, patience).await }).catch_unwind();
+    pub(super) fn guarded<T>(
+        &self,
+        request: impl Future<Output = StoreResult<T>>,
+    ) -> impl Future<Output = StoreResult<T>> {
         let panicked = |_| Err(StoreError::unknown("its client has panicked"));
-        (self
-            .timeouts
-            .timed(reply.map(|it| it.unwrap_or_else(panicked))))
-        .await
+        let reply = AssertUnwindSafe(request).catch_unwind();
+        (self.timeouts).timed(reply.map(move |it| it.unwrap_or_else(panicked)))
+    }
+
+    fn apply(&self, op: Op, patience: Duration) -> impl Future<Output = StoreResult<Reply>> {
+        self.guarded(async move { self.store.apply(op, patience).await })
     }
 
     /// Sends an operation that a holder depends on.

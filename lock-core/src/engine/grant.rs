@@ -46,6 +46,9 @@ impl Position {
 
 struct State {
     end: Option<LossKind>,
+    /// Set if it covers a run that is remembered: whether an earlier one was interrupted.
+    #[cfg(feature = "remember")]
+    follows_interruption: Option<bool>,
     held: SmallVec<[GrantedTicket; 1]>,
     max_hold: Moment,
     /// When its `min_hold` ends, or zero.
@@ -149,6 +152,8 @@ impl Grant {
             driver,
             state: Mutex::new(State {
                 end: None,
+                #[cfg(feature = "remember")]
+                follows_interruption: None,
                 held: SmallVec::new(),
                 max_hold: NEVER,
                 min_hold: 0,
@@ -267,6 +272,17 @@ impl Grant {
         };
         held.renew_at += held.part_of_pace(3);
         self.state.lock().held.push(held);
+    }
+
+    #[cfg(feature = "remember")]
+    pub(crate) fn begin_run(&self, follows_interruption: bool) {
+        self.state.lock().follows_interruption = Some(follows_interruption);
+    }
+
+    /// `None` unless it covers a run that is remembered.
+    #[cfg(feature = "remember")]
+    pub(crate) fn follows_interruption(&self) -> Option<bool> {
+        self.state.lock().follows_interruption
     }
 
     pub(super) fn set_max_hold(&self, until: Instant) {

@@ -9,6 +9,8 @@ mod grant;
 mod heartbeat;
 mod hold;
 mod line;
+#[cfg(feature = "remember")]
+mod notes;
 mod outage;
 mod renewer;
 mod retry_delay;
@@ -37,6 +39,8 @@ use self::gateway::{Confirmation, Gateway, PendingTickets};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
 use self::line::Line;
+#[cfg(feature = "remember")]
+pub(crate) use self::notes::Reading;
 pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
 use self::settling::Settling;
@@ -71,6 +75,8 @@ pub(crate) struct Engine {
     /// For tickets and waiters.
     numbers_issued: AtomicU64,
     lines: LiveMap<Arc<str>, Line<Confirmation>>,
+    #[cfg(feature = "remember")]
+    notes: notes::Notes,
     gateway: Arc<Gateway>,
     renewer: Arc<Renewer>,
     /// Dropped last, so that this task has the last reference and connections close on a thread of ours.
@@ -101,6 +107,8 @@ impl Engine {
             settling: Arc::default(),
             numbers_issued: AtomicU64::new(0),
             lines: LiveMap::default(),
+            #[cfg(feature = "remember")]
+            notes: Default::default(),
             gateway,
             renewer,
             _renewal: AbortOnDropHandle::new(renewal),
@@ -111,13 +119,18 @@ impl Engine {
         LockError::from_store(error, &self.address)
     }
 
-    pub(crate) fn ticket(&self, key: &Arc<str>, terms: &Terms, owner: &Arc<str>) -> Arc<Ticket> {
+    /// Hex digits that no locker uses twice.
+    pub(crate) fn new_id(&self) -> String {
         let serial = self.numbers_issued.fetch_add(1, Ordering::Relaxed);
         let digits = (serial | 1).ilog(16) as usize + 1;
         let mut id = String::with_capacity(self.context.client.len() + digits);
         let _ = write!(id, "{}{serial:x}", self.context.client);
+        id
+    }
+
+    pub(crate) fn ticket(&self, key: &Arc<str>, terms: &Terms, owner: &Arc<str>) -> Arc<Ticket> {
         Arc::new(Ticket {
-            id: id.into(),
+            id: self.new_id().into(),
             key: key.clone(),
             owner: owner.clone(),
             mode: terms.mode,

@@ -19,6 +19,9 @@ pub(super) enum Lane {
     Holders,
     /// Requests that have failed before, and may go on failing while other keys work.
     Repeats,
+    /// Reads of notes.
+    #[cfg(feature = "remember")]
+    Readers,
 }
 
 #[derive(Default)]
@@ -27,7 +30,7 @@ pub(super) struct Windows(Mutex<Vec<Arc<Window>>>);
 pub(super) struct Window {
     server: u64,
     size: usize,
-    lanes: [Semaphore; 3],
+    lanes: [Semaphore; 4],
     /// The room in the waiters' lane that unanswered requests keep.
     kept: AtomicUsize,
 }
@@ -45,7 +48,7 @@ impl Windows {
             windows.push(Arc::new(Window {
                 server,
                 size,
-                lanes: [size, size, size / 4].map(Semaphore::new),
+                lanes: [size, size, size / 4, size].map(Semaphore::new),
                 kept: 0.into(),
             }));
         }

@@ -34,8 +34,12 @@ pub fn lost(key: &str, kind: LossKind) -> LockError {
 
 /// [`Conflict`](LockError::Conflict).
 pub fn conflict(key: &str) -> LockError {
-    let (key, reason) = (key.into(), REASON.into());
-    LockError::Conflict { key, reason }
+    LockError::conflict(key, REASON)
+}
+
+/// [`Interrupted`](LockError::Interrupted).
+pub fn interrupted(key: &str) -> LockError {
+    LockError::Interrupted { key: key.into() }
 }
 
 /// [`RetryTransaction`](LockError::RetryTransaction).

@@ -6,5 +6,7 @@ mod file;
 mod limits;
 mod loss;
 mod observability;
+#[cfg(feature = "remember")]
+mod remembering;
 mod subscribers;
 mod testing;

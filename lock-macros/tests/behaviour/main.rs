@@ -15,6 +15,7 @@ mod kinds;
 mod options;
 mod reentrancy;
 mod release;
+mod remembering;
 mod settling;
 mod shapes;
 mod support;

@@ -22,8 +22,36 @@ const NEVER: Duration = Duration::from_secs(1_000_000);
 /// No schedule needs nearly as many.
 const MOST_REQUESTS: u64 = 4_000;
 
+/// What the clients do.
+#[derive(Clone)]
+enum Work {
+    Lock,
+    #[cfg(feature = "remember")]
+    Remember(Arc<super::runs::Runs>),
+}
+
+impl Work {
+    async fn by(&self, client: &Client, rng: Rng) {
+        match self {
+            Self::Lock => client.work(rng).await,
+            #[cfg(feature = "remember")]
+            Self::Remember(runs) => client.remember(runs, rng).await,
+        }
+    }
+
+    /// How many more tasks a locker may have afterwards: a watch of its store, and a sweeper of notes.
+    fn lasting_tasks(&self) -> usize {
+        1 + usize::from(!matches!(self, Self::Lock))
+    }
+}
+
 /// Runs one schedule. Returns its tally or the first broken promise, and its trace.
-fn simulate(seed: u64, flaw: Option<Flaw>, is_traced: bool) -> (Result<Tally, String>, String) {
+fn simulate(
+    seed: u64,
+    work: Work,
+    flaw: Option<Flaw>,
+    is_traced: bool,
+) -> (Result<Tally, String>, String) {
     let mut rng = Rng::with_seed(seed);
     let setup = Setup {
         kind: [Kind::Rules, Kind::Rules, Kind::Table, Kind::Swap][rng.usize(..4)],
@@ -36,13 +64,13 @@ fn simulate(seed: u64, flaw: Option<Flaw>, is_traced: bool) -> (Result<Tally, St
         let server = Server::new(setup, is_traced);
         server.note(0, &setup);
         let referee = Referee::new(&server);
-        schedule(&server, &referee, rng).await;
+        schedule(&server, &referee, work, rng).await;
         let verdict = referee.verdict().map_err(|it| format!("SEED={seed}: {it}"));
         (verdict, server.trace())
     })
 }
 
-async fn schedule(server: &Arc<Server>, referee: &Arc<Referee>, mut rng: Rng) {
+async fn schedule(server: &Arc<Server>, referee: &Arc<Referee>, work: Work, mut rng: Rng) {
     use Fortune::{Calm, Crash, Pause, Storm};
     stores::establish(server);
     let mut processes = Vec::new();
@@ -68,10 +96,10 @@ async fn schedule(server: &Arc<Server>, referee: &Arc<Referee>, mut rng: Rng) {
         let is_stormy = client.fortune == Storm;
         link.change(|it| (it.is_stormy, it.echoes) = (is_stormy, is_stormy && echoes));
         let strikes_at = Instant::now() + up_to(&mut rng, 3000);
-        let (client, link) = (client.clone(), link.clone());
+        let (client, link, work) = (client.clone(), link.clone(), work.clone());
         let (rngs, pause) = ([rng.fork(), rng.fork()], up_to(&mut rng, 5000));
         tasks.push(tokio::spawn(async move {
-            let work = link.in_process(join_all(rngs.map(|rng| client.work(rng))));
+            let work = link.in_process(join_all(rngs.map(|rng| work.by(&client, rng))));
             let strike = async {
                 sleep_until(strikes_at).await;
                 match client.fortune {
@@ -124,7 +152,7 @@ async fn schedule(server: &Arc<Server>, referee: &Arc<Referee>, mut rng: Rng) {
     let all_idle = processes.iter().all(|(it, _)| is_idle(&it.locker.0));
     referee.expect(all_idle, || "no orphans: a locker keeps state".into());
     let tasks = Handle::current().metrics().num_alive_tasks();
-    let has_no_more = has_crashed || tasks <= idle_tasks + processes.len();
+    let has_no_more = has_crashed || tasks <= idle_tasks + processes.len() * work.lasting_tasks();
     referee.expect(has_no_more, || "no orphans: a task lives on".into());
     let requests = server.requests();
     referee.expect(requests < MOST_REQUESTS, || format!("{requests} requests"));
@@ -155,27 +183,44 @@ async fn strike_server(server: &Server, referee: &Referee, rng: &mut Rng) -> boo
     false
 }
 
-#[test]
-fn promises_hold_under_faults_and_keys_are_granted_after_them() {
-    let (seeds, mut all) = (seeds(3_000), Tally::default());
+/// Returns the mean tally of a hundred schedules, if it has run that many.
+fn run_seeds(by_default: u64, work: fn() -> Work) -> Option<Tally> {
+    let (seeds, mut all) = (seeds(by_default), Tally::default());
     let count = seeds.end - seeds.start;
     let mut broken = Vec::new();
     for seed in seeds {
-        let (verdict, trace) = simulate(seed, None, count == 1);
+        let (verdict, trace) = simulate(seed, work(), None, count == 1);
         print!("{trace}");
         let tally = verdict.map_err(|it| broken.push(it)).unwrap_or_default();
         (all.grants, all.losses) = (all.grants + tally.grants, all.losses + tally.losses);
     }
     println!("{count} schedules: {all:?}");
     assert!(broken.is_empty(), "{broken:#?}");
+    let [grants, losses] = [all.grants, all.losses].map(|it| it * 100 / count);
+    (count >= 100).then_some(Tally { grants, losses })
+}
+
+#[test]
+fn promises_hold_under_faults_and_keys_are_granted_after_them() {
+    let tally = run_seeds(3_000, || Work::Lock);
     // Or the schedules would test little.
-    assert!(count < 100 || all.grants > 3 * count && all.losses > count / 10);
+    assert!(tally.is_none_or(|it| it.grants > 300 && it.losses > 10));
+}
+
+#[cfg(feature = "remember")]
+#[test]
+fn no_body_runs_twice_and_all_callers_see_one_value() {
+    let work = || Work::Remember(Arc::default());
+    assert!(run_seeds(1_000, work).is_none_or(|it| it.grants > 200));
+    let flawed = |seed| simulate(seed, work(), Some(Flaw::UnfencedResults), false);
+    let mut broken = (0..5_000).filter_map(|seed| flawed(seed).0.err());
+    assert!(broken.any(|it| it.contains("one value")));
 }
 
 #[test]
 fn a_seed_repeats_its_trace() {
     for seed in 0..40 {
-        let [first, second] = [(); 2].map(|()| simulate(seed, None, true));
+        let [first, second] = [(); 2].map(|()| simulate(seed, Work::Lock, None, true));
         assert!(
             first.1.lines().count() > 20 && first == second,
             "SEED={seed}"
@@ -193,7 +238,8 @@ fn each_deliberate_flaw_is_caught() {
         (Flaw::StarvesWaiters, "liveness: a wanted key"),
         (Flaw::FailsRenewals, "liveness: a holder"),
     ] {
-        let mut broken = (0..1000).filter_map(|seed| simulate(seed, Some(flaw), false).0.err());
+        let mut broken =
+            (0..1000).filter_map(|seed| simulate(seed, Work::Lock, Some(flaw), false).0.err());
         assert!(broken.any(|it| it.contains(promise)), "{flaw:?}");
     }
 }

@@ -7,6 +7,8 @@ mod faults;
 mod load;
 mod network;
 mod referee;
+#[cfg(feature = "remember")]
+mod runs;
 mod server;
 mod stores;
 

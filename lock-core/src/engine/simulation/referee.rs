@@ -85,6 +85,18 @@ impl Referee {
         }
     }
 
+    /// For a promise that needs the store's data.
+    #[cfg(feature = "remember")]
+    pub(super) fn expect_unless_forgotten(&self, holds: bool, broken: impl FnOnce() -> String) {
+        let has_forgotten = self.state.lock().forgot_at.is_some();
+        self.expect(holds || has_forgotten, broken);
+    }
+
+    #[cfg(feature = "remember")]
+    pub(super) fn count_run(&self) {
+        self.state.lock().tally.grants += 1;
+    }
+
     pub(super) fn verdict(&self) -> Result<Tally, String> {
         let broken = self.broken.lock().take();
         broken.map_or(Ok(self.state.lock().tally), Err)

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::network::Link;
 use lock_store::epoch::Epoch;
+use lock_store::note::Note;
 use lock_store::sync::Mutex;
 use lock_store::{LockInfo, Record, Wakeups};
 
@@ -37,6 +38,8 @@ pub(super) enum Flaw {
     /// A waiter that has once been refused is refused for good.
     StarvesWaiters,
     FailsRenewals,
+    /// A result is stored whatever note stands.
+    UnfencedResults,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +58,8 @@ pub(super) struct Setup {
 pub(super) struct Data {
     pub(super) records: BTreeMap<String, Record>,
     pub(super) epoch: Option<Epoch>,
+    /// With their expiries.
+    pub(super) notes: BTreeMap<String, (Note, u64)>,
     /// With their versions and `free_at`.
     pub(super) rows: BTreeMap<String, (String, i64, i64)>,
 }

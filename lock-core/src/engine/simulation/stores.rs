@@ -13,6 +13,7 @@ use super::server::{Flaw, Kind, Server};
 use crate::engine::{Driver, Engine, Settings};
 use crate::{LockInfo, Locker};
 use lock_store::epoch::{Epoch, Witness};
+use lock_store::note::{Note, Rewrite};
 use lock_store::swap::public::{self, Error, Reading, SwapStore, Update};
 use lock_store::swap::{self, Page, Row, Seen, Stamp, Step, Table, adapter};
 use lock_store::sync::Mutex;
@@ -93,6 +94,29 @@ impl Store for Rules {
             self.1.fetch_or(is_open, Relaxed);
             Ok(reply)
         })
+    }
+
+    fn note<'a>(
+        &'a self,
+        key: &'a str,
+        rewrite: Option<Rewrite>,
+    ) -> BoxFuture<'a, StoreResult<Option<Note>>> {
+        let key = key.to_owned();
+        Box::pin(self.0.call(move |server| {
+            let (notes, now) = (&mut server.data.lock().notes, server.now());
+            notes.retain(|_, (_, expires)| *expires > now);
+            let is_unfenced = |it: &Rewrite| {
+                server.has(Flaw::UnfencedResults) && it.note.text.contains(r#"{"value":"#)
+            };
+            let standing = notes.get(&key).map(|(note, _)| note);
+            if let Some(it) = rewrite
+                .as_ref()
+                .filter(|it| it.fits(standing) || is_unfenced(it))
+            {
+                notes.insert(key.clone(), (it.note.clone(), it.expiry(now)));
+            }
+            notes.get(&key).map(|(note, _)| note.clone())
+        }))
     }
 
     fn epochs(&self) -> usize {
