@@ -11,9 +11,9 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-type Reply<E> = Result<Response<ResponseBody>, E>;
+pub(crate) type Reply<E> = Result<Response<ResponseBody>, E>;
 
-/// The future of a [`LockService`](crate::LockService).
+/// The future of this crate's services.
 ///
 /// # Cancel safety
 /// A server drops this future when the client hangs up. A request that is still waiting then leaves
@@ -59,7 +59,7 @@ where
 {
     let scope = enter(lock).await?;
     request.extensions_mut().insert(scope.lease());
-    let shielded = request.extensions_mut().insert(Shielded).is_some();
+    let is_shielded = shield(&mut request);
     // A server drops the body of a response to HEAD unread.
     let hold_for_body = hold_for_body.filter(|_| request.method() != Method::HEAD);
 
@@ -76,7 +76,19 @@ where
             }
         }
     };
-    if shielded {
+    run_to_end(call, is_shielded).await
+}
+
+/// Returns whether a layer further out has done so already.
+pub(crate) fn shield<B>(request: &mut Request<B>) -> bool {
+    request.extensions_mut().insert(Shielded).is_some()
+}
+
+pub(crate) async fn run_to_end<T>(
+    call: impl Future<Output = T> + Send + 'static,
+    is_shielded: bool,
+) -> T {
+    if is_shielded {
         // The outer layer drops this future when its lease is lost. To run on from there would be to
         // run without the outer lock.
         call.await

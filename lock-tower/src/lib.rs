@@ -34,11 +34,14 @@
 //!
 //! `axum` (default) adds route parameters and the [`Lease`](lock_core::Lease) extractor. Without it
 //! the layer works on any service of [`http`] requests. `tonic` answers gRPC requests with gRPC
-//! statuses, and lets a locked service be added to tonic's server. Every other feature turns on the feature of
+//! statuses, and lets a locked service be added to tonic's server. `remember` adds `IdempotencyLayer`, which answers a retried
+//! request with the first response. Every other feature turns on the feature of
 //! the same name in [`lock_core`]; `macros` and `redis` are on by default.
 
 mod body;
 mod future;
+#[cfg(feature = "remember")]
+mod idempotency;
 mod layer;
 mod protocol;
 mod service;
@@ -48,6 +51,8 @@ mod upload;
 
 pub use body::ResponseBody;
 pub use future::ResponseFuture;
+#[cfg(feature = "remember")]
+pub use idempotency::{IdempotencyLayer, IdempotencyService};
 pub use layer::LockLayer;
 pub use lock_core;
 pub use service::LockService;

@@ -70,6 +70,16 @@ impl Template {
         }
         Ok(key.finish())
     }
+
+    /// The values as the client has spelled them. In a key, `7` and `007` are one.
+    #[cfg(feature = "remember")]
+    pub(crate) fn values(&self, request: &mut Parts) -> Result<Vec<String>, LockError> {
+        let value = |piece: &Piece| match piece {
+            Piece::Text(_) => None,
+            Piece::Value { name, source, .. } => Some(source.read(name, request).map(Into::into)),
+        };
+        self.pieces.iter().filter_map(value).collect()
+    }
 }
 
 impl Source {

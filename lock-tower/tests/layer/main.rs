@@ -4,6 +4,7 @@ mod computed;
 mod disconnects;
 mod errors;
 mod exit;
+mod idempotency;
 mod keys;
 mod kinds;
 mod logs;
