@@ -16,6 +16,7 @@ Examples:
   export LOCK_URL=redis://cache:6379
   lockctl doctor
   lockctl run nightly --min-hold 10m -- ./report.sh
+  lockctl run invoices:2026-12 --remember 60d -- ./send-invoices.sh
   lockctl list order: --watch
   lockctl watch scheduler
   lockctl revoke order:42
@@ -27,8 +28,12 @@ const RUN_NOTES: &str = "\
 The command gets LOCK_KEY and LOCK_TOKEN. If the lease is lost, it and its
 children get SIGTERM, then SIGKILL. Durations look like 500ms, 30s or '1h 30m'.
 
+With --remember, a command that has exited with 0 is skipped, and one that has
+failed runs again. One that was killed counts as interrupted. Under --rerun the
+next gets LOCK_INTERRUPTED=1.
+
 Exit status: the command's own, or
-    2  bad usage or key       76  lease lost
+    2  bad usage or key       76  lease lost, or an earlier run interrupted
    69  store unavailable      78  bad configuration
    75  busy                  126  cannot run the command
                              127  command not found";
@@ -61,6 +66,10 @@ pub(crate) fn command() -> Command {
             "Free the key now, while its holder may still be working",
         ))
         .after_help("Exits with 1 if nobody holds the key.");
+    let forget = Command::new("forget")
+        .about("Clear the remembered result or the interrupted run of a key")
+        .arg(key())
+        .after_help("Exits with 1 if the key has neither.");
     let shell = Arg::new("SHELL").required(true).ignore_case(true);
     let completions = Command::new("completions")
         .about("Print a completion script for a shell")
@@ -71,7 +80,7 @@ pub(crate) fn command() -> Command {
         .about("Run commands under a distributed lock, and see who holds what")
         .version(env!("CARGO_PKG_VERSION"))
         .args([url, namespace].map(|arg| arg.global(true).help_heading("Store")))
-        .subcommands([run(), list, watch, revoke, doctor, completions])
+        .subcommands([run(), list, watch, revoke, forget, doctor, completions])
         .subcommand_required(true)
         .arg_required_else_help(true)
         .after_help(EXAMPLES)
@@ -96,7 +105,7 @@ fn run() -> Command {
             option(
                 "wait",
                 "D|forever",
-                "How long to wait for the key [default: 5s, or 0s with --min-hold]",
+                "How long to wait for the key [default: 5s; 0s with --min-hold; 60s with --remember]",
             )
             .allow_hyphen_values(true)
             .value_parser(parse_wait),
@@ -115,6 +124,13 @@ fn run() -> Command {
                 limits::check_max_hold,
                 "Stop the command after this long",
             ),
+            duration(
+                "remember",
+                limits::check_remember,
+                "Skip the command for this long once it has succeeded",
+            )
+            .conflicts_with_all(["shared", "permits"]),
+            flag("rerun", "With --remember, run after an interrupted run").requires("remember"),
             Arg::new("COMMAND")
                 .help("The program and its arguments")
                 .required(true)

@@ -40,6 +40,9 @@ pub(crate) async fn doctor(args: &ArgMatches) -> Result<(), Failure> {
         line("clock skew", &format!("{skew:+.3}s"))?;
         diagnosis.warnings.extend(skew_warning(skew));
     }
+    if let Some(loss) = &diagnosis.loses_results {
+        line("results", &format!("not safe to `remember` here: {loss}"))?;
+    }
     for warning in &diagnosis.warnings {
         text::print("\n")?;
         line("warning", &warning.problem)?;

@@ -6,7 +6,7 @@ use lock_core::LockError;
 
 use crate::text;
 
-pub(crate) const NOT_HELD: u8 = 1;
+pub(crate) const NOT_FOUND: u8 = 1;
 const USAGE: u8 = 2;
 const UNAVAILABLE: u8 = 69;
 const SYSTEM: u8 = 71;
@@ -38,7 +38,7 @@ impl From<LockError> for Failure {
         let status = match error {
             LockError::Busy { .. } | LockError::Overloaded { .. } => BUSY,
             LockError::Unavailable { .. } | LockError::ShuttingDown { .. } => UNAVAILABLE,
-            LockError::Lost { .. } => LOST,
+            LockError::Lost { .. } | LockError::Interrupted { .. } => LOST,
             LockError::InvalidKey { .. } => USAGE,
             _ => CONFIG,
         };

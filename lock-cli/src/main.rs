@@ -3,6 +3,7 @@
 mod args;
 mod doctor;
 mod failure;
+mod forget;
 mod list;
 mod outages;
 mod revoke;
@@ -29,6 +30,7 @@ fn dispatch(matches: &ArgMatches) -> Result<u8, Failure> {
         Some(("list", args)) => list::list(args),
         Some(("watch", args)) => watch::watch(args),
         Some(("revoke", args)) => revoke::revoke(args),
+        Some(("forget", args)) => forget::forget(args),
         Some(("doctor", args)) => doctor::doctor(args),
         Some(("completions", args)) => completions(*args::required(args, "SHELL")),
         _ => Err(Failure::new(failure::CONFIG, "`run` needs Linux")),

@@ -2,7 +2,7 @@
 
 use clap::ArgMatches;
 
-use crate::failure::{Failure, NOT_HELD};
+use crate::failure::{Failure, NOT_FOUND};
 use crate::{args, text};
 
 #[tokio::main(flavor = "current_thread")]
@@ -20,7 +20,7 @@ pub(crate) async fn revoke(args: &ArgMatches) -> Result<(), Failure> {
         let message = format!(
             "key {key:?} has no lease to revoke: check the key and the namespace with `lockctl list`"
         );
-        return Err(Failure::new(NOT_HELD, message));
+        return Err(Failure::new(NOT_FOUND, message));
     }
     Ok(text::print(format!("key {key:?} {outcome}\n"))?)
 }

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use clap::ArgMatches;
-use lock_core::__private::waive_min_hold;
+use lock_core::__private::{self, Found, Run, waive_min_hold};
 use lock_core::Lease;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use super::relay::{Relayed, suspends};
 use super::sys::{self, Mask, Pid, Signal};
+use super::waiting::Acquired;
 use super::{family, waiting};
 use crate::failure::Failure;
 use crate::{args, text};
@@ -79,8 +80,19 @@ impl Keeper<'_> {
             .unless_interrupted(|| waiting::acquire(&locker, args, wait))
             .await
         {
-            Ok(Ok(guard)) => {
-                let ending = self.supervise(&guard).await;
+            Ok(Ok(Acquired::Found(Found::Run(run)))) => return self.run_once(run).await,
+            Ok(Ok(Acquired::Found(Found::Earlier(earlier)))) => {
+                let key: &String = args::required(args, "KEY");
+                let skip = |()| {
+                    text::note(&format!(
+                        "skipped: the command has already succeeded under key {key:?}"
+                    ));
+                    Ending::Status(0)
+                };
+                earlier.value().map(skip).map_err(Failure::from)
+            }
+            Ok(Ok(Acquired::Guard(guard))) => {
+                let ending = async { self.supervise(self.start(&guard)?, &guard).await }.await;
                 if let (Err(error), Ok(_)) = (guard.release().await, &ending) {
                     text::note(&format!("the command has ended, but {error}"));
                 }
@@ -91,6 +103,26 @@ impl Keeper<'_> {
         };
         // It waits a round trip for the abandoned ticket to leave the store's queue.
         locker.shutdown(Duration::ZERO).await;
+        ending
+    }
+
+    async fn run_once(&mut self, run: Run) -> Result<Ending, Failure> {
+        use __private::Ending::{Failed, Unknown};
+        let lease = run.lease();
+        let command = self.start(&lease);
+        let has_started = command.is_ok();
+        let ending = async { self.supervise(command?, &lease).await }.await;
+        let result = match &ending {
+            Ok(Ending::Status(0)) => __private::Ending::value(&()),
+            Ok(Ending::Status(_)) => Failed,
+            Err(_) if !has_started => Failed,
+            Ok(Ending::Signal(_)) | Err(_) => Unknown,
+        };
+        if let (Err(error), Ok(_)) = (run.end(result).await, &ending) {
+            text::note(&format!(
+                "the command has ended, and may count as interrupted: {error}"
+            ));
+        }
         ending
     }
 
@@ -135,6 +167,10 @@ impl Keeper<'_> {
     }
 
     fn start(&self, lease: &Lease) -> Result<Pid, Failure> {
+        self.spawn(lease).inspect_err(|_| waive_min_hold(lease))
+    }
+
+    fn spawn(&self, lease: &Lease) -> Result<Pid, Failure> {
         let mut words = self
             .args
             .get_many::<OsString>("COMMAND")
@@ -145,6 +181,10 @@ impl Keeper<'_> {
         command.args(words);
         command.env("LOCK_KEY", lease.key().as_str());
         command.env("LOCK_TOKEN", lease.token().to_string());
+        match lease.interrupted() {
+            true => command.env("LOCK_INTERRUPTED", "1"),
+            false => command.env_remove("LOCK_INTERRUPTED"),
+        };
         lease.check()?;
         let pid = sys::spawn(&mut command, self.inherited).map_err(|error| {
             let status = if error.kind() == io::ErrorKind::NotFound {
@@ -159,9 +199,8 @@ impl Keeper<'_> {
         Ok(pid)
     }
 
-    /// Runs the command. Unless it ends of its own accord, none of its children is left on return.
-    async fn supervise(&mut self, lease: &Lease) -> Result<Ending, Failure> {
-        let command = self.start(lease).inspect_err(|_| waive_min_hold(lease))?;
+    /// Waits for the command. Unless it ends of its own accord, none of its children is left on return.
+    async fn supervise(&mut self, command: Pid, lease: &Lease) -> Result<Ending, Failure> {
         let mut changes = changes_of(command);
         let grace = grace_after_loss(*args::required(self.args, "ttl"));
         let mut interrupted = false;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
-use lock_core::__private::{default_wait, keep_connecting};
+use lock_core::__private::{Found, WAIT_FOR_RESULT, begin, default_wait, keep_connecting};
 use lock_core::{Guard, LockError, LockRequest, Locker};
 
 use super::sys::Pid;
@@ -29,6 +29,7 @@ pub(super) async fn connect(
         store = store.owner(format!("{}:{front}", gethostname::gethostname().display()));
     }
     let wait = args.get_one("wait").copied();
+    let wait = wait.or(args.contains_id("remember").then_some(WAIT_FOR_RESULT));
     let wait = wait.unwrap_or(default_wait(args.get_one("min-hold").copied()));
     let started = Instant::now();
     let locker = keep_connecting(wait, &store, || store.clone().connect()).await?;
@@ -39,14 +40,28 @@ pub(super) async fn connect(
     ))
 }
 
+/// What the wait has brought.
+pub(super) enum Acquired {
+    Guard(Guard),
+    /// With `--remember`.
+    Found(Found),
+}
+
 pub(super) async fn acquire(
     locker: &Locker,
     args: &ArgMatches,
     wait: Duration,
-) -> Result<Guard, LockError> {
+) -> Result<Acquired, LockError> {
     let key: &String = args::required(args, "KEY");
+    let request = request(locker.lock(key.as_str()).wait(wait), args);
+    let acquired = async {
+        Ok(match args.get_one("remember") {
+            Some(&time) => Acquired::Found(begin(request, time, Some("lockctl run".into())).await?),
+            None => Acquired::Guard(request.acquire().await?),
+        })
+    };
     tokio::select! {
-        guard = request(locker.lock(key.as_str()).wait(wait), args).acquire() => guard,
+        acquired = acquired => acquired,
         never = show_holders(locker, key), if io::stderr().is_terminal() => match never {},
     }
 }
@@ -63,6 +78,9 @@ fn request(mut request: LockRequest, args: &ArgMatches) -> LockRequest {
     }
     if args.get_flag("shared") {
         request = request.shared();
+    }
+    if args.get_flag("rerun") {
+        request = request.rerun();
     }
     request.ttl(*args::required(args, "ttl"))
 }

@@ -8,6 +8,7 @@ mod list;
 mod loss;
 mod outages;
 mod released;
+mod remember;
 mod run;
 mod signals;
 mod support;
