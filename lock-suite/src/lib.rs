@@ -15,7 +15,7 @@ mod list;
 /// with `case`. They mostly wait, so give them threads: `cargo test -- --test-threads 16`.
 ///
 /// Some cases call the store's methods, and the others lock through it: exclusion, tokens, renewal, order,
-/// every kind of lock, revoking and listing. None cuts a network or kills a process, and they allow for a
+/// every kind of lock, results, revoking and listing. None cuts a network or kills a process, and they allow for a
 /// `CLOCK_SKEW` of up to two seconds.
 #[macro_export]
 macro_rules! conformance {

@@ -69,6 +69,17 @@ macro_rules! each_case {
                 Nothing: min_hold_lets_one_of_ten_run_and_frees_the_key_afterwards,
                 Nothing: min_hold_binds_only_once_the_whole_lease_is_held,
             }
+            remembering {
+                Nothing: a_value_is_remembered_unless_the_store_keeps_no_results,
+                Results: two_hundred_calls_from_four_lockers_run_a_slow_body_once,
+                Results: an_error_is_not_remembered,
+                Results: a_run_that_is_dropped_or_panics_is_interrupted_until_forget_or_rerun,
+                Results: a_run_that_lost_its_lease_cannot_overwrite_a_later_result,
+                Results: a_result_expires_and_its_time_counts_from_the_end_of_the_run,
+                Results: the_largest_value_is_kept_and_a_larger_one_causes_no_second_run,
+                Results: results_are_apart_from_locks_and_from_each_other,
+                Results: a_run_that_is_forgotten_midway_leaves_no_result,
+            }
             leading {
                 Nothing: a_leader_stands_again_after_a_loss_and_returns_with_its_body,
             }

@@ -22,6 +22,8 @@ pub(crate) fn serve(name: &str, url: &str) {
     match name {
         "ours" => client::serve::<Locker>(url),
         "blocking_run" => client::serve::<Blocking>(url),
+        "run_once" => client::serve::<crate::results::Remembering>(url),
+        "GET" => client::serve::<crate::results::Get>(url),
         "floor" => client::serve::<Floor>(url),
         "two writes" => crate::bare::serve(url),
         "route" => client::serve::<Routes<'r'>>(url),

@@ -11,6 +11,7 @@ mod options;
 mod overload;
 mod recovery;
 mod relay;
+mod results;
 mod rows;
 mod stats;
 mod table;

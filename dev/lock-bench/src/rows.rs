@@ -16,7 +16,7 @@ use crate::relay::{DELAY, Relay};
 use crate::stats::{jain, median, quantile};
 use crate::table::Target::{self, *};
 use crate::table::{Line, Lines, Rounds};
-use crate::{chart, followers, timeouts, transactions, waiters};
+use crate::{chart, followers, results, timeouts, transactions, waiters};
 
 type Row = (&'static str, fn(&Options) -> Lines);
 
@@ -41,6 +41,9 @@ pub(crate) const ROWS: &[Row] = &[
             Shown,
         )
     }),
+    ("remember-64", replays),
+    ("remember-waiters", results::waiters),
+    ("remember-million", results::million),
     ("cluster-1", |o| cluster(o, 1)),
     ("cluster-3", |o| cluster(o, 3)),
     ("postgres-1", |o| {
@@ -239,6 +242,20 @@ fn swap(options: &Options, store: Store) -> Lines {
         late,
         AtMost(3.0),
     ));
+    Some(lines)
+}
+
+fn replays(options: &Options) -> Lines {
+    let (names, one) = (&["run_once", "GET"], Job::Cycle { tasks: 1, keys: 1 });
+    let mut lines = free(options, start(redis::REDIS)?, names, 64, RatioAtLeast(0.7))?;
+    let store = start(redis::REDIS)?;
+    let (url, relays) = relayed(options, &store);
+    let mut client = Child::start(names[0], &url)?;
+    client.run(one, options.seconds * 2);
+    let before = relays[0].commands();
+    let calls: f64 = client.run(one, options.seconds).grants.iter().sum();
+    let requests = (relays[0].commands() - before) as f64 / calls;
+    lines.push(Line::once("requests per call", requests, AtMost(1.01)));
     Some(lines)
 }
 

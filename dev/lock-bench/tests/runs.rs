@@ -201,3 +201,15 @@ fn options_that_would_measure_nothing_are_refused() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(reason));
     }
 }
+
+#[test]
+fn the_rows_of_remembered_results_run_and_count() {
+    let Some(lines) = table(&["remember"]) else {
+        return;
+    };
+    assert_eq!(lines.len(), 5);
+    assert!(
+        lines.iter().all(|line| last_number(&line[2]) > 0.0),
+        "{lines:?}"
+    );
+}

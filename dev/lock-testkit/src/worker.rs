@@ -22,6 +22,8 @@ pub enum Job {
     },
     /// Takes `key`, and drops its guard as `main` returns.
     Exit { key: String },
+    /// Runs once under `key`: says `running TOKEN`, and returns `worker` when its input ends.
+    Once { key: String, ttl: Duration },
     /// Stands for leader. Says `leading TOKEN` when a term starts.
     Lead { key: String, ttl: Duration },
     /// Adds one to the number in `file`, `times` times, under `key`. Fails unless tokens grow.

@@ -25,6 +25,10 @@ fn passes(store: &str) {
     if let Some((status, text)) = checker(&["--store", store, "--seed", "1", "--seconds", "20"]) {
         let summary = text.lines().last().unwrap();
         assert!(status == 0 && summary.starts_with("PASSED"), "{text}");
+        assert!(
+            !summary.contains(" runs=0 ") && !summary.contains(" values=0 "),
+            "{text}"
+        );
     }
 }
 
@@ -93,6 +97,17 @@ fn each_broken_lock_is_caught_and_its_broken_promise_is_named() {
             "{page}"
         );
         assert!(!page.contains("src=") && !page.contains("href="), "{page}");
+    }
+}
+
+#[test]
+fn a_result_that_is_stored_without_the_fence_is_caught() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let timeline = format!("--timeline={}", page.path().display());
+    // It stops at the first violation.
+    if let Some((status, text)) = checker(&["--broken=unfenced-result", "--seconds=300", &timeline])
+    {
+        assert!(status == 1 && text.contains("BROKEN: one value"), "{text}");
     }
 }
 

@@ -16,6 +16,7 @@ pub type Body<C> = fn(&C) -> LocalBoxFuture<'_, ()>;
 pub enum Needs {
     Nothing,
     Fairness,
+    Results,
     Network,
     SeveralProcesses,
 }

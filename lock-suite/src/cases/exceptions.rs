@@ -15,6 +15,8 @@ pub struct Exceptions {
     pub min_hold: bool,
     /// `list` is supported.
     pub list: bool,
+    /// It keeps remembered results.
+    pub results: bool,
     /// Leases expire by the store's clock, not by its clients' wall clocks.
     pub own_clock: bool,
     /// The largest step of a client's wall clock after which the store still accepts its requests.
@@ -39,6 +41,7 @@ impl Exceptions {
         permits: true,
         min_hold: true,
         list: true,
+        results: true,
         own_clock: true,
         tolerated_step: Duration::from_secs(3600),
         tokens_survive_data_loss: true,

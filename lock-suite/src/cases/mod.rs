@@ -24,6 +24,7 @@ pub mod loss;
 pub mod min_hold;
 pub mod orphans;
 pub mod reentrancy;
+pub mod remembering;
 pub mod renewal;
 pub mod shutdown;
 pub mod waiting;

@@ -42,6 +42,20 @@ async fn main() -> Outcome {
             println!("held {}", guard.token());
             Ok(())
         }
+        Job::Once { key, ttl } => {
+            let body = async |lease: Lease| {
+                println!("running {}", lease.token());
+                let _ = answer_input().await;
+                Ok::<_, LockError>("worker".to_owned())
+            };
+            let hour = Duration::from_secs(3600);
+            Ok(locker
+                .lock(key)
+                .ttl(ttl)
+                .run_once(hour, body)
+                .await
+                .map(drop)?)
+        }
         Job::Lead { key, ttl } => {
             let term = |lease: Lease| async move {
                 println!("leading {}", lease.token());

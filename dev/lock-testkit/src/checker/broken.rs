@@ -34,6 +34,8 @@ pub(super) enum Flaw {
     LoggingRenewal,
     /// It is our own lock, with `best_effort=true` to turn its grace off.
     NoGrace,
+    /// It is our own lock, around a result that is stored with no check of whose run it is.
+    UnfencedResult,
 }
 
 impl Flaw {
@@ -42,6 +44,7 @@ impl Flaw {
         match self {
             Self::AbandonedRequest => kind == Kind::FreezeStore,
             Self::LoggingRenewal => kind == Kind::BlockSubscriber,
+            Self::UnfencedResult => kind == Kind::PauseClient,
             Self::NoGrace => kind == Kind::Flush,
             _ => !matches!(
                 kind,

@@ -67,6 +67,18 @@ pub(super) enum Event {
     Lapsed(Range<Duration>),
     /// A call has waited in vain for this key alone.
     Waited(String, Range<Duration>),
+    /// A body that is to be remembered has had its side effect.
+    Ran {
+        key: String,
+        asked: Duration,
+        is_rerun: bool,
+    },
+    /// A call that remembers has returned this value.
+    Got {
+        key: String,
+        asked: Duration,
+        value: u64,
+    },
     /// `lock_sqlx::fence` has refused a stale lease.
     Refused,
     /// A result that no fault explains.
@@ -108,6 +120,9 @@ pub(super) struct Write {
     pub(super) at: Duration,
 }
 
+/// What a call that remembers has done or got, and the time from its start until that was reported.
+pub(super) type Call<T> = (String, Range<Duration>, T);
+
 #[derive(Debug, Default)]
 pub(super) struct History {
     pub(super) holds: Vec<Hold>,
@@ -120,6 +135,9 @@ pub(super) struct History {
     pub(super) returned: Vec<String>,
     pub(super) lapses: Vec<(usize, Range<Duration>)>,
     pub(super) waits: Vec<(usize, String, Range<Duration>)>,
+    /// Each side effect, and whether its run knew of an interrupted one.
+    pub(super) runs: Vec<Call<bool>>,
+    pub(super) values: Vec<Call<u64>>,
     /// Each lease's part of `holds`.
     leases: HashMap<u64, Range<usize>>,
 }
@@ -136,6 +154,12 @@ impl History {
                 let holds = &mut self.holds[self.leases[&lease].clone()];
                 holds.iter_mut().for_each(|hold| hold.until = at);
             }
+            Event::Ran {
+                key,
+                asked,
+                is_rerun,
+            } => self.runs.push((key, asked..now(), is_rerun)),
+            Event::Got { key, asked, value } => self.values.push((key, asked..now(), value)),
             Event::Refused => self.refused_writes += 1,
             Event::Returned(key) => self.returned.push(key),
             Event::Waited(key, time) => self.waits.push((client, key, time)),

@@ -13,6 +13,7 @@ mod redis_groups;
 mod report;
 mod resource;
 mod run;
+mod runs;
 mod servers;
 mod subscriber;
 mod targets;
@@ -100,13 +101,21 @@ impl Checker {
         if flaw.take_if(|flaw| *flaw == Flaw::NoGrace).is_some() {
             target.options = "?best_effort=true";
         }
+        let fences_results = flaw.take_if(|flaw| *flaw == Flaw::UnfencedResult).is_none();
         if self.broken.is_some() && target.name != "redis" {
             let message = "the broken locks run on --store redis";
             Self::command()
                 .error(ErrorKind::ArgumentConflict, message)
                 .exit();
         }
-        let Some(mut run) = Run::start(target, self.seed, self.load, flaw, self.counters) else {
+        let Some(mut run) = Run::start(
+            target,
+            self.seed,
+            self.load,
+            flaw,
+            self.counters,
+            fences_results,
+        ) else {
             println!(
                 "INCONCLUSIVE store={}: its servers are not installed",
                 target.name
@@ -139,11 +148,13 @@ impl Checker {
             None => ("PASSED", 0),
         };
         let summary = format!(
-            "{word} store={} seed={} faults={faults} grants={grants} load_grants={} writes={writes} fenced_out={} exempt={} slowest_recovery={:.1}s violations={}",
+            "{word} store={} seed={} faults={faults} grants={grants} load_grants={} writes={writes} fenced_out={} runs={} values={} exempt={} slowest_recovery={:.1}s violations={}",
             target.name,
             self.seed,
             history.load().count(),
             history.refused_writes,
+            history.runs.len(),
+            history.values.len(),
             violation
                 .as_ref()
                 .map_or_else(|| second_holders(&history), |_| 0),

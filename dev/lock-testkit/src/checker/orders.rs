@@ -34,6 +34,9 @@ pub(super) struct Orders {
     pub(super) seed: u64,
     pub(super) ttl: Duration,
     pub(super) permits: bool,
+    pub(super) results: bool,
+    /// If not, results are stored in a way that is wrong on purpose.
+    pub(super) fences_results: bool,
     /// Calls a second, by all clients together.
     pub(super) load: u32,
     pub(super) flaw: Option<Flaw>,

@@ -11,7 +11,7 @@ use super::broken::{BrokenLock, Flaw, TRIES};
 use super::history::{Event, Hold, KEYS, Mode, NAMESPACE, now};
 use super::orders::{Orders, REST, SOCKET, STORM, report, report_result};
 use super::resource::Connection;
-use super::{database, load, subscriber};
+use super::{database, load, runs, subscriber};
 
 const TASKS: usize = 2;
 
@@ -54,6 +54,9 @@ pub(super) async fn run(orders: Orders) {
     };
     subscriber::install(client.orders.clone(), locker.clone());
     tokio::spawn(load::run(client.orders.clone(), locker.clone(), rng.fork()));
+    if let Some(locker) = locker.clone().filter(|_| client.orders.results) {
+        tokio::spawn(runs::run(client.orders.clone(), locker, rng.fork()));
+    }
     let task = async |mut rng: Rng| {
         while !client.orders.folder.join(REST).exists() {
             match (&locker, client.orders.flaw) {

@@ -11,6 +11,7 @@ pub const MEMCACHED: Store = Store {
     },
     exceptions: Exceptions {
         list: false,
+        results: false,
         own_clock: false,
         ..Exceptions::NONE
     },

@@ -38,6 +38,7 @@ pub const REDLOCK: Store = Store {
     exceptions: Exceptions {
         fair: false,
         permits: false,
+        results: false,
         ..Exceptions::NONE
     },
     slowness: 4,

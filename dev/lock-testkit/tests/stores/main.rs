@@ -26,6 +26,7 @@ mod sql;
 
 mod forgetting;
 mod hosted;
+mod results;
 mod swap;
 
 #[path = "file/mod.rs"]

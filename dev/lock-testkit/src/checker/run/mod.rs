@@ -64,6 +64,7 @@ impl Run {
         load: u32,
         flaw: Option<Flaw>,
         counters: Counters,
+        fences_results: bool,
     ) -> Option<Self> {
         let database = match counters {
             Counters::Checker => None,
@@ -83,6 +84,8 @@ impl Run {
                 seed: rng.u64(..),
                 ttl: target.ttl,
                 permits: exceptions.permits,
+                results: exceptions.results,
+                fences_results,
                 load,
                 flaw,
                 counters,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{Fault, HOT, History, Hold, Mode, Voids};
+use super::history::{Call, Fault, HOT, History, Hold, Mode, Voids};
 
 /// With no grant to anyone for this long, the store or the machine may have stalled.
 const STALL: Duration = Duration::from_millis(400);
@@ -22,6 +22,8 @@ pub(super) enum Promise {
     Renewal,
     Fencing,
     FencedWrites,
+    Once,
+    OneValue,
     Recovery,
     NoOrphans,
     Errors,
@@ -34,6 +36,8 @@ impl fmt::Display for Promise {
             Self::Renewal => "renewal (a blocked subscriber costs no lease)",
             Self::Fencing => "fencing (tokens grow)",
             Self::FencedWrites => "fenced writes (no acknowledged write is lost)",
+            Self::Once => "once (no body runs twice without rerun)",
+            Self::OneValue => "one value (all callers get the same result)",
             Self::Recovery => "recovery (keys are granted again once the store serves)",
             Self::NoOrphans => "no orphans (no ticket is left behind)",
             Self::Errors => "errors (a fault gives Busy, Unavailable or Lost, and nothing worse)",
@@ -71,7 +75,8 @@ pub(super) fn judge(history: &History) -> Option<Violation> {
     let all = holds
         .chunk_by(|a, b| a.key == b.key)
         .flat_map(of_key)
-        .chain([fenced_writes(history), renewal(history), wrong]);
+        .chain([fenced_writes(history), renewal(history), wrong])
+        .chain([once(history), one_value(history)]);
     all.flatten().min_by_key(|violation| violation.at)
 }
 
@@ -186,6 +191,36 @@ fn fenced_writes(history: &History) -> Option<Violation> {
         lost.token, lost.value, lost.key, counts[&lost.key]
     );
     Some(Violation::new(Promise::FencedWrites, lost.at, what))
+}
+
+/// The first call that `clashes` with an earlier one on its key, unless the store has lost data meanwhile.
+fn clash<'a, T>(
+    history: &History,
+    calls: &'a [Call<T>],
+    clashes: impl Fn(&T, &T) -> bool,
+) -> Option<&'a Call<T>> {
+    let mut by_key = HashMap::<_, Vec<&Call<T>>>::new();
+    calls.iter().find(|call| {
+        let earlier = by_key.entry(&call.0).or_default();
+        let has_clash = earlier.iter().any(|other| {
+            let start = other.1.start.min(call.1.start);
+            clashes(&other.2, &call.2) && !voided(history, Voids::CutOffHolders, start, call.1.end)
+        });
+        earlier.push(call);
+        has_clash
+    })
+}
+
+fn once(history: &History) -> Option<Violation> {
+    let (key, time, _) = clash(history, &history.runs, |&one, &other| !one && !other)?;
+    let what = format!("the body of {key:?} has run twice");
+    Some(Violation::new(Promise::Once, time.end, what))
+}
+
+fn one_value(history: &History) -> Option<Violation> {
+    let (key, time, _) = clash(history, &history.values, |one, other| one != other)?;
+    let what = format!("callers of {key:?} have got two values");
+    Some(Violation::new(Promise::OneValue, time.end, what))
 }
 
 /// A lease may lapse under a blocked subscriber only if the other clients stalled too.

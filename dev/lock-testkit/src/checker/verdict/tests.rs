@@ -205,3 +205,17 @@ fn a_lease_may_lapse_under_a_blocked_subscriber_only_if_the_others_stalled() {
     };
     assert_eq!((judged(100), judged(1000)), (Some(Promise::Renewal), None));
 }
+
+#[test]
+fn a_second_run_must_know_of_the_first_and_all_values_of_a_key_agree() {
+    let time = Duration::ZERO..Duration::from_secs(1);
+    let broken = |runs: &[bool], values: &[u64]| {
+        let mut history = History::default();
+        history.runs = Vec::from_iter(runs.iter().map(|&it| ("k".into(), time.clone(), it)));
+        history.values = Vec::from_iter(values.iter().map(|&it| ("k".into(), time.clone(), it)));
+        judge(&history).map(|violation| violation.promise)
+    };
+    assert_eq!(broken(&[false, true, true], &[1, 1]), None);
+    assert_eq!(broken(&[false, true, false], &[]), Some(Promise::Once));
+    assert_eq!(broken(&[false], &[1, 1, 2]), Some(Promise::OneValue));
+}

@@ -264,3 +264,16 @@ async fn a_full_database_is_named_and_a_holder_can_still_release() {
     guard.release().await.unwrap();
     assert_eq!(contents(&server).len(), 0);
 }
+
+#[tokio::test]
+async fn a_result_goes_with_its_lease_and_leaves_no_other() {
+    let _turn = TURN.acquire().await;
+    let server = started!(etcd::start(&[]));
+    let locker = connect(&url(&server)).await.unwrap();
+    let range = json!({"key": base64("app:%%result:"), "range_end": base64("app:%%result;")});
+    let count = |list: &Value| list.as_array().map_or(0, Vec::len);
+    let stored = async || count(&call(&server, "kv/range", range.clone())["kvs"]);
+    crate::results::assert_swept(&locker, stored).await;
+    let leases = async || count(&call(&server, "lease/leases", json!({}))["leases"]) == 1;
+    eventually("only the result has a lease", leases).await;
+}

@@ -54,3 +54,23 @@ async fn requests_that_pile_up_behind_a_locked_stripe_apply_in_order() {
     assert_eq!(granted, [false; 3]);
     crate::suite::assert_free(&locker, "k").await;
 }
+
+#[tokio::test]
+async fn a_result_that_has_long_expired_is_swept_by_the_next_process() {
+    let folder = tempfile::tempdir().unwrap();
+    let locker = connect(&folder).await;
+    crate::results::once(locker.lock("k"), "old").await.unwrap();
+    assert_eq!(crate::results::loss(&locker).await, "");
+    let mut files = std::fs::read_dir(&folder)
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let file = files
+        .find(|it| it.extension().is_some_and(|it| it == "json"))
+        .unwrap();
+    // Without its first digit, the expiry is decades ago.
+    let text = std::fs::read_to_string(&file).unwrap();
+    let (before, after) = text.split_once(r#""expires":"#).unwrap();
+    std::fs::write(&file, format!(r#"{before}"expires":{}"#, &after[1..])).unwrap();
+    let _next = connect(&folder).await;
+    lock_testkit::eventually("it is swept", async || !file.exists()).await;
+}

@@ -345,3 +345,16 @@ async fn readers_that_a_lease_cannot_hold_are_overloaded_and_the_others_keep_the
     guards.pop().unwrap().release().await.unwrap();
     request.acquire().await.unwrap().check().unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn results_are_swept() {
+    let namespace = started!(Namespace::new());
+    let locker = connect(&format!("{}&sweep_after=2s", namespace.url())).await;
+    let stored = async || {
+        namespace
+            .kubectl("get lease -o name")
+            .matches("/result-")
+            .count()
+    };
+    crate::results::assert_swept(&locker, stored).await;
+}

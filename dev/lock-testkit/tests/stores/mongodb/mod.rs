@@ -226,3 +226,15 @@ async fn a_server_outside_the_replica_set_and_a_closed_port_are_named() {
         );
     }
 }
+
+#[tokio::test]
+async fn results_are_swept() {
+    let server = started!(start(&[]));
+    let locker = connect(&format!("mongodb://{}?sweep_after=1s", server.addr())).await;
+    let count = doc! {"count": "distributed_locks", "query": {"_id": {"$gt": "\x7f"}}};
+    let stored = async || {
+        let counted = ask(server.addr(), "", "lock", count.clone()).unwrap();
+        counted.get_i32("n").unwrap() as usize
+    };
+    crate::results::assert_swept(&locker, stored).await;
+}

@@ -6,6 +6,7 @@ mod durability;
 mod forgetting;
 mod neighbours;
 mod redlock;
+mod results;
 mod sentinel;
 mod single;
 mod stored;

@@ -205,3 +205,20 @@ pub(crate) async fn race_for_new_keys(lockers: &[Locker]) {
     assert_eq!(room.most(), 1);
     assert_eq!(lockers[0].list("").await.unwrap(), []);
 }
+
+pub(crate) async fn results_are_swept_and_no_lock_has_their_names(db: &Db) {
+    let locker = db.locker("sweep_after=1s").await;
+    let results = async || {
+        let names = db.names().await.into_iter();
+        Vec::from_iter(names.filter(|name| name.starts_with("\x7fresult-")))
+    };
+    crate::results::assert_swept(&locker, async || results().await.len()).await;
+    // The SHA-256 of `lock:lasting` starts so.
+    let name = "\x7fresult-b3b61e9ea141a2d77904cb8599095825";
+    assert_eq!(results().await, [name]);
+
+    let bare = Locker::builder().url(db.url("")).namespace("");
+    let bare = bare.connect().await.unwrap();
+    assert_fails!(bare.lock(name).acquire().await, Config);
+    assert_eq!(bare.list("").await.unwrap(), []);
+}

@@ -94,6 +94,10 @@ macro_rules! cases_beyond_the_process {
             min_hold {
                 SeveralProcesses: min_hold_outlasts_a_holder_that_exits_or_is_killed,
             }
+            remembering {
+                SeveralProcesses: a_killed_run_is_interrupted_and_one_that_exits_is_remembered,
+                Network: a_result_is_stored_after_an_outage_and_waiters_get_it,
+            }
             leading {
                 SeveralProcesses: one_of_three_processes_leads_and_another_takes_over_in_time,
                 Network: a_candidate_outwaits_an_outage_whatever_its_wait,

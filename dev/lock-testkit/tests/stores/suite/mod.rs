@@ -21,6 +21,7 @@ pub(crate) mod min_hold;
 pub(crate) mod orphans;
 pub(crate) mod outages;
 pub(crate) mod reentrancy;
+pub(crate) mod remembering;
 pub(crate) mod renewal;
 pub(crate) mod shutdown;
 pub(crate) mod starting;

@@ -44,6 +44,7 @@ fn prepare(store: Store, needs: Needs) -> Option<(Case, Option<SemaphorePermit<'
     let applies = match needs {
         Needs::Nothing => true,
         Needs::Fairness => store.exceptions.fair,
+        Needs::Results => store.exceptions.results,
         Needs::Network => !deployment.servers.is_empty(),
         Needs::SeveralProcesses => store.exceptions.several_processes,
     };

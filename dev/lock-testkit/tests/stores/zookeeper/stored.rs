@@ -258,3 +258,27 @@ async fn a_cycle_takes_two_writes_and_renewals_share_theirs() {
     let renewals = writes(&server) - before;
     assert!((1..128).contains(&renewals), "{renewals}");
 }
+
+#[tokio::test]
+async fn results_are_swept_and_kept_through_a_restart() {
+    let _turn = TURNS.acquire().await;
+    let server = started!(zookeeper::start(&[]));
+    let locker = connect(&url(&server)).await.unwrap();
+    let rival = std::cell::RefCell::new(started!(Rival::start(&server)));
+    let children = |path: &str| {
+        let names = rival.borrow_mut().call(&["ls", path]);
+        let names = names.split(|c: char| !c.is_ascii_alphanumeric());
+        let names = names.filter(|name| [2, 32].contains(&name.len()));
+        Vec::from_iter(names.map(|name| format!("{path}/{name}")))
+    };
+    let stored = async || {
+        children("/app/%results")
+            .iter()
+            .flat_map(|it| children(it))
+            .count()
+    };
+    crate::results::assert_swept(&locker, stored).await;
+    server.restart();
+    let again = crate::results::once(locker.lock("lasting"), "");
+    assert_eq!(again.await.unwrap(), "kept");
+}
