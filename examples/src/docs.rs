@@ -20,6 +20,7 @@ pages! {
     keys: "docs/keys.md",
     kinds: "docs/kinds.md",
     layer: "docs/layer.md",
+    once: "docs/once.md",
     operations: "docs/operations.md",
     own_store: "docs/own-store.md",
     testing: "docs/testing.md",

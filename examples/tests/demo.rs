@@ -81,7 +81,12 @@ impl Demo {
 
 fn passes_on(store: Store) {
     if let Some(deployment) = (store.start)() {
-        passes(Some(&deployment.url()));
+        let output = passes(Some(&deployment.url()));
+        assert_eq!(
+            output.contains("charged once"),
+            store.exceptions.results,
+            "{output}"
+        );
     }
 }
 

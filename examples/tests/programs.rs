@@ -56,6 +56,8 @@ prints! {
         "encoding video 7",
         "encoded video 7",
     ],
+    one_caller_fills_the_cache: "cache_fill" =>
+        ["adding up month 12", "100 callers have [120, 95, 143]", "adding up month 12"],
     a_child_task_reenters: "keep_task" => ["sent the receipt of order 7"],
     a_stream_keeps_the_key: "keep_stream" => ["page 1, holders: 1", "page 2, holders: 1"],
     a_batch_job_needs_no_runtime: "blocking" => ["[20, 20]"],
@@ -109,6 +111,31 @@ fn the_server_ships_an_order_and_stops_on_an_interrupt() {
 
     kill_process(Pid::from_child(server.child()), Signal::INT).unwrap();
     assert!(server.child().wait().unwrap().success());
+}
+
+#[test]
+fn a_payment_that_is_retried_at_another_replica_has_the_same_receipt() {
+    let store = (FILE.start)().unwrap();
+    let mut command = command(env!("CARGO_BIN_EXE_payment"), &store);
+    let replicas = [(); 2].map(|()| serve(&mut command));
+    let pay = |replica: usize, key| {
+        let mut socket = TcpStream::connect(&replicas[replica].1).unwrap();
+        let headers = format!("Authorization: Bearer demo\r\nIdempotency-Key: {key}");
+        write!(
+            socket,
+            "POST /payments HTTP/1.0\r\nContent-Length: 0\r\n{headers}\r\n\r\n"
+        )
+        .unwrap();
+        let response = read_to_string(socket).unwrap();
+        response
+            .split_once("receipt")
+            .expect(&response)
+            .1
+            .to_owned()
+    };
+    assert_eq!(pay(0, 1), pay(1, 1));
+    assert_ne!(pay(0, 1), pay(0, 2));
+    assert!(post(&replicas[0].1, "/payments").contains(" 401 "));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Three replicas of an order service sell limited stock: without the lock, with it, and through
-//! a crash and a pause.
+//! a retry, a crash and a pause.
 //!
 //! The store is `LOCK_URL`, or `file:` when that is unset. The pause needs Unix signals.
 
@@ -72,6 +72,7 @@ async fn play(folder: &Path, replicas: &mut Vec<Replica>) -> Result<()> {
     let [a, b, c] = &mut replicas[..] else {
         unreachable!("three were started");
     };
+    scenes::retry(&books, &url, a, b).await?;
     scenes::crash(&books, a, b).await?;
     scenes::pause(&books, b, c).await?;
     println!("\nWith the lock, the books balance.");

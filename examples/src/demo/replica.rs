@@ -61,7 +61,9 @@ impl Replica {
     }
 
     pub(crate) fn post(&self, path: &str) -> impl Future<Output = Result<Reply>> + use<> {
-        let request = Request::post(format!("http://{}{path}", self.address)).body(Body::empty());
+        let request = Request::post(format!("http://{}{path}", self.address));
+        // Only the route that pays looks at it.
+        let request = request.header("idempotency-key", path).body(Body::empty());
         async move {
             let client = Client::builder(TokioExecutor::new()).build_http();
             let response = client.request(request?).await?;
@@ -73,8 +75,12 @@ impl Replica {
     }
 
     /// Starts a purchase that stalls just before its write. Returns its token and its later reply.
-    pub(crate) async fn stall(&mut self, item: u64) -> Result<(u64, JoinHandle<Result<Reply>>)> {
-        let mut reply = tokio::spawn(self.post(&format!("/locked/{item}?stall=true")));
+    pub(crate) async fn stall(
+        &mut self,
+        route: &str,
+        item: u64,
+    ) -> Result<(u64, JoinHandle<Result<Reply>>)> {
+        let mut reply = tokio::spawn(self.post(&format!("/{route}/{item}?stall=true")));
         tokio::select! {
             line = self.output.next_line() => Ok((line?.context("the replica died")?.parse()?, reply)),
             early = &mut reply => bail!("replica {} did not get the lock: {:?}", self.name, early??),

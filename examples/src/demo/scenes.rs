@@ -5,6 +5,7 @@ use crate::replica::{Replica, Reply};
 use crate::service::{FENCED_OFF, SOLD, SOLD_OUT, TTL};
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
+use lock_core::{LockError, Locker};
 use std::time::Instant;
 
 const STOCK: u32 = 10;
@@ -57,11 +58,42 @@ async fn sale(
     Ok((row, replies))
 }
 
+/// A buyer hears nothing, and pays again at another replica.
+pub(crate) async fn retry(
+    books: &Books,
+    url: &str,
+    first: &mut Replica,
+    second: &Replica,
+) -> Result<()> {
+    println!("\nA payment is retried with the same Idempotency-Key:\n");
+    if let Err(LockError::Unsupported { .. }) = Locker::connect(url).await?.forget("demo").await {
+        println!("  left out: this store keeps no results");
+        return Ok(());
+    }
+    let item = books.add(2)?;
+    let (token, reply) = first.stall("paid", item).await?;
+    reply.abort();
+    println!("  {} is slow to charge, and the buyer hangs up", first.name);
+    let retry = tokio::spawn(second.post(&format!("/paid/{item}?stall=true")));
+    first.resume().await?;
+    let reply = retry.await??;
+    let sold = books.read(item)?.sold;
+    ensure!(
+        (reply.status, &reply.text, sold) == (SOLD, &token.to_string(), 1),
+        "{sold} were charged, and the retry got {reply:?}"
+    );
+    println!(
+        "  {} answers the retry with {}'s receipt: charged once",
+        second.name, first.name
+    );
+    Ok(())
+}
+
 /// The holder dies, and its lease runs out.
 pub(crate) async fn crash(books: &Books, holder: &mut Replica, rival: &Replica) -> Result<()> {
     println!("\nA holder is killed (ttl {TTL:?}):\n");
     let item = books.add(1)?;
-    let (token, _no_reply) = holder.stall(item).await?;
+    let (token, _no_reply) = holder.stall("locked", item).await?;
     holder.kill().await?;
     println!("  {} holds token {token} and gets SIGKILL", holder.name);
     take_over(rival, item, token).await?;
@@ -72,7 +104,7 @@ pub(crate) async fn crash(books: &Books, holder: &mut Replica, rival: &Replica) 
 pub(crate) async fn pause(books: &Books, holder: &mut Replica, rival: &Replica) -> Result<()> {
     println!("\nA holder is paused just before its write:\n");
     let item = books.add(1)?;
-    let (token, reply) = holder.stall(item).await?;
+    let (token, reply) = holder.stall("locked", item).await?;
     holder.pause()?;
     println!("  {} holds token {token} and gets SIGSTOP", holder.name);
     take_over(rival, item, token).await?;

@@ -6,7 +6,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::{Router, routing::post};
 use lock_core::Lease;
-use lock_tower::LockLayer;
+use lock_tower::{IdempotencyLayer, LockLayer};
 use serde::Deserialize;
 use std::sync::Barrier;
 use std::time::Duration;
@@ -42,9 +42,15 @@ pub(crate) async fn run(books: Books) -> Result<()> {
         .map_err(|error| anyhow::anyhow!("{error}"))?;
 
     let lock = LockLayer::new("demo:item:<item>").ttl(TTL).wait(WAIT);
+    // The demo has one customer.
+    let once = IdempotencyLayer::new("demo").remember(Duration::from_secs(60));
     let app = Router::new()
         .route("/unlocked/{item}", post(buy))
-        .route("/locked/{item}", post(buy).route_layer(lock))
+        .route("/locked/{item}", post(buy).route_layer(lock.clone()))
+        .route(
+            "/paid/{item}",
+            post(buy).route_layer(lock).route_layer(once),
+        )
         .with_state(books);
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?);
