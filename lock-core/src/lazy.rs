@@ -125,6 +125,10 @@ impl Store for Lazy {
         Box::pin(async { self.connected().await?.note(key, rewrite).await })
     }
 
+    fn reads_notes_by_itself(&self) -> bool {
+        (self.store.get()).is_some_and(|store| store.reads_notes_by_itself())
+    }
+
     fn sweep_notes(&self, written: usize) -> BoxFuture<'_, StoreResult<()>> {
         Box::pin(async move { self.connected().await?.sweep_notes(written).await })
     }

@@ -83,6 +83,12 @@ pub trait Store: Send + Sync + 'static {
         async { Err(note::unsupported()) }.boxed()
     }
 
+    /// Whether a read of a note goes on, and times out, whether or not it is polled. The caller then
+    /// awaits it on its own thread, and may drop it.
+    fn reads_notes_by_itself(&self) -> bool {
+        false
+    }
+
     /// Deletes expired notes, unless they go by themselves. The work should be in proportion to the notes
     /// that this locker has `written` since the last sweep, and to those that it deletes.
     fn sweep_notes(&self, _written: usize) -> BoxFuture<'_, StoreResult<()>> {

@@ -125,6 +125,15 @@ impl Driver {
         running.await.ok().flatten()
     }
 
+    /// Polls the work on the caller's thread, with the driver's timers and tasks.
+    #[cfg(feature = "remember")]
+    pub(super) fn inside<F: Future + Unpin>(&self, mut work: F) -> impl Future<Output = F::Output> {
+        std::future::poll_fn(move |cx| {
+            let _inside = self.io.enter();
+            std::pin::Pin::new(&mut work).poll(cx)
+        })
+    }
+
     /// A timer that works from any runtime.
     pub(crate) async fn sleep_until(&self, deadline: Instant) {
         let sleep = {

@@ -51,6 +51,9 @@ impl Engine {
         key: &Arc<str>,
         latest: Instant,
     ) -> StoreResult<Option<Note>> {
+        if self.store.reads_notes_by_itself() {
+            return self.driver.inside(self.store.note(key, None)).await;
+        }
         let ((mut reply, replied), gateway, key) =
             (oneshot::channel(), self.gateway.clone(), key.clone());
         self.driver.errands.start(async move {
@@ -143,20 +146,27 @@ impl Engine {
     }
 }
 
-/// Sweeps while this locker writes notes, and once more when the last of them has expired.
+/// Sweeps while this locker writes notes, and then ever less often, until the last of them has expired.
 async fn keep_sweeping(store: Arc<dyn Store>, driver: Driver, mut news: watch::Receiver<Written>) {
-    let mut swept = 0;
+    let (mut swept, mut quiet) = (0, SWEEP_PAUSE);
     loop {
         let (began, (count, last_expiry)) = (driver.now(), *news.borrow_and_update());
-        if let Err(error) = store.sweep_notes(count - swept).await
-            && !error.is_transient()
-        {
-            driver.report(move || observe::results::sweep_failed(&error));
-        }
+        let outcome = store.sweep_notes(count - swept).await;
+        quiet = if count > swept {
+            SWEEP_PAUSE
+        } else {
+            2 * quiet
+        };
         swept = count;
+        let due = match (outcome, last_expiry.filter(|&at| at > began)) {
+            (Err(error), _) => {
+                driver.report(move || observe::results::sweep_failed(&error));
+                driver.after(quiet)
+            }
+            (Ok(()), Some(last_expiry)) => last_expiry.min(driver.after(quiet)),
+            (Ok(()), None) => driver.after(Duration::MAX),
+        };
         driver.sleep_until(driver.after(SWEEP_PAUSE)).await;
-        let due = last_expiry.filter(|&at| at > began);
-        let due = due.unwrap_or_else(|| driver.after(Duration::MAX));
         driver.until(due, news.changed()).await;
     }
 }

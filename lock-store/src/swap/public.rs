@@ -83,7 +83,7 @@ pub struct Reading {
 }
 
 /// What is stored under a name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Row {
     /// The last [`Update::record`]. Any other text counts as someone else's lock, and is left alone.
     pub record: String,
@@ -92,7 +92,7 @@ pub struct Row {
 }
 
 /// The answer to [`SwapStore::list`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Page {
     /// Each name with its record, in any order.
     pub rows: Vec<(String, String)>,
@@ -120,6 +120,19 @@ impl Update {
     #[doc(hidden)]
     pub fn details(&self) -> &Write {
         &self.0
+    }
+}
+
+// A record may hold a result.
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Row").field("version", &self.version)).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Page {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Page").field("next", &self.next)).finish_non_exhaustive()
     }
 }
 

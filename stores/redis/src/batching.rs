@@ -92,6 +92,10 @@ enum Asker {
 }
 
 impl Asker {
+    fn is_gone(&self) -> bool {
+        matches!(self, Self::One(asker) if asker.is_closed())
+    }
+
     fn tell(self, answer: Answer) {
         match self {
             Self::One(asker) => drop(asker.send(answer)),
@@ -213,7 +217,7 @@ impl BatchingConnection {
 
     async fn flush(&self, mut batch: Vec<Pending>) {
         self.silent_since.lock().get_or_insert_with(Instant::now);
-        batch.sort_by_key(|pending| pending.request.entering().is_some());
+        batch.sort_by_key(|it| (it.request.is_get(), it.request.entering().is_some()));
         let patience = batch.iter().map(|pending| pending.sending.patience).min();
         let mut connected = false;
         let exchange = self
@@ -257,7 +261,8 @@ impl BatchingConnection {
         }
         // Where there are shards a call may touch only one lock, but the calls still travel together.
         let size = if connection.folds { CALL_SIZE } else { 1 };
-        let calls: Vec<_> = batch.chunks(size).collect();
+        let kinds = batch.chunk_by(|one, next| one.request.is_get() == next.request.is_get());
+        let calls: Vec<_> = kinds.flat_map(|kind| kind.chunks(size)).collect();
         let mut replies = self.run(&connection, &calls, 0).await?;
         // One call with the source loads the script, unless the calls go to several servers.
         for with_source in [1, usize::MAX] {
@@ -273,6 +278,9 @@ impl BatchingConnection {
         let mut answers = Vec::with_capacity(batch.len());
         for (call, (reply, confirmed)) in calls.into_iter().zip(replies) {
             match reply {
+                Value::Array(notes) if notes.len() == call.len() && call[0].request.is_get() => {
+                    answers.extend(notes.into_iter().map(Ok));
+                }
                 Value::Array(values) if values.len() == call.len() => {
                     answers.extend(
                         values
@@ -318,18 +326,20 @@ impl BatchingConnection {
                 commands.cmd("ASKING");
             }
             let mut command = Cmd::with_capacity(11 + 5 * call.len(), 192 + 96 * call.len());
-            match index < with_source {
-                true => command.arg("EVAL").arg(script::SOURCE),
-                false => command.arg("EVALSHA").arg(&*script::DIGEST),
-            };
             let requests = call.iter().map(|pending| &pending.request);
-            let is_bare = self.setup.context.best_effort || call.iter().any(|it| it.sending.bare);
-            script::write_call(
-                &mut command,
-                &self.setup.names,
-                (!is_bare).then_some(keeper),
-                requests,
-            );
+            if call[0].request.is_get() {
+                command.arg("MGET");
+                requests.for_each(|request| _ = command.arg(&**request.key()));
+            } else {
+                match index < with_source {
+                    true => command.arg("EVAL").arg(script::SOURCE),
+                    false => command.arg("EVALSHA").arg(&*script::DIGEST),
+                };
+                let is_bare =
+                    self.setup.context.best_effort || call.iter().any(|it| it.sending.bare);
+                let keeper = (!is_bare).then_some(keeper);
+                script::write_call(&mut command, &self.setup.names, keeper, requests);
+            }
             places.push(commands.len());
             commands.add_command(command);
         }
@@ -400,5 +410,9 @@ impl BatchingConnection {
 }
 
 fn take(batches: &mut Batches<Pending>, worker: Option<u64>) -> Option<Vec<Pending>> {
-    batches.take(worker?, |pending| std::mem::take(pending).into())
+    batches.take(worker?, |pending| {
+        // Nothing else bounds the reads of callers that have gone.
+        pending.retain(|it| !(it.request.is_get() && it.asker.is_gone()));
+        std::mem::take(pending).into()
+    })
 }

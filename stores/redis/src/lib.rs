@@ -68,6 +68,7 @@ async fn start(layout: Layout, options: Options, context: Context) -> StoreResul
         cluster,
         releases: Releases::limit(&layout),
         errands: Errands::new(Handle::current()),
+        notes_need_time: false.into(),
     });
     let node = match layout {
         Layout::Single(host) => Server::at(&host, &setup),
@@ -215,6 +216,10 @@ impl<T: Topology> Store for RedisStore<T> {
             None => async move { notes.read(key).await }.boxed(),
             Some(rewrite) => async move { notes.write(key, rewrite).await }.boxed(),
         }
+    }
+
+    fn reads_notes_by_itself(&self) -> bool {
+        true
     }
 
     fn sweep_notes(&self, _: usize) -> BoxFuture<'_, StoreResult<()>> {

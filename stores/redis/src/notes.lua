@@ -1,6 +1,6 @@
 -- The operations on notes, as lock-store's note.rs defines them. This is the body of `load_note_rules`
--- in script.lua. A note is a string: its expiry, its id and its text. The index has each key whose note
--- has no ttl, scored by its expiry.
+-- in script.lua. A note is a string: its expiry or, if it has a ttl, `-`; its id; and its text.
+-- The index has each key whose note has no ttl, scored by its expiry.
 
 local call, format, match = redis.call, string.format, string.match
 local WRITTEN, DONE, NOTE, DUE = 1, 0, -8, -9
@@ -16,10 +16,14 @@ function rules.note(now, key, id, lifetime, detail)
   end
   if id ~= '' then
     local has_ttl, over, start = match(detail, '^([01]) (%S+) ()')
-    local standing = not stored and '-' or match(stored, '^%d+ (%S+) ') or '?'
+    local standing = not stored and '-' or match(stored, '^[%d-]+ (%S+) ') or '?'
     if standing == id or string.find(over, ',' .. standing .. ',', 1, true) then
-      local note = format('%d %s ', now + lifetime * 1000, id) .. string.sub(detail, start)
-      if has_ttl == '1' then call('SET', key, note, 'PX', lifetime) else call('SET', key, note) end
+      local note = id .. ' ' .. string.sub(detail, start)
+      if has_ttl == '1' then
+        call('SET', key, '- ' .. note, 'PX', lifetime)
+      else
+        call('SET', key, format('%d ', now + lifetime * 1000) .. note)
+      end
       return WRITTEN
     end
   end

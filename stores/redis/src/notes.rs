@@ -4,6 +4,7 @@
 //! unless the server never evicts, a note has none, and an index tells lockers when to delete it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::{try_join, try_join_all};
 use redis::Value;
@@ -41,6 +42,15 @@ impl<T: Topology> Notes<'_, T> {
     }
 
     pub(crate) async fn read(&self, key: &str) -> StoreResult<Option<Note>> {
+        // The script takes several times as long, so it reads only once a note has needed it.
+        let reads_time = &self.1.notes_need_time;
+        if !reads_time.load(Relaxed) {
+            let stored = self.send(self.name(key), NoteOp::Get).await?;
+            if !script::needs_time(&stored) {
+                return script::note(&stored);
+            }
+            reads_time.store(true, Relaxed);
+        }
         script::note(&self.send(self.name(key), NoteOp::Read).await?)
     }
 
@@ -81,9 +91,8 @@ impl<T: Topology> Notes<'_, T> {
         }
     }
 
-    /// A read does that.
     async fn delete_if_expired(&self, key: &str) -> StoreResult<bool> {
-        let is_gone = self.read(key).await?.is_none();
+        let is_gone = script::note(&self.send(self.name(key), NoteOp::Read).await?)?.is_none();
         if is_gone {
             self.tell_index(NoteOp::Unindex(key.into())).await?;
         }

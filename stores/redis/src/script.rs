@@ -52,6 +52,9 @@ pub(crate) enum Request {
 
 #[derive(Clone, Debug)]
 pub(crate) enum NoteOp {
+    /// Reads without the script, and so without the time. Those that are pending share an `MGET`.
+    Get,
+    /// Reads, and deletes a note that has expired.
     Read,
     Write {
         rewrite: Arc<Rewrite>,
@@ -68,7 +71,7 @@ impl NoteOp {
     fn write(&self, call: &mut Cmd) {
         let millis = |time: &Duration| time.as_nanos().div_ceil(1_000_000) as u64;
         match self {
-            Self::Read => call.arg(("note", "", "", "")),
+            Self::Get | Self::Read => call.arg(("note", "", "", "")),
             Self::Write { rewrite, has_ttl } => {
                 let Rewrite {
                     note,
@@ -177,6 +180,10 @@ impl Request {
                 | Self::Settle(..)
                 | Self::Notes(_, NoteOp::Write { .. })
         )
+    }
+
+    pub(crate) fn is_get(&self) -> bool {
+        matches!(self, Self::Notes(_, NoteOp::Get))
     }
 
     /// Whether it needs the mark or the tombstones.
@@ -377,17 +384,24 @@ pub(crate) fn holders(key: &str, value: &Value) -> StoreResult<Vec<(String, Lock
 pub(crate) fn note(value: &Value) -> StoreResult<Option<Note>> {
     let read = |stored| {
         let (expires, rest) = str::from_utf8(stored).ok()?.split_once(' ')?;
-        let (id, text) = expires.parse::<u64>().ok().and(rest.split_once(' '))?;
+        let is_ours = expires == "-" || expires.parse::<u64>().is_ok();
+        let (id, text) = rest.split_once(' ').filter(|_| is_ours)?;
         let (id, text) = (id.into(), text.into());
         Some(Note { id, text })
     };
-    match value.as_sequence() {
-        Some([Value::Int(NOTE), Value::Nil]) => Ok(None),
-        Some([Value::Int(NOTE), Value::BulkString(stored)]) => {
-            Ok(Some(read(stored).unwrap_or_else(Note::unreadable)))
-        }
-        _ => Err(unexpected()),
+    match value {
+        Value::Nil => Ok(None),
+        Value::BulkString(stored) => Ok(Some(read(stored).unwrap_or_else(Note::unreadable))),
+        _ => match value.as_sequence() {
+            Some([Value::Int(NOTE), stored]) => note(stored),
+            _ => Err(unexpected()),
+        },
     }
+}
+
+/// Whether [`NoteOp::Get`] has found a note that no ttl ends, and that may have expired.
+pub(crate) fn needs_time(value: &Value) -> bool {
+    matches!(value, Value::BulkString(stored) if !stored.starts_with(b"- "))
 }
 
 /// The reply to [`NoteOp::Due`].

@@ -2,6 +2,7 @@
 
 use lock_store::Context;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use lock_store::errands::Errands;
 
@@ -16,4 +17,6 @@ pub(crate) struct Setup {
     /// How many releases to remember for each master.
     pub(crate) releases: Option<usize>,
     pub(crate) errands: Arc<Errands>,
+    /// Whether a note without a ttl has been read.
+    pub(crate) notes_need_time: AtomicBool,
 }
