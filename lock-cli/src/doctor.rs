@@ -50,7 +50,8 @@ pub(crate) async fn doctor(args: &ArgMatches) -> Result<(), Failure> {
     }
     tested?;
     if diagnosis.warnings.is_empty() {
-        text::print("\nno warnings\n")?;
+        let scope = diagnosis.loses_results.map_or("", |_| " about locks");
+        text::print(format!("\nno warnings{scope}\n"))?;
     }
     Ok(())
 }

@@ -38,7 +38,12 @@ impl From<LockError> for Failure {
         let status = match error {
             LockError::Busy { .. } | LockError::Overloaded { .. } => BUSY,
             LockError::Unavailable { .. } | LockError::ShuttingDown { .. } => UNAVAILABLE,
-            LockError::Lost { .. } | LockError::Interrupted { .. } => LOST,
+            LockError::Lost { .. } => LOST,
+            LockError::Interrupted { key, .. } => {
+                let fix = "check that and then run `lockctl forget`, or add --rerun if it is safe to repeat";
+                let what = "was interrupted, and may have done its work";
+                return Self::new(LOST, format!("an earlier run of key {key:?} {what}: {fix}"));
+            }
             LockError::InvalidKey { .. } => USAGE,
             _ => CONFIG,
         };

@@ -3,11 +3,28 @@
 //! The expansion calls `kind` on a [`Parameter`] behind several references, and the first impl that fits
 //! its type answers. Those that name axum are in the expansion, because only the user's crate has it.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 
 use crate::request::enter;
 use crate::run_to_end::RunToEnd;
 use crate::{Lease, LockError, LockRequest};
+
+tokio::task_local! {
+    /// Whether the first lock around a request's handler has kept that from running.
+    static WAS_REFUSED: Cell<Option<bool>>;
+}
+
+/// Polls a route, and tells whether its handler did not run because it did not get its lock.
+pub async fn notice_refusal<F: Future>(route: F) -> (F::Output, bool) {
+    let route = async { (route.await, WAS_REFUSED.with(Cell::get) == Some(true)) };
+    WAS_REFUSED.scope(Cell::new(None), route).await
+}
+
+/// Says that a handler is about to run, or that it will not.
+pub fn note_refusal(is_refused: bool) {
+    let _ = WAS_REFUSED.try_with(|it| it.set(it.get().or(Some(is_refused))));
+}
 
 /// A function that takes an axum extractor. A server drops it when its client hangs up.
 #[derive(Debug)]
@@ -29,7 +46,9 @@ impl Handler {
         request: LockRequest,
         body: impl FnOnce(Lease) -> F + 'static,
     ) -> Result<F::Output, LockError> {
-        let scope = enter(request).await?;
+        let scope = enter(request).await;
+        note_refusal(scope.is_err());
+        let scope = scope?;
         RunToEnd::if_send(async move {
             // A call around this one drops it on a loss, and it must not run on from there.
             let output = scope.unless_outer_is_lost(scope.call(body)).await;

@@ -108,10 +108,11 @@ pub mod __private {
     pub use crate::locker::{address, diagnose, namespace, with_locker};
     pub use crate::observe::OUTAGE;
     #[cfg(feature = "http")]
-    pub use crate::problem::{WasBusy, problem, problem_of};
+    pub use crate::problem::{problem, problem_of};
     #[cfg(feature = "remember")]
     pub use crate::remember::{
-        Earlier, Ending, Found, Once, Run, WAIT_FOR_RESULT, begin, once, scoped_key, type_name,
+        Earlier, Ending, Found, Once, Run, WAIT_FOR_RESULT, begin, function_around, once,
+        scoped_key,
     };
     pub use crate::request::{enter, with_keys};
     pub use crate::run_to_end::RunToEnd;

@@ -80,17 +80,12 @@ pub(crate) fn report(error: &LockError) -> (StatusCode, &str, &str, &str) {
     description
 }
 
-/// In the extensions of a response that tells its client to try again, because a lock was busy.
-#[derive(Clone, Copy, Debug)]
-pub struct WasBusy;
-
 /// The response for an error.
 pub fn problem(error: &LockError) -> Response<String> {
     let (status, kind, title, detail) = report(error);
     let mut response = problem_of(status, kind, title, detail);
     if let LockError::Busy { .. } | LockError::RetryTransaction { .. } = error {
         (response.headers_mut()).insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        response.extensions_mut().insert(WasBusy);
     }
     response
 }

@@ -2,7 +2,6 @@
 
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
@@ -87,7 +86,7 @@ fn lock_body(options: &Options, body: Body, function: &Function, core: &CorePath
         .unzip();
     let (remembering, runners, method) = match &options.remember {
         Some(remember) => (
-            remember_result(remember, &output, function, core),
+            remember_result(remember, &output, core),
             quote!(#path::__private::Once),
             quote!(run_once),
         ),
@@ -135,22 +134,16 @@ fn lock_body(options: &Options, body: Body, function: &Function, core: &CorePath
 }
 
 /// Makes `request` a call that remembers, under the function's name.
-fn remember_result(
-    remember: &TokenStream,
-    output: &Type,
-    function: &Function,
-    core: &CorePath,
-) -> TokenStream {
+fn remember_result(remember: &TokenStream, output: &Type, core: &CorePath) -> TokenStream {
     let span = Span::mixed_site();
-    let (path, name) = (core.at(span), function.signature.ident.unraw().to_string());
-    let of = match function.signature.receiver() {
-        Some(_) => quote_spanned!(span=> #path::__private::type_name::<Self>()),
-        None => quote!(""),
-    };
+    let path = core.at(span);
     quote_spanned! {span=>
-        let request = #path::__private::once::<#output>(
-            request, #remember, ::core::option::Option::Some([::core::module_path!(), #of, #name]),
-        );
+        let request = #path::__private::once::<#output>(request, #remember, {
+            enum __Inside {}
+            static __NAME: ::std::sync::LazyLock<::std::string::String> =
+                ::std::sync::LazyLock::new(#path::__private::function_around::<__Inside>);
+            ::core::option::Option::Some(__NAME.as_str())
+        });
     }
 }
 

@@ -5,7 +5,7 @@ use crate::body::LastFrame;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use http_body::Body;
-use lock_core::__private::{RunToEnd, enter};
+use lock_core::__private::{RunToEnd, enter, note_refusal};
 use lock_core::{LockError, LockRequest};
 use std::fmt;
 use std::pin::Pin;
@@ -57,7 +57,7 @@ where
     E: Send + 'static,
     F: Future<Output = Reply<E>> + Send + 'static,
 {
-    let scope = enter(lock).await?;
+    let scope = enter(lock).await.inspect_err(|_| note_refusal(true))?;
     request.extensions_mut().insert(scope.lease());
     let is_shielded = shield(&mut request);
     // A server drops the body of a response to HEAD unread.

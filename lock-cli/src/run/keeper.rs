@@ -34,6 +34,8 @@ struct Keeper<'a> {
     front: Pid,
     link: UnixStream,
     inherited: Mask,
+    /// Whether the command has been told to end, by us or with its whole job.
+    was_told_to_end: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -52,6 +54,7 @@ pub(super) async fn keep(
         front,
         link,
         inherited,
+        was_told_to_end: false,
     };
     let (status, signal) = match keeper.lock_and_run().await {
         Ok(Ending::Status(status)) => (status, 0),
@@ -101,8 +104,10 @@ impl Keeper<'_> {
             Ok(Err(error)) => Err(error.into()),
             Err(signal) => Ok(Ending::Signal(signal)),
         };
-        // It waits a round trip for the abandoned ticket to leave the store's queue.
-        locker.shutdown(Duration::ZERO).await;
+        // It waits a round trip for the abandoned ticket to leave the store's queue. A run that was
+        // noted and has not started must be cleared before that.
+        let grace = Duration::from_secs(2 * u64::from(args.contains_id("remember")));
+        locker.shutdown(grace).await;
         ending
     }
 
@@ -114,13 +119,15 @@ impl Keeper<'_> {
         let ending = async { self.supervise(command?, &lease).await }.await;
         let result = match &ending {
             Ok(Ending::Status(0)) => __private::Ending::value(&()),
-            Ok(Ending::Status(_)) => Failed,
+            // A shell says so that a signal has killed a step of its script.
+            Ok(Ending::Status(129..=192)) => Unknown,
+            Ok(Ending::Status(_)) if !self.was_told_to_end => Failed,
             Err(_) if !has_started => Failed,
-            Ok(Ending::Signal(_)) | Err(_) => Unknown,
+            _ => Unknown,
         };
         if let (Err(error), Ok(_)) = (run.end(result).await, &ending) {
             text::note(&format!(
-                "the command has ended, and may count as interrupted: {error}"
+                "the command has ended, and counts as interrupted until the store hears of that: {error}"
             ));
         }
         ending
@@ -226,6 +233,7 @@ impl Keeper<'_> {
                         family::kill();
                         return Ok(Ending::Signal(signal));
                     }
+                    self.was_told_to_end |= asks_to_end(signal);
                     if !whole_job {
                         interrupted |= asks_to_end(signal);
                         sys::send(command, signal);

@@ -116,7 +116,7 @@ fn a_cache_that_evicts_and_saves_nothing_needs_no_warning() {
         return;
     };
     let report = report(&host);
-    assert!(report.ends_with("no warnings\n"), "{report}");
+    assert!(report.ends_with("no warnings about locks\n"), "{report}");
 }
 
 #[test]

@@ -68,3 +68,38 @@ fn the_doctor_says_when_a_restart_would_lose_results() {
         "{report}"
     );
 }
+
+#[test]
+fn a_script_that_was_told_to_end_or_whose_step_was_killed_is_interrupted_too() {
+    let host = Host::new();
+    let mut told = host
+        .run(ONCE, "trap 'exit 1' TERM; echo ready; sleep 300 & wait")
+        .ready();
+    told.signal(Signal::TERM);
+    told.exits(1);
+    host.run(ONCE, "true").exits(76).says("--rerun");
+    host.lockctl("forget k").exits(0);
+    host.run(ONCE, "sh -c 'kill -9 $$'; exit $?").exits(137);
+    host.run(ONCE, "true").exits(76);
+}
+
+#[test]
+fn forgetting_a_run_that_is_under_way_names_its_holder() {
+    let host = Host::new();
+    let running = host.hold(ONCE);
+    host.lockctl("forget k").exits(0).says("holds the key");
+    running.finish();
+}
+
+#[test]
+fn a_success_during_an_outage_is_stored_before_lockctl_exits() {
+    let Some(host) = Host::on(REDIS) else { return };
+    let route = host.store.route();
+    let mut job = host.run(ONCE, HOLD).env("LOCK_URL", &route.url).ready();
+    route.each(lock_testkit::Proxy::cut);
+    job.send("\n");
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    route.each(lock_testkit::Proxy::heal);
+    job.exits(0);
+    host.run(ONCE, "false").exits(0).says("skipped");
+}

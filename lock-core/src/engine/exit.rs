@@ -1,13 +1,16 @@
-//! Has a process that exits wait for the releases that are under way.
+//! Has a process that exits wait for the releases and the results that are on their way to the store.
 
 use std::ffi::c_int;
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
-
-static UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+/// How many releases and results are under way, and the longest wait for each sort. A lost release costs a
+/// ttl, and a lost result has someone look into the run.
+static UNDER_WAY: [(AtomicUsize, Duration); 2] = [
+    (AtomicUsize::new(0), Duration::from_secs(2)),
+    (AtomicUsize::new(0), Duration::from_secs(30)),
+];
 
 #[allow(
     unsafe_code,
@@ -19,27 +22,37 @@ unsafe extern "C" {
 }
 
 /// The process's other threads are still running.
-extern "C" fn wait_for_releases() {
+extern "C" fn wait_for_store() {
     let began = Instant::now();
-    while UNDER_WAY.load(Relaxed) > 0 && began.elapsed() < LONGEST_WAIT {
+    while (UNDER_WAY.iter()).any(|(count, most)| count.load(Relaxed) > 0 && began.elapsed() < *most)
+    {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
 /// Delays the exit until dropped.
-pub(crate) struct ExitDelay(());
+pub(crate) struct ExitDelay(&'static AtomicUsize);
 
 impl ExitDelay {
     pub(crate) fn new() -> Self {
+        Self::on(&UNDER_WAY[0].0)
+    }
+
+    #[cfg(feature = "remember")]
+    pub(crate) fn for_result() -> Self {
+        Self::on(&UNDER_WAY[1].0)
+    }
+
+    fn on(count: &'static AtomicUsize) -> Self {
         static REGISTERED: Once = Once::new();
-        REGISTERED.call_once(|| _ = atexit(wait_for_releases));
-        UNDER_WAY.fetch_add(1, Relaxed);
-        Self(())
+        REGISTERED.call_once(|| _ = atexit(wait_for_store));
+        count.fetch_add(1, Relaxed);
+        Self(count)
     }
 }
 
 impl Drop for ExitDelay {
     fn drop(&mut self) {
-        UNDER_WAY.fetch_sub(1, Relaxed);
+        self.0.fetch_sub(1, Relaxed);
     }
 }

@@ -11,7 +11,7 @@ use super::search::{Found, begin, search};
 use super::stored::{Earlier, Ending};
 use crate::blocking::block_on;
 use crate::expansion::{detach, runtime_to_detach_on};
-use crate::handler::{Handler, Plain};
+use crate::handler::{Handler, Plain, note_refusal};
 use crate::run_to_end::RunToEnd;
 use crate::{Lease, LockError, LockRequest};
 
@@ -51,31 +51,25 @@ pub struct Once<R> {
     replay: fn(Earlier) -> Result<R, LockError>,
 }
 
-/// `function` is its module's path, the type that it is a method of if any, and its name.
+/// A call by the function with this name, if any.
 pub fn once<R: Rememberable>(
     request: LockRequest,
     remember: Duration,
-    function: Option<[&'static str; 3]>,
+    name: Option<&'static str>,
 ) -> Once<R> {
-    // Two programs may share a function, so the crate is left out.
-    let name = function.map(|[module, of, name]| {
-        let module = module.split_once("::").map_or("", |(_, path)| path);
-        let parts = [module, of, name].into_iter().filter(|it| !it.is_empty());
-        Vec::from_iter(parts).join("::").into()
-    });
     Once {
         request,
         remember,
-        name,
+        name: name.map(Cow::Borrowed),
         ending: R::ending,
         replay: R::replay,
     }
 }
 
-/// A type's own name, which no compiler spells differently.
-pub fn type_name<T: ?Sized>() -> &'static str {
-    let path = std::any::type_name::<T>().split('<').next();
-    path.and_then(|it| it.rsplit("::").next()).unwrap_or("")
+/// The path of the function that declares the type `Inside`. An attribute cannot see the `impl` around it.
+pub fn function_around<Inside>() -> String {
+    let path = std::any::type_name::<Inside>().replace("::{{closure}}", "");
+    path.rsplit_once("::").map_or("", |(it, _)| it).into()
 }
 
 async fn finish<R>(
@@ -152,7 +146,9 @@ impl Handler {
         once: Once<F::Output>,
         body: impl FnOnce(Lease) -> F + 'static,
     ) -> Result<F::Output, LockError> {
-        let run = match begin(once.request, once.remember, once.name).await? {
+        let found = begin(once.request, once.remember, once.name).await;
+        note_refusal(found.is_err());
+        let run = match found? {
             Found::Run(run) => run,
             Found::Earlier(earlier) => return (once.replay)(earlier),
         };

@@ -35,13 +35,22 @@ async fn clear(engine: Arc<Engine>, key: Arc<str>) -> StoreResult<bool> {
     let (id, text) = (engine.new_id(), stored::text(None, CLEARED));
     let (cleared, mut pause) = (Note { id, text }, Pause::default());
     let deadline = engine.driver.after(engine.context.timeouts.request / 2);
-    let mut standing = engine.read_note(&key, deadline).await;
+    let (mut standing, mut first) = (engine.read_note(&key, deadline).await, None);
     loop {
         standing = match standing {
-            Ok(None) => return Ok(false),
+            Ok(None) => return Ok(first.is_some()),
+            // After a write whose reply was lost, this is a later run's.
+            Ok(Some(note))
+                if first
+                    .as_deref()
+                    .is_some_and(|it| it != stored::run_of(&note)) =>
+            {
+                return Ok(true);
+            }
             Ok(Some(note)) => {
+                first = Some(stored::run_of(&note).to_owned());
                 let lifetime = match Stored::of(&note).map(|it| it.run) {
-                    Some(Stage::Cleared) => return Ok(note.id == cleared.id),
+                    Some(Stage::Cleared) => return Ok(false),
                     Some(Stage::Began) => LONGEST_RUN,
                     _ => TOMBSTONE,
                 };

@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::attribute::{Once, once, type_name};
+pub use self::attribute::{Once, function_around, once};
 pub use self::run::Run;
 pub use self::search::{Found, WAIT_FOR_RESULT, begin};
 pub use self::stored::{Earlier, Ending};

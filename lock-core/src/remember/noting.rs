@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use lock_store::note::{Note, Rewrite};
 use lock_store::{Pause, StoreError, StoreResult, TOMBSTONE};
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
-use super::stored::{self, BEGAN, CLEARED, Caller, Ending, Stage, Stored};
+use super::stored::{self, Answer, BEGAN, CLEARED, Caller, Ending, Stage, Stored};
 use crate::engine::{Driver, Engine, ExitDelay, Reading};
 use crate::lease::{SharedHold, waive_min_hold};
 use crate::{Lease, LockError, observe};
@@ -18,7 +19,7 @@ use crate::{Lease, LockError, observe};
 pub(super) enum Begun {
     /// The caller says through this that its body starts. The flag is whether it follows an interrupted run.
     Noted(oneshot::Sender<oneshot::Receiver<End>>, bool),
-    Earlier(Note),
+    Earlier(Answer),
 }
 
 /// How the body has ended, and who hears when that is stored.
@@ -58,7 +59,7 @@ impl Noting {
             engine: Arc::downgrade(&engine),
             driver: engine.driver.clone(),
             lease: share.lease.clone(),
-            before: seen.filter(|note| !caller.is_answered_by(note, true)),
+            before: seen.filter(|note| caller.answer(note, true).is_none()),
             caller,
             remember,
             ttl,
@@ -83,7 +84,7 @@ impl Noting {
         let ((start, started), is_rerun) = (oneshot::channel(), self.is_rerun());
         let answer = match begun {
             Ok(None) => Ok(Begun::Noted(start, is_rerun)),
-            Ok(Some(note)) => Ok(Begun::Earlier(note)),
+            Ok(Some(answer)) => Ok(Begun::Earlier(answer)),
             Err(error) => Err(self
                 .lease
                 .check()
@@ -139,13 +140,13 @@ impl Noting {
         Note { id, text }
     }
 
-    /// Returns the note that answers the call, unless the run is noted.
+    /// Returns the answer of an earlier run, unless the run is noted.
     async fn begin<T>(
         &mut self,
         caller: &oneshot::Sender<T>,
         deadline: Instant,
         may_be_noted: &mut bool,
-    ) -> StoreResult<Option<Note>> {
+    ) -> StoreResult<Option<Answer>> {
         let mut pause = Pause::default();
         loop {
             let sent = self.driver.now();
@@ -157,16 +158,22 @@ impl Noting {
                     *may_be_noted = true;
                     return Ok(None);
                 }
-                Ok(Some(note)) if self.caller.is_answered_by(&note, is_locked) => {
-                    self.share(Reading {
-                        note: note.clone(),
-                        sent,
-                        is_locked,
-                    });
-                    return Ok(Some(note));
+                Ok(standing) => {
+                    if let Some(note) = standing.clone()
+                        && let Some(answer) = self.caller.answer(&note, is_locked)
+                    {
+                        self.share(Reading {
+                            note,
+                            sent,
+                            is_locked,
+                        });
+                        return Ok(Some(answer));
+                    }
+                    if !is_locked {
+                        return Err(StoreError::not_applied("the lease is lost"));
+                    }
+                    self.before = standing;
                 }
-                Ok(_) if !is_locked => return Err(StoreError::not_applied("the lease is lost")),
-                Ok(standing) => self.before = standing,
                 Err(error) => {
                     *may_be_noted |= error.is_transient();
                     let is_wanted = !caller.is_closed() && self.driver.now() < deadline;
@@ -181,14 +188,22 @@ impl Noting {
 
     /// `None` if the caller was dropped.
     async fn refresh_until(&self, mut ended: oneshot::Receiver<End>) -> Option<End> {
+        let mut _refreshing;
         loop {
             let due = self.driver.after(self.began().1 / 3);
             if let Some(end) = self.driver.until(due, &mut ended).await {
                 return end.ok();
             }
-            let noting = self.clone();
-            self.driver
-                .spawn(async move { noting.write(noting.began()).await });
+            let (noting, stop) = (self.clone(), CancellationToken::new());
+            _refreshing = stop.clone().drop_guard();
+            self.driver.spawn(async move {
+                let mut pause = Pause::default();
+                while !stop.is_cancelled()
+                    && (noting.write(noting.began()).await).is_err_and(|it| it.is_transient())
+                {
+                    pause.take().await;
+                }
+            });
         }
     }
 
@@ -204,13 +219,17 @@ impl Noting {
             } else {
                 (BEGAN, self.remember)
             };
-            return self.store(stage, lifetime).await.map(drop);
+            return self
+                .store(self.note(".end", stage), lifetime)
+                .await
+                .map(drop);
         };
-        let stored = match self.store(&stage, self.remember).await {
+        let stored = match self.store(self.note(".end", &stage), self.remember).await {
             Err(refusal) if !refusal.is_transient() => {
                 self.report_unkept(refusal.to_string());
                 let stage = Ending::Unkept("the store refused it".into()).stage();
-                self.store(&stage.unwrap_or_default(), self.remember).await
+                let note = self.note(".unkept", &stage.unwrap_or_default());
+                self.store(note, self.remember).await
             }
             stored => stored,
         };
@@ -223,8 +242,8 @@ impl Noting {
     }
 
     /// Writes the run's last note, through any outage that it would outlast. Returns whether that stands.
-    async fn store(&self, stage: &str, lifetime: Duration) -> StoreResult<bool> {
-        let (note, mut pause) = (self.note(".end", stage), Pause::default());
+    async fn store(&self, note: Note, lifetime: Duration) -> StoreResult<bool> {
+        let mut pause = Pause::default();
         let useless = self.driver.after(self.began().1.max(lifetime));
         loop {
             let sent = self.driver.now();
@@ -246,9 +265,14 @@ impl Noting {
     /// A write replaces the run's own note. While no later run can have begun, it also replaces what was
     /// there before, which a store that has forgotten shows again.
     async fn write(&self, (note, lifetime): (Note, Duration)) -> StoreResult<Option<Note>> {
-        let mut over = vec![Some(self.id.clone())];
-        if !self.has_started || self.lease.check().is_ok() {
-            over.extend([None, self.before.as_ref().map(|note| note.id.clone())]);
+        let (mut over, before) = (vec![Some(self.id.clone())], self.before.as_ref());
+        if !self.has_started {
+            over.push(before.map(|note| note.id.clone()));
+        } else if self.lease.check().is_ok() {
+            let ids = before
+                .into_iter()
+                .flat_map(|note| [&note.id, stored::run_of(note)]);
+            over.extend(ids.map(|id| Some(id.into())).chain([None]));
         }
         let engine = self.engine.upgrade();
         let engine = engine.ok_or_else(|| StoreError::refused("the locker is gone"))?;

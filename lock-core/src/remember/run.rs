@@ -7,7 +7,7 @@ use lock_store::note::Note;
 use tokio::sync::oneshot;
 
 use super::noting::{Begun, End, Noting};
-use super::stored::{Caller, Ending};
+use super::stored::{Answer, Caller, Ending};
 use crate::engine::ExitDelay;
 use crate::lease::waive_min_hold;
 use crate::scope::Scope;
@@ -28,7 +28,7 @@ impl Run {
         (remember, ttl): (Duration, Duration),
         seen: Option<Note>,
         deadline: Instant,
-    ) -> Result<Result<Self, Note>, LockError> {
+    ) -> Result<Result<Self, Answer>, LockError> {
         let lease = scope.lease();
         let mut around = lease.grant.parents.iter();
         if around.any(|it| it.key() == lease.key() && it.follows_interruption().is_some()) {
@@ -57,7 +57,7 @@ impl Run {
                 }
                 Err(lost) => Err(lost),
             },
-            Ok(Begun::Earlier(note)) => Ok(Err(note)),
+            Ok(Begun::Earlier(answer)) => Ok(Err(answer)),
             Err(error) => Err(error),
         };
         waive_min_hold(&lease);
@@ -88,7 +88,7 @@ impl Run {
             Ending::Failed if lease.check().is_err() => Ending::Unknown,
             ending => ending,
         };
-        drop(self.end.send(End(ending, confirm, ExitDelay::new())));
+        drop(self.end.send(End(ending, confirm, ExitDelay::for_result())));
         let latest = engine.driver.after(engine.context.timeouts.request);
         let stored = engine
             .driver

@@ -1,7 +1,6 @@
 //! Finds a key's result, or else gets the right to run.
 
 use std::borrow::Cow;
-use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,7 @@ use lock_syntax::limits::check_remember;
 
 use super::run::Run;
 use super::stored::{Caller, Earlier};
-use crate::engine::{Engine, Reading, Wanted};
+use crate::engine::{Engine, Wanted};
 use crate::locked_call::LockedCall;
 use crate::scope::Scope;
 use crate::{LockError, LockRequest, Mode, blocking};
@@ -28,12 +27,12 @@ pub enum Found {
 }
 
 /// Starts an async call. A call with a `name` takes no result of another name for its own.
-pub async fn begin(
+pub fn begin(
     request: LockRequest,
     remember: Duration,
     name: Option<Cow<'static, str>>,
-) -> Result<Found, LockError> {
-    search(request, remember, name, false).await
+) -> impl Future<Output = Result<Found, LockError>> {
+    search(request, remember, name, false)
 }
 
 pub(super) async fn search(
@@ -59,13 +58,13 @@ pub(super) async fn search(
     let (caller, began) = (Caller { key, name, rerun }, engine.driver.now());
     let latest = (wanted.deadline.get()).max(began + engine.context.timeouts.request / 2);
     let seen = match engine.read_note(&caller.key.text, latest).await {
-        Ok(Some(note)) if caller.is_answered_by(&note, false) => {
-            return Ok(Found::Earlier(Earlier(caller, note)));
-        }
         Err(error) if !error.is_transient() => return Err(engine.error(error)),
         // The wait for the key rides out an outage.
         read => read.unwrap_or_default(),
     };
+    if let Some(answer) = seen.as_ref().and_then(|note| caller.answer(note, false)) {
+        return Ok(Found::Earlier(Earlier(caller, answer)));
+    }
     let search = Search {
         engine,
         caller,
@@ -92,16 +91,14 @@ impl Search {
         let (terms, deadline) = (wanted.terms, wanted.deadline.get());
         let (mut readings, turn) = engine.await_note(&caller.key.text);
         let answered = async move {
-            // An older reading may be of a result that was forgotten before this call.
-            let answers = |it: &Reading| {
-                it.sent >= self.began && caller.is_answered_by(&it.note, it.is_locked)
-            };
-            let reading = readings
-                .wait_for(|it| it.as_ref().is_some_and(answers))
-                .await;
-            match reading.ok().and_then(|it| it.clone()) {
-                Some(reading) => reading.note,
-                None => pending().await,
+            loop {
+                // An older reading may be of a result that was forgotten before this call.
+                let reading = readings.borrow_and_update().clone();
+                let reading = reading.filter(|it| it.sent >= self.began);
+                if let Some(answer) = reading.and_then(|it| caller.answer(&it.note, it.is_locked)) {
+                    return Some(answer);
+                }
+                readings.changed().await.ok()?;
             }
         };
         let entered = async {
@@ -118,23 +115,20 @@ impl Search {
         };
         let entered = tokio::select! {
             biased;
-            note = answered => return Ok(Found::Earlier(Earlier(self.caller, note))),
+            Some(answer) = answered => return Ok(Found::Earlier(Earlier(self.caller, answer))),
             entered = entered => entered,
         };
         match entered {
             Ok(scope) => {
                 let begun = Run::begin(scope, caller, (self.remember, terms.ttl), seen, deadline);
-                let earlier = |note| Found::Earlier(Earlier(caller.clone(), note));
+                let earlier = |answer| Found::Earlier(Earlier(caller.clone(), answer));
                 Ok(begun.await?.map_or_else(earlier, Found::Run))
             }
             // The key may be taken by someone who has come for the result too.
             Err(busy @ LockError::Busy { .. }) => {
-                match engine.read_note(&caller.key.text, deadline).await {
-                    Ok(Some(note)) if caller.is_answered_by(&note, false) => {
-                        Ok(Found::Earlier(Earlier(self.caller, note)))
-                    }
-                    _ => Err(busy),
-                }
+                let note = engine.read_note(&caller.key.text, deadline).await;
+                let answer = note.ok().flatten().and_then(|it| caller.answer(&it, false));
+                Ok(Found::Earlier(Earlier(self.caller, answer.ok_or(busy)?)))
             }
             Err(error) => Err(error),
         }

@@ -42,14 +42,15 @@ pub(crate) fn text(by: Option<&str>, stage: &str) -> Arc<str> {
     format!(r#"{{"by":{},"run":{stage}}}"#, Value::from(by)).into()
 }
 
+/// The id of the note that began a run. Its later notes add a suffix.
+pub(super) fn run_of(note: &Note) -> &str {
+    note.id.split('.').next().unwrap_or_default()
+}
+
 impl<'a> Stored<'a> {
     /// `None` is a newer format, or someone else's data.
     pub(super) fn of(note: &'a Note) -> Option<Self> {
         serde_json::from_str(&note.text).ok()
-    }
-
-    fn other_than(&self, caller: Option<&str>) -> Option<&str> {
-        (self.by.as_deref()).filter(|&by| caller.is_some_and(|caller| caller != by))
     }
 }
 
@@ -126,66 +127,85 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    /// Whether the note answers the call, so that its body must not run. With `is_locked` it was read
-    /// under the key's lock, and a run that has begun was interrupted.
-    pub(super) fn is_answered_by(&self, note: &Note, is_locked: bool) -> bool {
-        Stored::of(note).is_none_or(|stored| match stored.run {
-            Stage::Cleared => false,
-            _ if stored.other_than(self.name.as_deref()).is_some() => true,
-            Stage::Began => is_locked && !self.rerun,
-            Stage::Value(_) | Stage::Unkept(_) => true,
-        })
+    /// What the note answers the call with, unless its body may run. With `is_locked` it was read under
+    /// the key's lock, so a run that has begun was interrupted.
+    pub(super) fn answer(&self, note: &Note, is_locked: bool) -> Option<Answer> {
+        let Some(Stored { by, run }) = Stored::of(note) else {
+            return Some(Answer::Unreadable);
+        };
+        let other = by.filter(|by| self.name.as_ref().is_some_and(|name| name != by));
+        match (run, other) {
+            (Stage::Cleared, _) => None,
+            (_, Some(other)) => Some(Answer::Other(other.into())),
+            (Stage::Began, _) => (is_locked && !self.rerun).then_some(Answer::Interrupted),
+            (Stage::Value(json), _) => Some(Answer::Value(json.get().into())),
+            (Stage::Unkept(reason), _) => Some(Answer::Unkept(reason)),
+        }
     }
 }
 
-/// The note of an earlier run, which answers a call.
-#[derive(Debug)]
-pub struct Earlier(pub(super) Caller, pub(super) Note);
+pub(super) enum Answer {
+    Value(Box<str>),
+    Unkept(String),
+    Interrupted,
+    /// The run had this other name.
+    Other(String),
+    Unreadable,
+}
+
+/// What an earlier run has left for a call.
+pub struct Earlier(pub(super) Caller, pub(super) Answer);
 
 impl Earlier {
     /// Whether the run had another name than this call.
     pub fn is_of_another(&self) -> bool {
-        Stored::of(&self.1).is_some_and(|it| it.other_than(self.0.name.as_deref()).is_some())
+        matches!(self.1, Answer::Other(_))
     }
 
     /// The run's value. No error shows any of it.
     pub fn value<T: DeserializeOwned>(&self) -> Result<T, LockError> {
         let Caller { key, name, .. } = &self.0;
-        let conflict = |reason: String| Err(LockError::conflict(key, reason));
-        let Some(stored) = Stored::of(&self.1) else {
-            return conflict("its result is in a format that this release cannot read".into());
-        };
-        if let (Some(other), Some(name)) = (stored.other_than(name.as_deref()), name) {
-            let other = other.escape_debug();
-            return conflict(format!(
-                "`{other}` has run under it, and `{name}` must not take that run for its own: give \
-                 each a key of its own, or `forget` this one if the function was renamed"
-            ));
-        }
-        match stored.run {
-            Stage::Value(json) => match serde_json::from_str(json.get()) {
+        let reason = match &self.1 {
+            Answer::Value(json) => match serde_json::from_str(json) {
                 Ok(value) => {
                     observe::results::replay(key);
-                    Ok(value)
+                    return Ok(value);
                 }
-                Err(error) => conflict(format!(
+                Err(error) => format!(
                     "its remembered result does not parse as `{}`, at byte {}: have the type read \
                      the old form too, or `forget` the key to run again",
                     std::any::type_name::<T>(),
                     error.column()
-                )),
+                ),
             },
-            Stage::Unkept(reason) => conflict(format!(
-                "it has run, and its result was not kept because {}: remember something \
-                 smaller, such as an id, or `forget` the key to run again",
-                reason.replace(char::is_control, " ")
-            )),
-            Stage::Began | Stage::Cleared => {
+            Answer::Interrupted => {
                 observe::results::interrupted(key);
                 let key = key.to_string();
-                Err(LockError::Interrupted { key })
+                return Err(LockError::Interrupted { key });
             }
-        }
+            Answer::Unkept(reason) => format!(
+                "it has run, and its result was not kept because {reason}: remember something \
+                 smaller, such as an id, or `forget` the key to run again"
+            ),
+            Answer::Other(other) => format!(
+                "`{other}` has run under it, and `{}` must not take that run for its own: give \
+                 each a key of its own, or `forget` this one if the function was renamed",
+                name.as_deref().unwrap_or_default()
+            ),
+            Answer::Unreadable => "its result is in a format that this release cannot read".into(),
+        };
+        Err(LockError::conflict(
+            key,
+            reason.replace(char::is_control, " "),
+        ))
+    }
+}
+
+impl std::fmt::Debug for Earlier {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Earlier")
+            .field(&self.0)
+            .finish_non_exhaustive()
     }
 }
 

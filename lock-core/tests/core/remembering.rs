@@ -52,7 +52,7 @@ async fn each_outcome_can_be_staged() {
 #[tokio::test(start_paused = true)]
 async fn waiters_wait_a_minute_and_all_get_the_value_when_it_is_stored() {
     let (locker, began) = (testing::install().locker(), Instant::now());
-    let first = tokio::spawn(slowly(locker.lock("k"), 100 * SECOND));
+    let first = tokio::spawn(slowly(locker.lock("k"), 62 * SECOND));
     sleep(SECOND).await;
     assert!(matches!(
         once(locker.lock("k"), 2).await,
@@ -68,7 +68,7 @@ async fn waiters_wait_a_minute_and_all_get_the_value_when_it_is_stored() {
             began.elapsed().as_millis() / 10,
             first.await.unwrap().unwrap()
         ),
-        (10_000, 1)
+        (6200, 1)
     );
 }
 
@@ -103,6 +103,26 @@ async fn an_interrupted_run_is_remembered_for_as_long_as_a_result() {
     ));
     sleep(2 * SECOND).await;
     assert_eq!(once(locker.lock("k"), 1).await.unwrap(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_note_of_a_long_run_outlasts_brief_outages_at_each_refresh() {
+    let locks = testing::install();
+    let request = || locks.locker().lock("k").on_lost(OnLost::Continue);
+    let endless = request().run_once(60 * SECOND, |_| pending::<Result<(), LockError>>());
+    let _run = tokio::spawn(endless);
+    sleep(SECOND).await;
+    for _ in 0..3 {
+        sleep(28 * SECOND).await;
+        locks.set_unavailable(true);
+        sleep(2 * SECOND).await;
+        locks.set_unavailable(false);
+    }
+    locks.lose("k");
+    assert!(matches!(
+        once(request(), 1).await,
+        Err(LockError::Interrupted { .. })
+    ));
 }
 
 #[tokio::test(start_paused = true)]

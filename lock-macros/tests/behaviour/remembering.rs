@@ -63,7 +63,7 @@ impl<T> Email<T> {
 
 impl Text {
     #[distributed_lock(key = "message", remember = "1h")]
-    async fn send(&self) -> Outcome {
+    async fn send() -> Outcome {
         Ok(())
     }
 }
@@ -88,15 +88,15 @@ async fn another_function_under_the_key_is_a_conflict_that_names_both() {
     for (error, names) in [
         (refund(7).await.unwrap_err(), ["pay", "refund"]),
         (
-            Text.send().await.unwrap_err(),
-            ["Email::send", "Text::send"],
+            Text::send().await.unwrap_err(),
+            ["Email<_>::send", "Text::send"],
         ),
     ] {
         assert!(matches!(error, LockError::Conflict { .. }));
         let has = |name| {
             error
                 .to_string()
-                .contains(&format!("`remembering::{name}`"))
+                .contains(&format!("`behaviour::remembering::{name}`"))
         };
         assert!(names.into_iter().all(has), "{error}");
     }

@@ -45,8 +45,10 @@ use crate::template::Template;
 /// | a repeat after a response that streamed, or was over about 128 KiB (96 KiB unless it is text) | 500 `urn:lock:not-kept` |
 /// | a repeat after the first was killed, lost its lease, panicked or gave no response | 500 `urn:lock:interrupted` |
 ///
-/// A 401, 403, 429 or 503 is not kept, nor the 409 of a busy lock, so a repeat of those runs. The
-/// [`Lease`](lock_core::Lease) is in the request's extensions. Put compression and authentication outside this layer.
+/// A 401, 403, 429 or 503 is not kept, so a repeat runs: answer so only before any effect. Nor is the error of a
+/// [`LockLayer`](crate::LockLayer) inside this one, or of the attribute on the handler, that kept the handler from running.
+///
+/// The [`Lease`](lock_core::Lease) is in the request's extensions. Put compression and authentication outside this layer.
 #[derive(Clone)]
 #[must_use]
 pub struct IdempotencyLayer {

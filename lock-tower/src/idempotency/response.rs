@@ -8,7 +8,7 @@ use http::header::SET_COOKIE;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, Full, StreamBody};
-use lock_core::__private::{Earlier, Ending, WasBusy, problem, problem_of};
+use lock_core::__private::{Earlier, Ending, problem, problem_of};
 use lock_core::LockError;
 use lock_syntax::limits::RESULT_BYTES;
 use serde::{Deserialize, Serialize};
@@ -47,10 +47,14 @@ impl Data {
     }
 }
 
-/// The response for its own client, and what is to be remembered of it.
-pub(super) async fn keep(response: Response<ResponseBody>) -> (Response<ResponseBody>, Ending) {
-    let is_refusal = matches!(response.status().as_u16(), 401 | 403 | 429 | 503);
-    if is_refusal || response.extensions().get::<WasBusy>().is_some() {
+/// The response for its own client, and what is to be remembered of it. With `has_no_lock`, the handler's own
+/// lock has kept it from running.
+pub(super) async fn keep(
+    response: Response<ResponseBody>,
+    has_no_lock: bool,
+) -> (Response<ResponseBody>, Ending) {
+    let status = response.status();
+    if matches!(status.as_u16(), 401 | 403 | 429 | 503) || has_no_lock && status.as_u16() >= 400 {
         return (response, Ending::Failed);
     }
     let unkept = |reason: &str| Ending::Unkept(format!("the response {reason}"));

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
-use lock_core::__private::{Ending, Found, Run, begin, problem, with_keys};
+use lock_core::__private::{Ending, Found, Run, begin, notice_refusal, problem, with_keys};
 use lock_core::LockError;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -88,8 +88,8 @@ async fn call<E>(run: Run, handler: impl Future<Output = Reply<E>>) -> Result<Re
     let mut ending = Ending::Unknown;
     let answer = async {
         let (response, kept) = {
-            let response = handler.await?;
-            response::keep(response)
+            let (reply, has_no_lock) = notice_refusal(handler).await;
+            response::keep(reply?, has_no_lock)
         }
         .await;
         ending = kept;

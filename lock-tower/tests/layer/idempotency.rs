@@ -194,8 +194,9 @@ async fn a_repeat_gets_the_same_response_marked_and_without_its_cookie() {
 #[tokio::test]
 async fn every_status_is_kept_but_those_that_ask_for_another_try() {
     let replicas = Replicas::by_account().await;
-    let kept = ["200", "402", "409", "500"].map(|order| (order, 1));
-    let repeated = ["401", "403", "429", "503", "busy"].map(|order| (order, 2));
+    // A handler may meet a busy lock after it has done part of its work.
+    let kept = ["200", "402", "409", "500", "busy"].map(|order| (order, 1));
+    let repeated = ["401", "403", "429", "503"].map(|order| (order, 2));
     for (order, runs) in kept.into_iter().chain(repeated) {
         let (before, key) = (replicas.runs(), KEY.replace(": k", &format!(": {order}")));
         for _ in 0..2 {
@@ -370,5 +371,36 @@ async fn after_a_panic_a_repeat_is_interrupted_or_with_rerun_runs() {
         replicas
             .expect(["POST /a", KEY, "panic"], status, text)
             .await;
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_its_own_lock_kept_from_running_runs_when_it_is_repeated() {
+    use crate::support::{order_lock, send};
+
+    #[lock_tower::lock_core::distributed_lock(key = "order:<id>", wait = "0s", on_error = teapot)]
+    async fn pay(axum::extract::Path(id): axum::extract::Path<u64>) -> StatusCode {
+        StatusCode::OK
+    }
+    fn teapot(_: lock_tower::lock_core::LockError) -> StatusCode {
+        StatusCode::IM_A_TEAPOT
+    }
+
+    let locker = testing::install().locker();
+    let app = Router::new()
+        .route("/attribute/{id}", any(pay))
+        .route("/layer/{id}", any(async || ()).layer(order_lock()))
+        .route_layer(IdempotencyLayer::new("all"));
+    for (path, refusal) in [("/attribute/7", 418), ("/layer/7", 409)] {
+        let request = || http::Request::post(path).header("idempotency-key", path);
+        let status = async || {
+            send(&app, request().body(Body::empty()).unwrap())
+                .await
+                .status
+        };
+        let held = locker.lock("order:7").acquire().await.unwrap();
+        assert_eq!(status().await, refusal);
+        held.release().await.unwrap();
+        assert_eq!(status().await, 200);
     }
 }

@@ -77,10 +77,68 @@ async fn a_stored_sample_is_replayed_in_one_request_and_a_newer_one_stays() {
     let sample = r#"9000000000000000 9f.end {"by":null,"run":{"value":"old"}}"#;
     ask::<()>(&server, &["SET", "lock:%%result:k", sample]);
     ask::<()>(&server, &["SET", "lock:%%result:newer", "v2 other"]);
+    ask::<()>(
+        &server,
+        &[
+            "SET",
+            "lock:%%result:ttl",
+            &sample.replace("9000000000000000", "-"),
+        ],
+    );
+    ask::<()>(
+        &server,
+        &[
+            "SET",
+            "lock:%%result:expired",
+            &sample.replace("9000000000000000", "9"),
+        ],
+    );
     let proxy = Proxy::start(server.addr());
     let locker = connect(&format!("redis://{}", proxy.addr())).await;
+    assert_free(&locker, "loads the script").await;
+    // The first note without a ttl is read twice.
+    for (key, requests) in [("ttl", 1), ("k", 2), ("k", 1), ("ttl", 1)] {
+        let before = proxy.requests();
+        assert_eq!(once(locker.lock(key), "").await.unwrap(), "old");
+        assert_eq!(proxy.requests(), before + requests, "{key}");
+    }
     assert_fails!(once(locker.lock("newer").rerun(), "").await, Conflict);
-    let before = proxy.requests();
-    assert_eq!(once(locker.lock("k"), "").await.unwrap(), "old");
-    assert_eq!(proxy.requests(), before + 1);
+    let fresh = connect(&url(&server)).await;
+    assert_eq!(once(fresh.lock("expired"), "new").await.unwrap(), "new");
+}
+
+#[tokio::test]
+async fn a_forget_whose_reply_is_lost_spares_the_next_run() {
+    let server = started!(servers::start(&[]));
+    let (direct, proxy) = (connect(&url(&server)).await, Proxy::start(server.addr()));
+    let patient = Locker::builder()
+        .url(format!("redis://{}", proxy.addr()))
+        .namespace("lock");
+    let distant = patient.timeout(ms(30_000)).connect().await.unwrap();
+    once(distant.lock("k"), "first").await.unwrap();
+    proxy.delay(lock_testkit::Direction::Replies, ms(1500));
+    let stored = || ask::<String>(&server, &["GET", "lock:%%result:k"]);
+    let run_meanwhile = async {
+        eventually("it is cleared", async || stored().contains("cleared")).await;
+        once(direct.lock("k"), "second").await.unwrap();
+        proxy.cut();
+        proxy.heal();
+    };
+    assert!(tokio::join!(distant.forget("k"), run_meanwhile).0.unwrap());
+    assert_eq!(once(direct.lock("k"), "third").await.unwrap(), "second");
+}
+
+#[tokio::test]
+async fn a_holder_stores_its_result_over_a_snapshot_of_the_failed_run_before_it() {
+    let server = started!(servers::start(&[]));
+    let locker = connect(&url(&server)).await;
+    let (end, failing) = under_way(locker.lock("k")).await;
+    let began: String = ask(&server, &["GET", "lock:%%result:k"]);
+    end.send(Err(lock_core::testing::errors::config())).unwrap();
+    failing.await.unwrap().unwrap_err();
+    let (end, run) = under_way(locker.lock("k")).await;
+    ask::<()>(&server, &["SET", "lock:%%result:k", &began]);
+    end.send(Ok("second".into())).unwrap();
+    run.await.unwrap().unwrap();
+    assert_eq!(once(locker.lock("k"), "third").await.unwrap(), "second");
 }
