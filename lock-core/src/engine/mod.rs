@@ -2,6 +2,8 @@
 
 mod acquire;
 mod asking;
+#[cfg(feature = "remember")]
+mod awaited;
 mod driver;
 mod exit;
 mod gateway;
@@ -19,6 +21,8 @@ mod shutdown;
 mod sighting;
 #[cfg(test)]
 mod simulation;
+#[cfg(feature = "remember")]
+mod sweeper;
 #[cfg(test)]
 mod tests;
 mod timetable;
@@ -33,14 +37,14 @@ use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
+#[cfg(feature = "remember")]
+pub(crate) use self::awaited::Reading;
 pub(crate) use self::driver::{Driver, Moment};
 pub(crate) use self::exit::ExitDelay;
 use self::gateway::{Confirmation, Gateway, PendingTickets};
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
 use self::line::Line;
-#[cfg(feature = "remember")]
-pub(crate) use self::notes::Reading;
 pub(crate) use self::outage::Outages;
 use self::renewer::Renewer;
 use self::settling::Settling;
@@ -76,7 +80,9 @@ pub(crate) struct Engine {
     numbers_issued: AtomicU64,
     lines: LiveMap<Arc<str>, Line<Confirmation>>,
     #[cfg(feature = "remember")]
-    notes: notes::Notes,
+    awaited: LiveMap<Arc<str>, awaited::Awaited>,
+    #[cfg(feature = "remember")]
+    sweeper: sweeper::Sweeper,
     gateway: Arc<Gateway>,
     renewer: Arc<Renewer>,
     /// Dropped last, so that this task has the last reference and connections close on a thread of ours.
@@ -108,7 +114,9 @@ impl Engine {
             numbers_issued: AtomicU64::new(0),
             lines: LiveMap::default(),
             #[cfg(feature = "remember")]
-            notes: Default::default(),
+            awaited: LiveMap::default(),
+            #[cfg(feature = "remember")]
+            sweeper: Default::default(),
             gateway,
             renewer,
             _renewal: AbortOnDropHandle::new(renewal),
