@@ -1,6 +1,7 @@
 //! PostgreSQL, directly or through a pooler.
 
 mod error;
+mod hidden;
 mod listener;
 mod options;
 mod server;
@@ -13,6 +14,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
 use self::error::{classify, lost_a_race};
+use self::hidden::Hidden;
 use self::server::{Server, Session};
 use self::statements::{EXCHANGE_TYPES, NOW, SESSION, Statements};
 use self::table::Table;
@@ -102,7 +104,7 @@ impl Dialect for Postgres {
             &column(&writes, |write| write.at),
             &column(&writes, |write| write.not_after),
             &column(&writes, |write| write.version),
-            &column(&writes, |write| &write.record),
+            &column(&writes, |write| Hidden(&write.record)),
             &column(&writes, |write| write.free_at),
             &column(&writes, |write| &write.holders),
             &column(&writes, |write| write.held_until),

@@ -18,6 +18,9 @@ pub(super) const HOT: &str = "load:hot";
 /// The keys of the mixed workload.
 pub(super) const KEYS: [&str; 3] = ["a", "b", "c"];
 
+/// Calls that remember come back to a key for this long, so that it is asked for before and after a pause.
+pub(super) const KEY_IN_USE: Duration = Duration::from_secs(6);
+
 pub(super) fn now() -> Duration {
     let time = clock_gettime(ClockId::Monotonic);
     time.try_into().expect("the clock is past zero")

@@ -6,13 +6,10 @@ use fastrand::Rng;
 use lock_core::{Lease, LockError, Locker, OnLost};
 use tokio::time::sleep;
 
-use super::history::{Event, now};
+use super::history::{Event, KEY_IN_USE, now};
 use super::orders::{Orders, REST, STORM, report, report_result};
 
 const REMEMBER: Duration = Duration::from_secs(600);
-
-/// Calls come back to this many half seconds, so that a key is asked for before and after a pause.
-const RECENT: u128 = 12;
 
 pub(super) async fn run(orders: Orders, locker: Locker, mut rng: Rng) {
     let mut calls = tokio::task::JoinSet::new();
@@ -27,7 +24,7 @@ pub(super) async fn run(orders: Orders, locker: Locker, mut rng: Rng) {
 
 async fn call(orders: Orders, locker: Locker, mut rng: Rng) {
     let (asked, rerun) = (now(), rng.bool());
-    let slot = asked.as_millis() / 500 - rng.u128(..RECENT);
+    let slot = asked.as_millis() / 500 - rng.u128(..KEY_IN_USE.as_millis() / 500);
     let key = format!("{}:{slot}", if rerun { "again" } else { "once" });
     let request = locker
         .lock(&key)
@@ -60,6 +57,8 @@ async fn call(orders: Orders, locker: Locker, mut rng: Rng) {
         Ok(value) if value == own && rerun => {}
         Ok(value) => report(Event::Got { key, asked, value }),
         Err(LockError::Interrupted { .. }) if !rerun => {}
+        // An eviction has left the server with such a policy.
+        Err(LockError::Config { reason, .. }) if reason.contains("allkeys-") => {}
         Err(error) => report_result(Err(error)),
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{Call, Fault, HOT, History, Hold, Mode, Voids};
+use super::history::{Call, Fault, HOT, History, Hold, KEY_IN_USE, Mode, Voids};
 
 /// With no grant to anyone for this long, the store or the machine may have stalled.
 const STALL: Duration = Duration::from_millis(400);
@@ -203,7 +203,7 @@ fn clash<'a, T>(
     calls.iter().find(|call| {
         let earlier = by_key.entry(&call.0).or_default();
         let has_clash = earlier.iter().any(|other| {
-            let start = other.1.start.min(call.1.start);
+            let start = other.1.start.min(call.1.start).saturating_sub(KEY_IN_USE);
             clashes(&other.2, &call.2) && !voided(history, Voids::CutOffHolders, start, call.1.end)
         });
         earlier.push(call);

@@ -148,6 +148,7 @@ async fn the_doctor_names_what_can_forget_a_holder() {
         .sql("ALTER TABLE distributed_locks MODIFY name VARBINARY(900), ENGINE = MyISAM")
         .await;
     assert_problems(&locker, &["not flushed", "InnoDB", "binary log"]).await;
+    assert!(crate::results::loss(&locker).await.contains("a crash"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -48,3 +48,33 @@ async fn an_outage_below_a_third_of_a_one_second_ttl_loses_nothing_whenever_it_s
         assert!(guard.check().is_ok(), "outage from {start} ms");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_gives_back_the_memory_of_an_expired_result() {
+    use lock_store::note::{Note, Rewrite};
+
+    let memory = lock_store_local::memory::Memory::new(|| Instant::now().into_std());
+    let store = memory.store(lock_store::Context::new("", 0));
+    let text: std::sync::Arc<str> = "{}".into();
+    let (id, lifetime, over) = ("1".into(), ms(1000), vec![None]);
+    let note = Note {
+        id,
+        text: text.clone(),
+    };
+    store
+        .note(
+            "k",
+            Some(Rewrite {
+                note,
+                lifetime,
+                over,
+            }),
+        )
+        .await
+        .unwrap();
+    for copies in [2, 1] {
+        store.sweep_notes(0).await.unwrap();
+        assert_eq!(std::sync::Arc::strong_count(&text), copies);
+        sleep(lifetime).await;
+    }
+}

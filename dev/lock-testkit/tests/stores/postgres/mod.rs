@@ -105,6 +105,7 @@ async fn the_doctor_names_what_can_forget_a_holder() {
     db.server().restart();
     let locker = connect(&db.url_of("app")).await;
     assert_problems(&locker, &["fsync", "unlogged", "delete"]).await;
+    assert!(crate::results::loss(&locker).await.contains("a crash"));
 }
 
 #[tokio::test]

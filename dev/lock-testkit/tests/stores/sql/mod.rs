@@ -36,6 +36,7 @@ macro_rules! sql_cases {
             idle_rows_are_swept_and_a_key_used_again_gets_a_larger_token,
             a_row_is_idle_from_its_release,
             results_are_swept_and_no_lock_has_their_names,
+            no_log_shows_a_result,
             a_listing_spans_pages,
             a_hundred_waiters_on_a_pool_of_two_starve_no_renewal,
             sixty_four_clients_race_for_new_keys_and_see_no_error,

@@ -222,3 +222,38 @@ pub(crate) async fn results_are_swept_and_no_lock_has_their_names(db: &Db) {
     assert_fails!(bare.lock(name).acquire().await, Config);
     assert_eq!(bare.list("").await.unwrap(), []);
 }
+
+/// It has a process of its own, and so may have the logger and the subscriber.
+pub(crate) async fn no_log_shows_a_result(db: &Db) {
+    struct Logger;
+
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            tracing::info!("{}", record.args());
+        }
+
+        fn flush(&self) {}
+    }
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    let subscriber = subscriber.with_writer(file.reopen().unwrap()).finish();
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+    log::set_logger(&Logger).unwrap();
+    log::set_max_level(log::LevelFilter::Trace);
+    let locker = db.locker("").await;
+    for _ in 0..2 {
+        crate::results::once(locker.lock("k"), PASSWORD)
+            .await
+            .unwrap();
+    }
+    let log = std::fs::read_to_string(file).unwrap();
+    assert!(
+        log.contains("remembered result given") && !log.contains(PASSWORD),
+        "{log}"
+    );
+}
