@@ -4,8 +4,8 @@
 
 mod client;
 mod faults;
-mod load;
 mod network;
+mod overload;
 mod referee;
 #[cfg(feature = "remember")]
 mod runs;

@@ -136,6 +136,15 @@ async fn a_release_is_published_to_a_waiter() {
         info(server, "pubsub_channels").unwrap() == "1"
     })
     .await;
+    // The holder has subscribed too, as it waited for the first grace.
+    let is_watched = |one| {
+        let queue: Option<String> = ask(one, &["HGET", "lock:k", "queue"]);
+        queue.is_some_and(|it| !it.ends_with(" -"))
+    };
+    eventually("it has asked", async || {
+        group.servers.iter().any(is_watched)
+    })
+    .await;
     guard.release().await.unwrap();
     waiter.await.unwrap().unwrap();
     let published = |one| ask::<String>(one, &["INFO", "commandstats"]).contains("cmdstat_publish");

@@ -102,6 +102,7 @@ async fn a_grant_is_written_in_format_1_with_a_token_above_the_mark() {
 async fn what_is_not_ours_blocks_us_and_stays_unchanged() {
     let server = started!(servers::start(&[]));
     let locker = connect(&url(&server)).await;
+    pass_first_grace(&locker).await;
     for foreign in [
         "SET lock:k their-token",
         "HSET lock:k 6f1c-22:1 1",
