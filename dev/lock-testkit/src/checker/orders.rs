@@ -34,7 +34,8 @@ pub(super) struct Orders {
     pub(super) seed: u64,
     pub(super) ttl: Duration,
     pub(super) permits: bool,
-    pub(super) results: bool,
+    /// The longest pause between calls that remember, if the store keeps results.
+    pub(super) between_runs: Option<Duration>,
     /// If not, results are stored in a way that is wrong on purpose.
     pub(super) fences_results: bool,
     /// Calls a second, by all clients together.

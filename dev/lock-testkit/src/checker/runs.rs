@@ -11,14 +11,14 @@ use super::orders::{Orders, REST, STORM, report, report_result};
 
 const REMEMBER: Duration = Duration::from_secs(600);
 
-pub(super) async fn run(orders: Orders, locker: Locker, mut rng: Rng) {
+pub(super) async fn run(orders: Orders, locker: Locker, pause: Duration, mut rng: Rng) {
     let mut calls = tokio::task::JoinSet::new();
     while !orders.folder.join(REST).exists() {
         while calls.try_join_next().is_some() {}
         if calls.len() < 4 {
             calls.spawn(call(orders.clone(), locker.clone(), rng.fork()));
         }
-        sleep(Duration::from_millis(rng.u64(..100))).await;
+        sleep(pause.mul_f64(rng.f64())).await;
     }
 }
 

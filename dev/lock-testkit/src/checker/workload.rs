@@ -54,8 +54,8 @@ pub(super) async fn run(orders: Orders) {
     };
     subscriber::install(client.orders.clone(), locker.clone());
     tokio::spawn(load::run(client.orders.clone(), locker.clone(), rng.fork()));
-    if let Some(locker) = locker.clone().filter(|_| client.orders.results) {
-        tokio::spawn(runs::run(client.orders.clone(), locker, rng.fork()));
+    if let Some((locker, pause)) = locker.clone().zip(client.orders.between_runs) {
+        tokio::spawn(runs::run(client.orders.clone(), locker, pause, rng.fork()));
     }
     let task = async |mut rng: Rng| {
         while !client.orders.folder.join(REST).exists() {

@@ -38,6 +38,9 @@ const SLACK: Duration = Duration::from_secs(3);
 /// What a new client may take to get new keys once the servers are ready, a grace included.
 const SERVICE: Duration = Duration::from_secs(7);
 
+/// On the fastest store. A first run is four writes, which would use up a slow one.
+const BETWEEN_RUNS: Duration = Duration::from_millis(100);
+
 pub(super) struct Run {
     // Before `servers`, so that the clients stop first.
     clients: Vec<Client>,
@@ -84,7 +87,8 @@ impl Run {
                 seed: rng.u64(..),
                 ttl: target.ttl,
                 permits: exceptions.permits,
-                results: exceptions.results,
+                between_runs: (exceptions.results)
+                    .then_some(BETWEEN_RUNS * target.store.slowness as u32),
                 fences_results,
                 load,
                 flaw,
