@@ -1,15 +1,17 @@
 //! Acquire, call, release.
 
-use crate::ResponseBody;
 use crate::body::LastFrame;
+use crate::{BoxError, ResponseBody};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use http_body::Body;
 use lock_core::__private::{RunToEnd, enter, note_refusal};
 use lock_core::{LockError, LockRequest};
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::{fmt, mem};
+use tower_service::Service;
 
 pub(crate) type Reply<E> = Result<Response<ResponseBody>, E>;
 
@@ -40,6 +42,22 @@ impl<E> fmt::Debug for ResponseFuture<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
+}
+
+/// Takes the service that was polled. A clone is not ready, so it is the one that stays.
+pub(crate) fn take_ready<S: Clone>(inner: &mut S) -> S {
+    let clone = inner.clone();
+    mem::replace(inner, clone)
+}
+
+/// Calls a ready service once this future is polled, and no sooner.
+pub(crate) async fn forward<S, In, Out>(mut inner: S, request: Request<In>) -> Reply<S::Error>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let response = inner.call(request).await?;
+    Ok(response.map(ResponseBody::new))
 }
 
 /// Marks a request that a lock layer further out already shields from disconnects.

@@ -1,6 +1,6 @@
 //! From a request to its keys.
 
-use crate::future::locked;
+use crate::future::{forward, locked, take_ready};
 use crate::layer::{Keys, KeysFuture};
 use crate::protocol::Protocol;
 use crate::{BoxError, LockLayer, ResponseBody, ResponseFuture};
@@ -10,7 +10,6 @@ use http::{Request, Response};
 use http_body::Body;
 use lock_core::__private::with_keys;
 use lock_core::{Key, LockError};
-use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use tower_layer::Layer;
@@ -50,10 +49,7 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        // The clone is not ready: it stays, and the service that was polled takes the request.
-        let clone = self.inner.clone();
-        let mut inner = mem::replace(&mut self.inner, clone);
-        let layer = self.layer.clone();
+        let (inner, layer) = (take_ready(&mut self.inner), self.layer.clone());
 
         let (mut parts, body) = request.into_parts();
         let (protocol, keys) = (
@@ -61,10 +57,7 @@ where
             keys_of(&layer.keys, &mut parts),
         );
         let request = Request::from_parts(parts, body);
-        let handler = move |request| async move {
-            let response = inner.call(request).await?;
-            Ok(response.map(ResponseBody::new))
-        };
+        let handler = move |request| forward(inner, request);
         ResponseFuture::new(async move {
             let keys = match keys {
                 Wanted::Nothing => return handler(request).await,

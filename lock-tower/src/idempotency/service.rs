@@ -1,6 +1,5 @@
 //! Passes a request on, runs it once, or replays its response.
 
-use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -13,7 +12,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{IdempotencyLayer, request, response};
-use crate::future::{Reply, run_to_end, shield};
+use crate::future::{Reply, forward, run_to_end, shield, take_ready};
 use crate::{BoxError, ResponseBody, ResponseFuture};
 
 /// The service that [`IdempotencyLayer`] makes. Its only errors are those of the inner service.
@@ -48,13 +47,8 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        // The clone is not ready: it stays, and the service that was polled takes the request.
-        let clone = self.inner.clone();
-        let (mut inner, layer) = (mem::replace(&mut self.inner, clone), self.layer.clone());
-        let handler = move |request| async move {
-            let response = inner.call(request).await?;
-            Ok(response.map(ResponseBody::new))
-        };
+        let (inner, layer) = (take_ready(&mut self.inner), self.layer.clone());
+        let handler = move |request| forward(inner, request);
         let applies = layer.is_required || request.headers().contains_key(request::HEADER);
         if request.method().is_safe() || !applies {
             return ResponseFuture::new(handler(request));
