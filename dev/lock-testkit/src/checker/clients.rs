@@ -1,6 +1,7 @@
 //! The client processes, each behind proxies of its own.
 
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -11,15 +12,22 @@ use crate::{Process, Route, block_until};
 
 pub(super) struct Client {
     pub(super) route: Route,
+    program: PathBuf,
     process: Option<Process>,
     orders: Orders,
     history: Arc<Mutex<History>>,
 }
 
 impl Client {
-    pub(super) fn start(route: Route, orders: Orders, history: Arc<Mutex<History>>) -> Self {
+    pub(super) fn start(
+        route: Route,
+        program: PathBuf,
+        orders: Orders,
+        history: Arc<Mutex<History>>,
+    ) -> Self {
         let mut client = Self {
             route,
+            program,
             process: None,
             orders,
             history,
@@ -30,7 +38,7 @@ impl Client {
 
     pub(super) fn restart(&mut self) {
         self.orders.seed = fastrand::Rng::with_seed(self.orders.seed).u64(..);
-        let mut command = Command::new(std::env::current_exe().expect("the checker has no path"));
+        let mut command = Command::new(&self.program);
         command.arg("--client");
         command.arg(serde_json::to_string(&self.orders).expect("orders are plain data"));
         let mut process = Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()));

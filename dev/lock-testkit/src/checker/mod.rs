@@ -79,6 +79,9 @@ pub struct Checker {
     /// Checks a deliberately wrong Redis lock in place of ours.
     #[arg(long, value_name = "NAME")]
     broken: Option<Flaw>,
+    /// Has every other client run from this checker of another release, as in a rolling deploy.
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "broken")]
+    beside: Option<PathBuf>,
     /// Writes the HTML timeline here, even after a pass [default: in the temporary folder, after a failure].
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
@@ -115,6 +118,7 @@ impl Checker {
             flaw,
             self.counters,
             fences_results,
+            self.beside.as_deref(),
         ) else {
             println!(
                 "INCONCLUSIVE store={}: its servers are not installed",

@@ -3,6 +3,7 @@
 mod freeze;
 
 use std::fs;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread::{scope, sleep};
 use std::time::Duration;
@@ -68,6 +69,7 @@ impl Run {
         flaw: Option<Flaw>,
         counters: Counters,
         fences_results: bool,
+        beside: Option<&Path>,
     ) -> Option<Self> {
         let database = match counters {
             Counters::Checker => None,
@@ -78,6 +80,7 @@ impl Run {
         let history = Arc::new(Mutex::default());
         let resource = Resource::serve(&folder.path().join(SOCKET), history.clone());
         let (mut rng, exceptions) = (Rng::with_seed(seed), target.store.exceptions);
+        let own = std::env::current_exe().expect("the checker has no path");
         let client = |client| {
             let route = servers.route();
             let orders = Orders {
@@ -95,7 +98,13 @@ impl Run {
                 counters,
                 database: database.as_ref().map(Database::url),
             };
-            Client::start(route, orders, history.clone())
+            let program = beside.filter(|_| client % 2 == 1);
+            Client::start(
+                route,
+                program.unwrap_or(&own).into(),
+                orders,
+                history.clone(),
+            )
         };
         Some(Self {
             began: now(),
