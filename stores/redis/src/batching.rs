@@ -23,7 +23,7 @@ const CALL_SIZE: usize = 256;
 pub(crate) const AT_ONCE: usize = 64 * CALL_SIZE;
 
 /// With this many requests unanswered, more would only queue at the server. Here they fold.
-const WINDOW: usize = 3;
+const WINDOW: usize = 6;
 
 /// A full window delays a request no longer than this, however slow the network is.
 const WINDOW_WAIT: Duration = Duration::from_millis(10);

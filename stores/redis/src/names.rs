@@ -17,6 +17,8 @@ pub(crate) struct Names {
     prefix: String,
     cluster: bool,
     epoch: String,
+    tombstones: String,
+    mark: String,
     /// A locker's channel is this and its client id.
     pub(crate) channels: String,
 }
@@ -27,6 +29,8 @@ impl Names {
         Self {
             channels: format!("{prefix}{RESERVED}wake:"),
             epoch: format!("{prefix}{RESERVED}epoch"),
+            tombstones: format!("{prefix}{RESERVED}left"),
+            mark: format!("{prefix}{RESERVED}mark"),
             prefix,
             cluster,
         }
@@ -81,19 +85,20 @@ impl Names {
     }
 
     /// The tombstones and the mark that serve a lock.
-    pub(crate) fn side_keys(&self, key: &str) -> [String; 2] {
-        let names = ["left", "mark"].map(|name| self.own(name));
-        match self.cluster.then(|| self.slot(key)) {
-            Some(slot) => names.map(|name| into_slot(name, slot)),
-            None => names,
-        }
+    pub(crate) fn side_keys(&self, key: &str) -> [Cow<'_, str>; 2] {
+        [&self.tombstones, &self.mark].map(|name| self.beside(key, name))
     }
 
     /// The epoch that covers a lock.
     pub(crate) fn epoch(&self, key: &str) -> Cow<'_, str> {
+        self.beside(key, &self.epoch)
+    }
+
+    /// One of our own names, in a lock's slot.
+    fn beside<'a>(&self, key: &str, name: &'a str) -> Cow<'a, str> {
         match self.cluster {
-            true => into_slot(self.epoch.clone(), self.slot(key)).into(),
-            false => self.epoch.as_str().into(),
+            true => into_slot(name.into(), self.slot(key)).into(),
+            false => name.into(),
         }
     }
 
@@ -166,7 +171,7 @@ mod tests {
                 let names = Names::new(&Context::new(&namespace, 0), cluster);
                 let name = names.parts(&key).concat();
                 prop_assert_eq!(names.key_of(&name), Some(&*key));
-                for side_key in names.side_keys(&key).into_iter().chain([names.epoch(&key).into()]) {
+                for side_key in names.side_keys(&key).into_iter().chain([names.epoch(&key)]) {
                     prop_assert_eq!(names.key_of(&side_key), None);
                     prop_assert!(!cluster || slot(&side_key) == slot(&name));
                 }

@@ -267,14 +267,15 @@ pub(crate) fn write_call<'a>(
         .find(|request| !matches!(request, Request::Describe(..) | Request::Notes(..)));
     let with_epoch = keeper.zip(with_epoch);
     call.arg(requests.len() + side_keys.map_or(0, |_| 2) + with_epoch.map_or(0, |_| 1));
-    let mut scratch = String::new();
+    let mut scratch = String::with_capacity(128);
     for request in requests.clone() {
         scratch.clear();
         scratch.extend(request.name(names));
         call.arg(&scratch);
     }
     if let Some(request) = side_keys {
-        call.arg(&names.side_keys(request.key())[..]);
+        let [tombstones, mark] = names.side_keys(request.key());
+        call.arg(&*tombstones).arg(&*mark);
     }
     match with_epoch {
         Some((_, Request::Vouch(name, ..))) => call.arg(&**name),
