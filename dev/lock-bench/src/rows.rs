@@ -22,11 +22,12 @@ type Row = (&'static str, fn(&Options) -> Lines);
 
 pub(crate) const ROWS: &[Row] = &[
     ("redis-1", |o| {
-        let ratio = if o.delay { 0.95 } else { 0.7 };
+        let ratio = if o.delay { 0.97 } else { 0.6 };
         free(o, start(redis::REDIS)?, ON_REDIS, 1, RatioAtLeast(ratio))
     }),
     ("redis-64", |o| {
-        free(o, start(redis::REDIS)?, ON_REDIS, 64, RatioAtLeast(1.0))
+        let ratio = if o.delay { 1.2 } else { 0.9 };
+        free(o, start(redis::REDIS)?, ON_REDIS, 64, RatioAtLeast(ratio))
     }),
     ("redis-hot", hot),
     ("redis-timeouts", timing_out),
@@ -287,13 +288,12 @@ fn hot(options: &Options) -> Lines {
     });
     let p99 = |round: &Outcome| quantile(&round.waits, 0.99) * 1e3;
     // With a delay, a fair queue of 64 cannot be that quick.
-    let longest = if options.delay {
-        Shown
-    } else {
-        RatioAtMost(0.1)
+    let (ratio, longest) = match options.delay {
+        true => (1.4, Shown),
+        false => (1.0, RatioAtMost(0.1)),
     };
     Some(vec![
-        Line::new("grants/s", &rounds, rate, RatioAtLeast(0.9)),
+        Line::new("grants/s", &rounds, rate, RatioAtLeast(ratio)),
         Line::new("p99 wait, ms", &rounds, p99, longest),
         Line::new(
             "Jain fairness",
@@ -368,7 +368,7 @@ fn million(options: &Options) -> Lines {
     let memory = samples.iter().map(|it| it.memory_kib).fold(0.0, f64::max);
     let total = |figure: fn(&Outcome) -> f64| samples.iter().map(figure).sum::<f64>();
     Some(vec![
-        Line::once("most memory, MiB", memory / 1024.0, AtMost(600.0)),
+        Line::once("most memory, MiB", memory / 1024.0, AtMost(500.0)),
         Line::once(
             "% of a core",
             100.0 * total(|it| it.cpu) / total(|it| it.seconds),
