@@ -17,7 +17,9 @@ use crate::schemes::{self, Source};
 use crate::store::{self, SwapStore};
 use crate::{LockError, Locker, password_file};
 use lock_store::swap::{SWEEP_AFTER, adapter};
-use lock_store::{Connecting, Context, Fetch, Password, StoreError, StoreUrl, Timeouts, unquote};
+use lock_store::{
+    Connecting, Context, Fetch, Owner, Password, StoreError, StoreUrl, Timeouts, unquote,
+};
 
 /// The longest stays well below the life of a tombstone.
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(30);
@@ -269,7 +271,7 @@ impl LockerBuilder {
         url.map_or("file:".into(), |url| url.to_string())
     }
 
-    fn find_owner(&self) -> Result<Arc<str>, LockError> {
+    fn find_owner(&self) -> Result<Owner, LockError> {
         let owner = setting(&self.owner, "LOCK_OWNER", lock_syntax::limits::OWNER_BYTES)?
             .filter(|owner| !owner.is_empty());
         let default = || {

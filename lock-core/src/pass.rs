@@ -76,7 +76,7 @@ impl Pass {
     }
 
     /// The id of its tickets. The store learns only this, and a pass that was altered has another.
-    pub(crate) fn ticket_id(&self) -> Box<str> {
+    pub(crate) fn ticket_id(&self) -> lock_store::TicketId {
         hex::encode(&Sha256::digest(self.text())[..16]).into()
     }
 }

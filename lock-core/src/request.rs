@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use lock_store::Owner;
 use lock_syntax::limits::OWNER_BYTES;
 
 use crate::engine::{Deadline, Engine, Wanted};
@@ -37,7 +38,7 @@ pub struct LockRequest {
     pub(crate) terms: Terms,
     /// Whether both `shared` and `permits` were asked for.
     two_modes: bool,
-    owner: Option<Arc<str>>,
+    owner: Option<Owner>,
     pub(crate) reentrant: bool,
     pub(crate) rerun: bool,
     refusal: Option<Box<LockError>>,

@@ -125,7 +125,10 @@ impl TestLocks {
         use lock_store::note::{Note, Rewrite};
         let engine = &self.locker.0;
         let name = engine.context.qualify(&key.text);
-        let (id, text) = (engine.new_id(), crate::remember::stored::text(None, stage));
+        let (id, text) = (
+            engine.new_id().to_string(),
+            crate::remember::stored::text(None, stage),
+        );
         let rewrite = Rewrite {
             note: Note { id, text },
             lifetime: std::time::Duration::from_secs(1 << 32),

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::sync::Mutex;
 use crate::{
-    Fault, Password, StoreError, StoreResult, StoreUrl, Timeouts, Wakeups, no_connection, refuse,
+    Fault, Password, StoreError, StoreResult, StoreUrl, TicketId, Timeouts, Wakeups, no_connection,
+    refuse,
 };
 
 const FROM_OUTSIDE: &str = " (the password is that of LOCK_PASSWORD_FILE or `password`)";
@@ -44,6 +45,11 @@ impl Context {
             has_connected: Arc::default(),
             random,
         }
+    }
+
+    /// The id of this locker's ticket with this number.
+    pub fn ticket_id(&self, serial: u64) -> TicketId {
+        smol_str::format_smolstr!("{}{serial:x}", self.client)
     }
 
     /// A random time up to `most`, so that rivals fall out of step.

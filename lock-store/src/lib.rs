@@ -46,7 +46,7 @@ pub use self::diagnosis::{Diagnosis, Warning};
 pub use self::error::{Fault, StoreError, StoreResult, refuse};
 pub use self::info::{LockInfo, Mode, Role, foreign_holder};
 pub use self::leave::{Pause, leave_until_confirmed};
-pub use self::operation::{Grace, Op, Reply, STAND_IN, Ticket, no_hand_over};
+pub use self::operation::{Grace, Op, Owner, Reply, STAND_IN, Ticket, TicketId, no_hand_over};
 pub use self::password::{Fetch, Password};
 pub use self::record::{Entry, Record, StoredMode, unix_micros};
 pub use self::reporter::{Report, defer};

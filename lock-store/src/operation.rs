@@ -8,16 +8,22 @@ use crate::{Mode, StoreError};
 /// The id of the ticket that keeps a key closed for holders that the store has forgotten.
 pub const STAND_IN: &str = "0";
 
+/// Up to 23 bytes need no allocation, which covers a locker's first hundred million tickets.
+pub type TicketId = smol_str::SmolStr;
+
+/// Half the size of an `Arc<str>`. A process may have a million tickets.
+pub type Owner = arcstr::ArcStr;
+
 /// One request for one key, waiting or granted.
 #[derive(Clone, Debug)]
 pub struct Ticket {
     /// The locker's [`Context::client`](crate::Context::client) and up to 16 more hex digits, or the digest
     /// of a pass. Never used twice for one key.
-    pub id: Box<str>,
+    pub id: TicketId,
     /// Any text of 1 to 1,024 bytes, without the namespace.
     pub key: Arc<str>,
     /// Any text of at most 256 bytes.
-    pub owner: Arc<str>,
+    pub owner: Owner,
     pub mode: Mode,
     pub ttl: Duration,
 }
@@ -82,7 +88,7 @@ pub enum Op {
     },
     /// Gives the place of the granted ticket `old` to this one, with a new token and only its own ttl.
     /// It waits out a grace, in which a store may still have a ticket that was replaced long ago.
-    Replace { old: Box<str>, ticket: Arc<Ticket> },
+    Replace { old: TicketId, ticket: Arc<Ticket> },
     /// Removes the ticket, waiting or granted, and wakes whoever is next.
     Leave {
         ticket: Arc<Ticket>,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::Notify;
 
-use super::Ticket;
+use super::{Ticket, TicketId};
 use crate::sync::LiveMap;
 
 /// This locker's tickets that wait. A wake-up is only a hint, so a spare one does no harm.
@@ -14,7 +14,7 @@ use crate::sync::LiveMap;
 pub struct Wakeups {
     /// The start of each of this locker's ticket ids.
     client: Arc<str>,
-    by_id: LiveMap<Box<str>, Arc<Notify>>,
+    by_id: LiveMap<TicketId, Arc<Notify>>,
     /// In the order in which they began to wait.
     by_key: LiveMap<Arc<str>, VecDeque<Arc<Notify>>>,
     /// Counts the wake-ups that may have been for a ticket whose first reply was still on its way.

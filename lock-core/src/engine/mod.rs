@@ -33,7 +33,7 @@ mod waiting;
 mod wanted;
 mod window;
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -57,13 +57,13 @@ pub(crate) use self::wanted::{Deadline, Wanted};
 use crate::terms::Terms;
 use crate::{Key, LockError, LossKind};
 use lock_store::sync::LiveMap;
-use lock_store::{Context, Store, StoreError, Ticket};
+use lock_store::{Context, Owner, Store, StoreError, Ticket, TicketId};
 
 /// What a locker knows before it connects.
 pub(crate) struct Settings {
     /// The store's URL without credentials or options.
     pub(crate) address: String,
-    pub(crate) owner: Arc<str>,
+    pub(crate) owner: Owner,
     pub(crate) token_offset: u64,
     pub(crate) context: Context,
 }
@@ -72,7 +72,7 @@ pub(crate) struct Settings {
 pub(crate) struct Engine {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) address: String,
-    pub(crate) owner: Arc<str>,
+    pub(crate) owner: Owner,
     pub(crate) token_offset: u64,
     pub(crate) context: Context,
     pub(crate) driver: Driver,
@@ -134,17 +134,14 @@ impl Engine {
     }
 
     /// Hex digits that no locker uses twice.
-    pub(crate) fn new_id(&self) -> String {
+    pub(crate) fn new_id(&self) -> TicketId {
         let serial = self.numbers_issued.fetch_add(1, Ordering::Relaxed);
-        let digits = (serial | 1).ilog(16) as usize + 1;
-        let mut id = String::with_capacity(self.context.client.len() + digits);
-        let _ = write!(id, "{}{serial:x}", self.context.client);
-        id
+        self.context.ticket_id(serial)
     }
 
-    pub(crate) fn ticket(&self, key: &Arc<str>, terms: &Terms, owner: &Arc<str>) -> Arc<Ticket> {
+    pub(crate) fn ticket(&self, key: &Arc<str>, terms: &Terms, owner: &Owner) -> Arc<Ticket> {
         Arc::new(Ticket {
-            id: self.new_id().into(),
+            id: self.new_id(),
             key: key.clone(),
             owner: owner.clone(),
             mode: terms.mode,

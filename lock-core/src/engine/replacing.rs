@@ -11,7 +11,7 @@ use super::gateway::{Confirmation, PendingTicket, PendingTickets, RECOVERING, Un
 use super::wanted::Wanted;
 use crate::terms::REPLACING;
 use crate::{Key, LockError, LossKind};
-use lock_store::{Op, Pause, Reply, StoreError, Ticket};
+use lock_store::{Op, Pause, Reply, StoreError, Ticket, TicketId};
 
 const MARK: &str = " (handed over)";
 
@@ -27,7 +27,7 @@ impl Engine {
     pub(crate) async fn hand_over(
         self: Arc<Self>,
         mut tickets: PendingTickets,
-        id: Box<str>,
+        id: TicketId,
         within: Duration,
     ) -> Result<(), LockError> {
         let (engine, deadline) = (self.clone(), self.driver.after(REPLACING));
@@ -68,8 +68,7 @@ impl Engine {
         let ticket =
             |(key, _): &(Key, Option<u64>)| self.ticket(&key.text, &wanted.terms, &wanted.owner);
         let tickets = Vec::from_iter(wanted.keys.iter().map(ticket));
-        let (engine, pass, deadline) =
-            (self.clone(), Box::<str>::from(pass), wanted.deadline.get());
+        let (engine, pass, deadline) = (self.clone(), TicketId::from(pass), wanted.deadline.get());
         let replace_all = async move {
             let replace =
                 |new: &Arc<Ticket>| engine.replace(Old::OfPass(&pass), new.clone(), deadline);

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::grant::Grant;
 use crate::Key;
 use crate::terms::Terms;
-use lock_store::Ticket;
+use lock_store::{Owner, Ticket, TicketId};
 
 /// What to acquire.
 pub(crate) struct Wanted {
@@ -18,14 +18,14 @@ pub(crate) struct Wanted {
     /// The grants that hold the re-entered keys.
     pub(crate) parents: SmallVec<[Arc<Grant>; 2]>,
     pub(crate) terms: Terms,
-    pub(crate) owner: Arc<str>,
+    pub(crate) owner: Owner,
     pub(crate) deadline: Deadline,
     /// Whether the caller holds a lease of this locker, and so may go on during a shutdown.
     pub(crate) nested: bool,
     /// The keys of the locked calls around the caller.
     pub(crate) around: Vec<Key>,
     /// The id of a pass's tickets, if the keys are to come from those and not from their queues.
-    pub(crate) replaces: Option<Box<str>>,
+    pub(crate) replaces: Option<TicketId>,
 }
 
 impl Wanted {

@@ -32,7 +32,7 @@ impl Locker {
 }
 
 async fn clear(engine: Arc<Engine>, key: Arc<str>) -> StoreResult<bool> {
-    let (id, text) = (engine.new_id(), stored::text(None, CLEARED));
+    let (id, text) = (engine.new_id().to_string(), stored::text(None, CLEARED));
     let (cleared, mut pause) = (Note { id, text }, Pause::default());
     let deadline = engine.driver.after(engine.context.timeouts.request / 2);
     let (mut standing, mut first) = (engine.read_note(&key, deadline).await, None);

@@ -63,7 +63,7 @@ impl Noting {
             caller,
             remember,
             ttl,
-            id: engine.new_id(),
+            id: engine.new_id().to_string(),
             has_started: false,
         };
         let deadline = deadline.max(engine.driver.after(engine.context.timeouts.request / 2));

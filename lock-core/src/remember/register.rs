@@ -57,7 +57,7 @@ impl Register {
         let (engine, key) = (self.locker.0.clone(), self.caller.key.clone());
         let stage = Ending::value(value).stage().unwrap_or_default();
         let text = stored::text(self.caller.name.as_deref(), &stage);
-        let id = engine.new_id();
+        let id = engine.new_id().to_string();
         let rewrite = Rewrite {
             note: Note { id, text },
             lifetime: LIFETIME,

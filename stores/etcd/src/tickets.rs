@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use tokio::time::Instant;
 
 use super::watch::Watcher;
-use lock_store::Ticket;
 use lock_store::sync::{LiveMap, Mutex};
+use lock_store::{Ticket, TicketId};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -30,7 +30,7 @@ pub(crate) struct Held {
 type Known = (Weak<Ticket>, Arc<Mutex<State>>);
 
 #[derive(Default)]
-pub(crate) struct Tickets(LiveMap<Box<str>, Known>);
+pub(crate) struct Tickets(LiveMap<TicketId, Known>);
 
 impl Tickets {
     pub(crate) fn state(&self, ticket: &Arc<Ticket>) -> Arc<Mutex<State>> {

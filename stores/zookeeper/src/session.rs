@@ -15,7 +15,7 @@ use super::owned_nodes::{OwnedNode, OwnedNodes};
 use super::wire::{self, Hello};
 use lock_store::network::Stream;
 use lock_store::sync::{LiveMap, Mutex};
-use lock_store::{DEFAULT_TIMEOUT, StoreError, StoreResult, clock, report};
+use lock_store::{DEFAULT_TIMEOUT, StoreError, StoreResult, TicketId, clock, report};
 
 const HOUSEKEEPING: Duration = Duration::from_millis(500);
 const REDIAL: Duration = Duration::from_millis(50);
@@ -24,7 +24,7 @@ pub(crate) struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) nodes: Arc<OwnedNodes>,
     /// By ticket id.
-    pub(crate) tickets: LiveMap<Box<str>, Entry>,
+    pub(crate) tickets: LiveMap<TicketId, Entry>,
     status: watch::Sender<Status>,
 }
 

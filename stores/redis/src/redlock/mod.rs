@@ -25,7 +25,7 @@ use super::{Setup, inspect};
 use lock_store::sync::LiveMap;
 use lock_store::{
     DEFAULT_TIMEOUT, Diagnosis, Grace, Host, LockInfo, Mode, Op, Reply, Role, Store, StoreError,
-    StoreResult, Subscription, Ticket,
+    StoreResult, Subscription, Ticket, TicketId,
 };
 
 struct Redlock {
@@ -33,7 +33,7 @@ struct Redlock {
     subscriptions: Vec<Subscription>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
-    attempts: LiveMap<Box<str>, Arc<Attempt>>,
+    attempts: LiveMap<TicketId, Arc<Attempt>>,
     attempts_made: AtomicU64,
     closed: CancellationToken,
 }
