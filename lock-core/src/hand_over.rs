@@ -51,7 +51,7 @@ impl Guard {
         self.check()?;
         let key = self.key().clone();
         let last = Arc::into_inner(self.0).filter(|it| it.lease.grant.parents().is_empty());
-        let mut last = last.ok_or_else(|| LockError::conflict(&key, IN_USE))?;
+        let last = last.ok_or_else(|| LockError::conflict(&key, IN_USE))?;
         if last.hold.keeps_min_hold.load(Relaxed) {
             return Err(LockError::conflict(&key, BOUND));
         }

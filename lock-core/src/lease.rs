@@ -84,7 +84,7 @@ impl SharedHold {
 
     /// Gives up a share on one of our own threads. If it is the last, the release starts.
     pub(crate) fn let_go(self: Arc<Self>) {
-        if let Some(mut last) = Arc::into_inner(self) {
+        if let Some(last) = Arc::into_inner(self) {
             last.hold.let_go();
             // This logs, and the application's subscriber must hold up no lease.
             last.hold.engine.driver.clone().report(move || drop(last));

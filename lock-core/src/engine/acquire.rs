@@ -29,7 +29,7 @@ impl Engine {
         let Some((key, _)) = wanted.keys.iter().find(|(_, token)| token.is_none()) else {
             self.check_open(&wanted)?;
             let hold = Hold::new(self, &wanted);
-            self.complete(&hold.grant, &wanted);
+            self.start_max_hold(&hold.grant, &wanted);
             return Ok(hold);
         };
         let waiting = WaitTimer::start(key, wanted.terms.mode, self.driver.now);
@@ -63,7 +63,7 @@ impl Engine {
             .store
             .supports(wanted.terms.mode, wanted.terms.min_hold.is_some());
         supported.map_err(|error| self.error(error))?;
-        let (mut is_last_try, mut not_before) = (false, None);
+        let mut is_last_try = false;
         loop {
             // Or callers that are dropped at once could leave work faster than the driver clears it.
             let latest = wanted.deadline.get() + self.context.timeouts.request / 2;
@@ -77,9 +77,7 @@ impl Engine {
                 wanted: wanted.clone(),
                 began: Some(self.driver.now()),
             };
-            self.driver
-                .errands
-                .start(acquisition.run(reply, not_before));
+            self.driver.errands.start(acquisition.run(reply));
             let stopped = |_| self.error(StoreError::unknown("the locker's runtime has stopped"));
             let hold = replied.await.map_err(stopped)??;
             if hold.grant.collect() {
@@ -90,18 +88,15 @@ impl Engine {
             if is_last_try {
                 return Err(self.error(StoreError::unknown(UNUSED)));
             }
-            not_before = Some(self.driver.now());
-            is_last_try = not_before >= Some(wanted.deadline.get());
+            is_last_try = wanted.deadline.put_off_to(self.driver.now());
         }
     }
 
-    /// `grant` has a ticket for each key that is not re-entered, in order.
-    fn complete(&self, grant: &Arc<Grant>, wanted: &Wanted) {
+    fn start_max_hold(&self, grant: &Arc<Grant>, wanted: &Wanted) {
         if let Some(max_hold) = wanted.terms.max_hold {
             grant.set_max_hold(self.driver.after(max_hold));
             self.renewer.update(grant);
         }
-        grant.set_tokens(&wanted.keys, self.token_offset);
     }
 }
 
@@ -125,17 +120,10 @@ enum Stop {
 const LOST: Stop = Stop::StartOver(Duration::from_millis(2));
 
 impl Acquisition {
-    /// It has a timeout to answer, from its deadline or `not_before`.
-    async fn run(
-        mut self,
-        mut reply: oneshot::Sender<Result<Hold, LockError>>,
-        not_before: Option<Instant>,
-    ) {
+    /// It has a timeout to answer, from its deadline.
+    async fn run(mut self, mut reply: oneshot::Sender<Result<Hold, LockError>>) {
         let (engine, wanted) = (self.hold.engine.clone(), self.wanted.clone());
-        let overdue = || {
-            let deadline = wanted.deadline.get();
-            not_before.map_or(deadline, |it| it.max(deadline)) + engine.context.timeouts.request
-        };
+        let overdue = || wanted.deadline.get() + engine.context.timeouts.request;
         let is_overdue = async {
             while engine.driver.now() < overdue() {
                 engine.driver.sleep_until(overdue()).await;
@@ -159,14 +147,14 @@ impl Acquisition {
             }
         }
         if let Err(error) = &result {
-            let withdrawn = self.withdraw(engine.surrender(&self.hold.grant));
+            let withdrawn = self.withdraw(self.hold.surrender());
             // The caller hears once nothing is left, unless the store is not answering anyway.
             if !matches!(error, LockError::Unavailable { .. }) {
                 engine.driver.until(overdue(), withdrawn).await;
             }
         } else {
             self.hold.grant.offer(engine.driver.after(wanted.terms.ttl));
-            engine.complete(&self.hold.grant, &wanted);
+            engine.start_max_hold(&self.hold.grant, &wanted);
         }
         // If the caller has just gone, dropping the hold releases the keys.
         drop(reply.send(result.map(|()| self.hold)));
@@ -206,7 +194,9 @@ impl Acquisition {
         let (Hold { engine, grant, .. }, wanted) = (&self.hold, &self.wanted);
         if let Some(pass) = &wanted.replaces {
             let taken = Box::pin(engine.take_over(wanted, pass)).await;
-            (taken.map_err(Stop::Failed)?.into_iter()).for_each(|granted| grant.add(granted));
+            for granted in taken.map_err(Stop::Failed)? {
+                grant.add(granted, engine.token_offset);
+            }
             engine.renewer.update(grant);
             return grant.check().map_err(|_| LOST);
         }
@@ -219,7 +209,7 @@ impl Acquisition {
                 [key] => tokio::select! {
                     biased;
                     granted = engine.wait_for(key, wanted, false) => {
-                        grant.add(granted.map_err(Stop::Failed)?);
+                        grant.add(granted.map_err(Stop::Failed)?, engine.token_offset);
                         1
                     }
                     () = grant.ended(), if has_keys => return Err(LOST),
@@ -255,7 +245,7 @@ impl Acquisition {
         for (index, answer) in answers.into_iter().enumerate() {
             match answer {
                 Ok(granted) if index == taken && now < granted.sent + granted.ttl / 2 => {
-                    self.hold.grant.add(granted);
+                    self.hold.grant.add(granted, engine.token_offset);
                     taken += 1;
                 }
                 Ok(Confirmation { mut pending, .. }) => later.push(pending.claim()),

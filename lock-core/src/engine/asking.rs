@@ -37,11 +37,10 @@ pub(super) struct Asking<'a> {
 
 /// What follows a reply.
 enum Next {
-    /// The line hears of the refusal, and the ticket rests for up to this long.
+    /// The line hears of the refusal, and the ticket rests for up to this long. Unless it has just
+    /// lost a race, a wake-up ends that.
     Rest(Duration),
-    /// The same, but wake-ups do not end the rest. Rivals wake each other, and would race again.
-    StayOut(Duration),
-    AskAfter(Duration),
+    Ask,
     Leave,
 }
 
@@ -59,7 +58,7 @@ impl<'a> Asking<'a> {
         }
     }
 
-    fn line<T>(&self, change: impl FnOnce(&mut Line<Confirmation>) -> T) -> T {
+    fn line<T>(&self, change: impl FnOnce(&mut Line) -> T) -> T {
         self.engine.change_line(&self.ticket.key, change)
     }
 
@@ -123,14 +122,9 @@ impl<'a> Asking<'a> {
                     reply => Box::pin(self.take_refusal(reply, &mut refusal)).await,
                 }
             };
-            let (mut pause, stays_out) = match next {
-                Next::Rest(pause) => (pause, false),
-                Next::StayOut(pause) => (pause, true),
-                Next::AskAfter(pause) if pause.is_zero() => continue,
-                Next::AskAfter(pause) => {
-                    sleep(pause).await;
-                    continue;
-                }
+            let mut pause = match next {
+                Next::Rest(pause) => pause,
+                Next::Ask => continue,
                 Next::Leave => return Some(pending),
             };
             // A ticket that has just left the queue has nothing to wait for.
@@ -141,7 +135,8 @@ impl<'a> Asking<'a> {
             let rest = async {
                 while rests && self.duty() == Duty::Queue {
                     self.woken().await;
-                    if !stays_out {
+                    // Rivals wake each other, and would race again.
+                    if !self.has_lost_race {
                         break;
                     }
                 }
@@ -191,11 +186,12 @@ impl<'a> Asking<'a> {
                     self.engine.context.timeouts.request / 16,
                 );
                 refusal.has_rivals = true;
-                // Rivals who try only once would all leave a free key alone.
-                match !self.has_queued && self.delay.races_lost < ROUNDS && now - sent < short {
-                    true => Next::AskAfter(pause.min(short)),
-                    false => Next::StayOut(pause),
+                if self.has_queued || self.delay.races_lost >= ROUNDS || now - sent >= short {
+                    return Next::Rest(pause);
                 }
+                // Rivals who try only once would all leave a free key alone.
+                sleep(pause.min(short)).await;
+                Next::Ask
             }
             Ok(Reply::Recovering { grace, is_taken }) => {
                 self.take_grace(grace, is_taken, now).await;
@@ -236,7 +232,7 @@ impl<'a> Asking<'a> {
         self.failing_since = since.or(Some(refusal.sent));
         // One more try at once: an idle connection may have been closed under us.
         let Some(since) = since else {
-            return Next::AskAfter(Duration::ZERO);
+            return Next::Ask;
         };
         let (now, is_unheard) = (self.engine.driver.now(), error.fault == Fault::Unknown);
         refusal.fail(self.engine.error(error));

@@ -40,7 +40,7 @@ pub(crate) struct PendingTicket {
     pub(super) unanswered: bool,
     may_be_stored: bool,
     lane: Lane,
-    claim: Option<Claim>,
+    pub(super) claim: Option<Claim>,
 }
 
 /// A ticket that is withdrawn if this is dropped.
@@ -183,7 +183,11 @@ impl Gateway {
         (self.timeouts).timed(reply.map(move |it| it.unwrap_or_else(panicked)))
     }
 
-    fn apply(&self, op: Op, patience: Duration) -> impl Future<Output = StoreResult<Reply>> {
+    pub(super) fn apply(
+        &self,
+        op: Op,
+        patience: Duration,
+    ) -> impl Future<Output = StoreResult<Reply>> {
         self.guarded(async move { self.store.apply(op, patience).await })
     }
 

@@ -220,15 +220,6 @@ impl Grant {
             .map(|(key, token)| (key, token.load(Relaxed)))
     }
 
-    /// Gives each key that is not re-entered the token of its ticket.
-    pub(super) fn set_tokens(&self, wanted: &[(Key, Option<u64>)], offset: u64) {
-        let keys = self.keys.iter().zip(wanted);
-        let from_store = keys.filter(|(_, (_, token))| token.is_none());
-        for (((_, token), _), held) in from_store.zip(&self.state.lock().held) {
-            token.store(held.token + offset, Relaxed);
-        }
-    }
-
     /// Runs `change` unless the lease has ended, and ends it if `change` says so.
     ///
     /// The clock is read under the same lock as every change. So a renewal that is confirmed after
@@ -299,19 +290,16 @@ impl Grant {
         }
     }
 
-    /// An ended grant takes the ticket too, so that it is released with the others.
-    pub(super) fn add(&self, mut granted: Confirmation) {
-        let (
-            pending,
-            Confirmation {
-                token, sent, ttl, ..
-            },
-        ) = (granted.pending.claim(), granted);
+    /// Gives the ticket's key its token. An ended grant takes the ticket too, so that it is released with the others.
+    pub(super) fn add(&self, mut granted: Confirmation, token_offset: u64) {
+        let (pending, sent, ttl) = (granted.pending.claim(), granted.sent, granted.ttl);
+        let index = (self.keys).partition_point(|(key, _)| key.text < pending.ticket.key);
+        (self.keys[index].1).store(granted.token + token_offset, Relaxed);
         let mut held = GrantedTicket {
             pace: ttl.min(pending.ticket.ttl).as_millis() as u32,
             ticket: pending.ticket,
             unanswered: pending.unanswered,
-            token,
+            token: granted.token,
             valid_until: self.driver.moment(valid_until(sent, ttl)),
             renew_at: self.driver.moment(sent),
         };

@@ -1,7 +1,7 @@
 //! Keeps a lease renewed, and releases it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use lock_store::{StoreError, StoreResult};
@@ -24,7 +24,6 @@ pub(crate) struct Hold {
     pub(crate) keeps_min_hold: AtomicBool,
     /// Set once the caller has keys from the store.
     pub(super) timer: Option<HoldTimer>,
-    released: bool,
     _counted: TaskTrackerToken,
 }
 
@@ -39,7 +38,6 @@ impl Hold {
             settle_millis: settle_millis.try_into().unwrap_or(u32::MAX),
             keeps_min_hold: false.into(),
             timer: None,
-            released: false,
             _counted: engine.shutdown.guards.token(),
         }
     }
@@ -48,16 +46,13 @@ impl Hold {
         Duration::from_millis(self.settle_millis.into())
     }
 
-    pub(crate) async fn give_back(mut self) -> Result<(), LockError> {
-        let mut outcome = None;
-        self.release(true, || {
-            let (report, reported) = oneshot::channel();
-            outcome = Some(reported);
-            |result| drop(report.send(result))
-        });
-        let Some(reported) = outcome else {
+    pub(crate) async fn give_back(self) -> Result<(), LockError> {
+        let tickets = self.surrender();
+        if tickets.is_empty() {
             return Ok(());
-        };
+        }
+        let (report, reported) = oneshot::channel();
+        self.release(tickets, true, |left| drop(report.send(left)));
         let stopped = |_| Err(StoreError::unknown("the locker's runtime has stopped"));
         let left = reported.await.unwrap_or_else(stopped);
         observe_release(self.grant.key(), &left);
@@ -68,40 +63,39 @@ impl Hold {
     }
 
     /// Releases in the background.
-    pub(crate) fn let_go(&mut self) {
-        if !self.released {
+    pub(crate) fn let_go(&self) {
+        let tickets = self.surrender();
+        if !tickets.is_empty() {
             let (key, driver) = (self.grant.key().clone(), self.engine.driver.clone());
-            let report = move |left| {
+            // This thread may be unwinding or exiting.
+            self.release(tickets, false, move |left| {
                 if !matches!(left, Ok(Left::Cleanly)) {
                     driver.report(move || observe_release(&key, &left));
                 }
-            };
-            // This thread may be unwinding or exiting.
-            self.release(false, || report);
+            });
         }
     }
 
     /// Ends the lease. The caller must see to it that the returned tickets go.
-    pub(crate) fn surrender(&mut self) -> PendingTickets {
-        self.released = true;
-        self.engine.surrender(&self.grant)
+    pub(crate) fn surrender(&self) -> PendingTickets {
+        let tickets = self.grant.surrender();
+        self.engine.renewer.forget(&self.grant);
+        tickets
     }
 
-    /// Ends the lease. If it has tickets, they start to leave, and `reporter` gives what hears the outcome.
-    fn release<R: FnOnce(StoreResult<Left>) + Send + 'static>(
-        &mut self,
+    /// Has one or more tickets start to leave.
+    fn release(
+        &self,
+        tickets: PendingTickets,
         may_poll: bool,
-        reporter: impl FnOnce() -> R,
+        report: impl FnOnce(StoreResult<Left>) + Send + 'static,
     ) {
-        let (tickets, engine) = (self.surrender(), &self.engine);
-        let Some(key) = tickets.first().map(|first| &first.ticket.key) else {
-            return;
-        };
+        let (engine, key) = (&self.engine, &tickets[0].ticket.key);
         let (wakeups, errands) = (&engine.context.wakeups, &engine.driver.errands);
         // Our own waiter may be next. Asking in the same request saves it a round trip.
         let next = (engine.store.folds() && wakeups.has_waiter(key))
             .then(|| (wakeups.clone(), key.clone()));
-        let leaving = (engine.gateway).leaving(tickets, *self.keeps_min_hold.get_mut(), reporter());
+        let leaving = (engine.gateway).leaving(tickets, self.keeps_min_hold.load(Relaxed), report);
         match next {
             Some((wakeups, key)) => errands.defer(async move {
                 wakeups.wake_first(&key);

@@ -3,7 +3,7 @@
 //! Tickets belong to the line. It keeps one for each of its first waiters, and a grant goes to the oldest
 //! waiter that it fits. So a waiter that gives up costs the store nothing, unless that leaves a ticket over.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::exit::ExitDelay;
+use super::gateway::Confirmation;
 use super::sighting::Sighting;
 use super::wanted::Wanted;
 use crate::LockError;
@@ -27,13 +28,14 @@ const RETRIES: u32 = 3;
 const SOON: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 /// A grant, or else why there is none: `None` if the key is busy.
-pub(super) type Answer<G> = Result<G, Option<LockError>>;
+pub(super) type Answer = Result<Confirmation, Option<LockError>>;
 
-pub(super) struct Line<G> {
+#[derive(Default)]
+pub(super) struct Line {
     /// By number, which is the order of arrival.
-    waiters: VecDeque<Waiter<G>>,
+    waiters: VecDeque<Waiter>,
     /// The numbers of those whose wait is over, and who still need an answer.
-    ending: SmallVec<[u64; 1]>,
+    ending: BTreeSet<u64>,
     places: SmallVec<[Place; 1]>,
     was_refused: bool,
     pub(super) retries: Option<Retries>,
@@ -42,7 +44,7 @@ pub(super) struct Line<G> {
     pub(super) new_poller: Option<Arc<Ticket>>,
 }
 
-pub(super) struct Waiter<G> {
+pub(super) struct Waiter {
     pub(super) number: u64,
     pub(super) wanted: Arc<Wanted>,
     pub(super) since: Instant,
@@ -51,7 +53,7 @@ pub(super) struct Waiter<G> {
     pub(super) is_excusable: bool,
     /// How many calls in a row had given up just before it came.
     pub(super) retries: u32,
-    pub(super) answer: oneshot::Sender<Answer<G>>,
+    pub(super) answer: oneshot::Sender<Answer>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,21 +122,7 @@ impl Refusal {
     }
 }
 
-impl<G> Default for Line<G> {
-    fn default() -> Self {
-        Self {
-            waiters: VecDeque::new(),
-            ending: SmallVec::new(),
-            places: SmallVec::new(),
-            was_refused: false,
-            retries: None,
-            holders: Sighting::default(),
-            new_poller: None,
-        }
-    }
-}
-
-impl<G> Line<G> {
+impl Line {
     pub(super) fn waiters(&self) -> usize {
         self.waiters.len()
     }
@@ -143,9 +131,18 @@ impl<G> Line<G> {
         self.waiters.is_empty() && self.places.is_empty() && self.retries.is_none()
     }
 
+    #[cfg(test)]
+    pub(super) fn ending(&self) -> usize {
+        self.ending.len()
+    }
+
     fn find(&self, number: u64) -> Option<usize> {
         let index = self.waiters.binary_search_by_key(&number, |it| it.number);
         index.ok()
+    }
+
+    fn take(&mut self, index: usize) -> Option<Waiter> {
+        (self.waiters.remove(index)).inspect(|waiter| _ = self.ending.remove(&waiter.number))
     }
 
     fn place_of(&self, ticket: &Arc<Ticket>) -> usize {
@@ -165,10 +162,10 @@ impl<G> Line<G> {
         retries.map_or(0, |retries| retries.count)
     }
 
-    pub(super) fn join(&mut self, mut waiter: Waiter<G>) {
+    pub(super) fn join(&mut self, mut waiter: Waiter) {
         waiter.retries = self.retries_like(&waiter.wanted);
         if waiter.stage == Stage::Tries {
-            self.ending.push(waiter.number);
+            self.ending.insert(waiter.number);
         }
         self.waiters.push_back(waiter);
     }
@@ -181,16 +178,16 @@ impl<G> Line<G> {
             && waiter.wanted.deadline.get() <= now
         {
             waiter.stage = Stage::Ends;
-            self.ending.push(number);
+            self.ending.insert(number);
             self.note_giving_up(index, now);
         }
     }
 
     /// Removes a waiter that gets no grant.
-    pub(super) fn give_up(&mut self, number: u64, now: Instant) -> Option<Waiter<G>> {
+    pub(super) fn give_up(&mut self, number: u64, now: Instant) -> Option<Waiter> {
         let index = self.find(number)?;
         self.note_giving_up(index, now);
-        self.waiters.remove(index)
+        self.take(index)
     }
 
     fn note_giving_up(&mut self, index: usize, now: Instant) {
@@ -208,11 +205,11 @@ impl<G> Line<G> {
     }
 
     /// Removes a ticket that was granted no sooner than `earliest`, and the waiter that it goes to.
-    pub(super) fn grant(&mut self, ticket: &Arc<Ticket>, earliest: Instant) -> Option<Waiter<G>> {
+    pub(super) fn grant(&mut self, ticket: &Arc<Ticket>, earliest: Instant) -> Option<Waiter> {
         // A `min_hold` counts from the grant, which must not be older than the call.
-        let is_too_new = |it: &Waiter<G>| it.wanted.terms.min_hold.is_some() && it.since > earliest;
-        let takes_it = |it: &Waiter<G>| it.wanted.fits(ticket) && !is_too_new(it);
-        let waiter = self.waiters.remove(self.waiters.iter().position(takes_it)?);
+        let is_too_new = |it: &Waiter| it.wanted.terms.min_hold.is_some() && it.since > earliest;
+        let takes_it = |it: &Waiter| it.wanted.fits(ticket) && !is_too_new(it);
+        let waiter = self.take(self.waiters.iter().position(takes_it)?);
         self.remove(ticket);
         waiter
     }
@@ -220,7 +217,7 @@ impl<G> Line<G> {
     /// Fails the waiter that would be left without a ticket.
     pub(super) fn fail_newest(&mut self, ticket: &Ticket, error: LockError) {
         let index = self.waiters.iter().rposition(|it| it.wanted.fits(ticket));
-        if let Some(waiter) = index.and_then(|index| self.waiters.remove(index)) {
+        if let Some(waiter) = index.and_then(|index| self.take(index)) {
             drop(waiter.answer.send(Err(Some(error))));
         }
     }
@@ -260,7 +257,7 @@ impl<G> Line<G> {
             place.duty = Duty::Leave;
             // A burst of tries would outlast their time if each had to ask.
             let is_answered =
-                |it: &Waiter<G>| it.since <= refusal.sent && it.wanted.terms.mode == ticket.mode;
+                |it: &Waiter| it.since <= refusal.sent && it.wanted.terms.mode == ticket.mode;
             self.answer_ending(is_answered, &refusal.error, now);
         }
         refusal.polls && index == 0
@@ -269,7 +266,7 @@ impl<G> Line<G> {
     /// Spares the waiters for which a ticket makes a last try.
     fn answer_ending(
         &mut self,
-        is_answered: impl Fn(&Waiter<G>) -> bool,
+        is_answered: impl Fn(&Waiter) -> bool,
         error: &Option<LockError>,
         now: Instant,
     ) {
@@ -277,7 +274,9 @@ impl<G> Line<G> {
             let is_tried_for = (self.places.iter()).any(|it| it.duty == Duty::LastTry(number));
             match self.find(number).map(|index| &self.waiters[index]) {
                 Some(waiter) if waiter.stage == Stage::Waits => {}
-                Some(waiter) if is_tried_for || !is_answered(waiter) => self.ending.push(number),
+                Some(waiter) if is_tried_for || !is_answered(waiter) => {
+                    _ = self.ending.insert(number)
+                }
                 _ => drop((self.give_up(number, now)).map(|it| it.answer.send(Err(error.clone())))),
             }
         }
@@ -289,10 +288,10 @@ impl<G> Line<G> {
         let is_new = grace.age < HEARTBEAT && !is_taken;
         let most = if is_new { GRACE } else { FIRST_GRACE };
         for waiter in self.waiters.iter_mut().filter(|it| it.is_excusable) {
-            let deadline = &waiter.wanted.deadline;
-            if now + grace.left <= deadline.get().max(now) + most {
-                let late = now.saturating_duration_since(deadline.get());
-                deadline.put_off(late + grace.left.min(most));
+            let from = waiter.wanted.deadline.get().max(now);
+            if now + grace.left <= from + most {
+                let time = grace.left.min(most) + Duration::from_micros(1);
+                waiter.wanted.deadline.put_off_to(from + time);
                 (waiter.is_excusable, waiter.stage) = (false, Stage::Waits);
             }
         }
@@ -319,7 +318,7 @@ impl<G> Line<G> {
         }
         // A last try that is under way stays with its waiter.
         let mut tried_for = SmallVec::<[_; TICKETS]>::new();
-        ending.retain(|waiter: &mut &Waiter<G>| {
+        ending.retain(|waiter: &mut &Waiter| {
             let duty = Duty::LastTry(waiter.number);
             let is_tried_for = self.places.iter().any(|place| place.duty == duty);
             tried_for.extend(is_tried_for.then_some(duty));
@@ -327,10 +326,10 @@ impl<G> Line<G> {
         });
         let expected = self.retries.as_ref().filter(|it| it.count == RETRIES);
         for place in (self.places.iter_mut()).filter(|place| !tried_for.contains(&place.duty)) {
-            let fits = |waiter: &&Waiter<G>| waiter.wanted.fits(&place.ticket);
+            let fits = |waiter: &&Waiter| waiter.wanted.fits(&place.ticket);
             let stays = place.refusal.as_ref().is_some_and(|it| it.has_rivals)
                 && expected.is_some_and(|it| it.wanted.fits(&place.ticket));
-            let needs_it = |it: &&Waiter<G>| fits(it) && (it.stage == Stage::Tries || !stays);
+            let needs_it = |it: &&Waiter| fits(it) && (it.stage == Stage::Tries || !stays);
             let duty = if let Some(index) = waiting.iter().position(fits) {
                 (_, place.exit) = (waiting.remove(index), None);
                 Duty::Queue

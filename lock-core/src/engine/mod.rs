@@ -44,7 +44,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use self::awaited::Reading;
 pub(crate) use self::driver::{Driver, Moment};
 pub(crate) use self::exit::ExitDelay;
-use self::gateway::{Confirmation, Gateway, PendingTickets};
+use self::gateway::Gateway;
 pub(crate) use self::grant::Grant;
 pub(crate) use self::hold::Hold;
 use self::inquiries::Inquiries;
@@ -83,7 +83,7 @@ pub(crate) struct Engine {
     inquiries: Inquiries,
     /// For tickets and waiters.
     numbers_issued: AtomicU64,
-    lines: LiveMap<Arc<str>, Line<Confirmation>>,
+    lines: LiveMap<Arc<str>, Line>,
     #[cfg(feature = "remember")]
     awaited: LiveMap<Arc<str>, awaited::Awaited>,
     #[cfg(feature = "remember")]
@@ -149,18 +149,22 @@ impl Engine {
         })
     }
 
-    /// Ends a lease and its renewal. The caller must make the returned tickets leave.
-    pub(crate) fn surrender(&self, grant: &Arc<Grant>) -> PendingTickets {
-        let tickets = grant.surrender();
-        self.renewer.forget(grant);
-        tickets
-    }
-
     pub(crate) async fn shut_down(&self, grace: Duration) {
-        let (driver, timeout) = (&self.driver, self.context.timeouts.request);
-        self.shutdown
-            .run(grace, timeout, driver, &self.renewer)
-            .await;
+        let (Shutdown { guards, work, .. }, driver) = (&self.shutdown, &self.driver);
+        self.shutdown.begun.cancel();
+        guards.close();
+        work.close();
+        let idle = async {
+            // An acquisition can turn into a guard, and a guard into a release.
+            while !(work.is_empty() && guards.is_empty() && work.is_empty()) {
+                tokio::join!(guards.wait(), work.wait());
+            }
+        };
+        driver.until(driver.after(grace), idle).await;
+        self.shutdown.grace_over.cancel();
+        self.renewer.close();
+        let latest = driver.after(self.context.timeouts.request);
+        driver.until(latest, work.wait()).await;
     }
 
     /// Ends each of this locker's leases on a key, as if the store had forgotten them.

@@ -278,10 +278,7 @@ impl Renewer {
 async fn reclaim(gateway: Arc<Gateway>, renewal: Renewal) {
     if let Some(op) = renewal.grant.reclaim(renewal.index) {
         let sent = gateway.driver.now();
-        let reply = gateway
-            .timeouts
-            .timed(gateway.store.apply(op, PATIENT))
-            .await;
+        let reply = gateway.apply(op, PATIENT).await;
         take_reply(&gateway, &renewal, sent, reply);
     }
 }

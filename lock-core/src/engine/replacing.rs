@@ -15,12 +15,6 @@ use lock_store::{Op, Pause, Reply, StoreError, Ticket, TicketId};
 
 const MARK: &str = " (handed over)";
 
-/// The ticket that is to go.
-enum Old<'a> {
-    Ours(&'a mut PendingTicket),
-    OfPass(&'a str),
-}
-
 impl Engine {
     /// Replaces the tickets of a lease that has ended by ones that nobody renews. Whatever fails, or is
     /// not heard by the caller, leaves the store.
@@ -43,7 +37,8 @@ impl Engine {
                     ttl: within,
                     ..Ticket::clone(&old.ticket)
                 };
-                replacing.push(engine.replace(Old::Ours(old), ticket.into(), deadline));
+                let gone = LockError::lost(&ticket.key, LossKind::Gone);
+                replacing.push(engine.replace(old, ticket.into(), gone, deadline));
             }
             let replaced: Result<Vec<_>, _> = join_all(replacing).await.into_iter().collect();
             // A late request could bring one back.
@@ -70,18 +65,21 @@ impl Engine {
         let tickets = Vec::from_iter(wanted.keys.iter().map(ticket));
         let (engine, pass, deadline) = (self.clone(), TicketId::from(pass), wanted.deadline.get());
         let replace_all = async move {
-            let replace =
-                |new: &Arc<Ticket>| engine.replace(Old::OfPass(&pass), new.clone(), deadline);
+            let old = |new: &Arc<Ticket>| {
+                let mut old = Ticket::clone(new);
+                old.id = pass.clone();
+                PendingTicket::granted(old.into(), false, None)
+            };
+            let replace = |new: &Arc<Ticket>| {
+                let (mut old, gone) = (old(new), LockError::spent_pass(&new.key));
+                let (engine, new) = (&engine, new.clone());
+                async move { engine.replace(&mut old, new, gone, deadline).await }
+            };
             let first = replace(&tickets[0]).await?;
             let others = join_all(tickets[1..].iter().map(replace)).await;
             let replaced: Result<Vec<_>, _> = [Ok(first)].into_iter().chain(others).collect();
             if replaced.is_err() {
                 // The pass is used up, so nobody else would free its other keys.
-                let old = |new: &Arc<Ticket>| Ticket {
-                    id: pass.clone(),
-                    ..Ticket::clone(new)
-                };
-                let old = |new| PendingTicket::granted(old(new).into(), false, None);
                 let left = tickets[1..].iter().map(old).collect();
                 (engine.driver.errands).start(engine.gateway.leaving(left, false, drop));
             }
@@ -102,19 +100,17 @@ impl Engine {
         ended.map_err(|panic| self.error(StoreError::unknown(panic)))?
     }
 
+    /// It fails with `gone` if the store no longer has the old ticket.
     async fn replace(
         &self,
-        mut old: Old<'_>,
+        old: &mut PendingTicket,
         ticket: Arc<Ticket>,
+        gone: LockError,
         deadline: Instant,
     ) -> Result<Confirmation, LockError> {
         let (gateway, key) = (&self.gateway, &ticket.key);
-        let (id, gone) = match &old {
-            Old::Ours(old) => (old.ticket.id.clone(), LockError::lost(key, LossKind::Gone)),
-            Old::OfPass(id) => ((*id).into(), LockError::spent_pass(key)),
-        };
         let op = Op::Replace {
-            old: id,
+            old: old.ticket.id.clone(),
             ticket: ticket.clone(),
         };
         let (mut pending, mut pause) = (Unclaimed::new(gateway, &ticket), Pause::default());
@@ -138,12 +134,11 @@ impl Engine {
                     });
                 }
                 Ok(Reply::Recovering { grace, .. }) => {
-                    match &mut old {
-                        Old::Ours(old) => gateway.reclaim(old).await,
-                        // The key is kept closed for a forgotten holder, who may have used this pass.
-                        Old::OfPass(_) if grace.left.is_zero() => return Err(gone),
-                        Old::OfPass(_) => {}
+                    // The key is kept closed for a forgotten holder. Without a claim, as for a pass, that may be another.
+                    if grace.left.is_zero() && old.claim.is_none() {
+                        return Err(gone);
                     }
+                    gateway.reclaim(old).await;
                     StoreError::not_applied(RECOVERING)
                 }
                 Ok(Reply::Revoked) => return Err(LockError::lost(key, LossKind::Revoked)),

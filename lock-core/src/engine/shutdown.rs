@@ -1,17 +1,12 @@
-//! Winding a locker down.
-
-use std::time::Duration;
+//! What a locker needs to wind down.
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Driver;
-use super::renewer::Renewer;
-
 #[derive(Default)]
 pub(crate) struct Shutdown {
-    begun: CancellationToken,
-    grace_over: CancellationToken,
+    pub(super) begun: CancellationToken,
+    pub(super) grace_over: CancellationToken,
     /// Acquisitions, and guards, which their owners may keep for ever.
     pub(crate) guards: TaskTracker,
     /// Waiting tickets, bodies and releases, which end by themselves once their leases have.
@@ -26,33 +21,5 @@ impl Shutdown {
         } else {
             &self.begun
         }
-    }
-
-    pub(super) async fn run(
-        &self,
-        grace: Duration,
-        timeout: Duration,
-        driver: &Driver,
-        renewer: &Renewer,
-    ) {
-        let Shutdown {
-            begun,
-            grace_over,
-            guards,
-            work,
-        } = self;
-        begun.cancel();
-        guards.close();
-        work.close();
-        let idle = async {
-            // An acquisition can turn into a guard, and a guard into a release.
-            while !(work.is_empty() && guards.is_empty() && work.is_empty()) {
-                tokio::join!(guards.wait(), work.wait());
-            }
-        };
-        driver.until(driver.after(grace), idle).await;
-        grace_over.cancel();
-        renewer.close();
-        driver.until(driver.after(timeout), work.wait()).await;
     }
 }

@@ -223,6 +223,17 @@ async fn withdrawals_that_are_never_confirmed_stop_no_other_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn overlapping_tries_that_are_granted_leave_nothing_in_their_line() {
+    let [locker] = lockers(|store| Arc::new(Flawed(store)));
+    for _ in 0..50 {
+        tokio::spawn(locker.lock("slow").shared().try_acquire());
+        sleep(ms(200)).await;
+        let lines = locker.0.lines.lock();
+        assert_eq!(lines["slow"].ending(), lines["slow"].waiters());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_min_hold_counts_from_no_grant_that_is_older_than_its_call() {
     let [locker] = lockers(|store| Arc::new(Flawed(store)));
     let request = locker.lock("slow").min_hold(ms(3000)).wait(ms(5000));

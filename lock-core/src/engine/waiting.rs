@@ -40,7 +40,7 @@ impl Engine {
         let ((answer, mut answered), since) = (oneshot::channel(), self.driver.now());
         let deadline = wanted.deadline.get();
         let is_try = only_tries || deadline <= since;
-        let join = |line: &mut Line<_>| {
+        let join = |line: &mut Line| {
             let number = self.numbers_issued.fetch_add(1, Relaxed);
             let waiter = Waiter {
                 number,
@@ -80,14 +80,14 @@ impl Engine {
             }
         };
         std::mem::forget(in_line);
-        let answer: Answer<_> = answer.unwrap_or(Err(Some(LockError::ShuttingDown {})));
+        let answer: Answer = answer.unwrap_or(Err(Some(LockError::ShuttingDown {})));
         answer.map_err(|error| error.unwrap_or_else(|| wanted.terms.busy(key)))
     }
 
     pub(super) fn change_line<T>(
         self: &Arc<Self>,
         key: &Arc<str>,
-        change: impl FnOnce(&mut Line<Confirmation>) -> T,
+        change: impl FnOnce(&mut Line) -> T,
     ) -> T {
         self.change_line_then(key, false, change)
     }
@@ -98,7 +98,7 @@ impl Engine {
         self: &Arc<Self>,
         key: &Arc<str>,
         in_place: bool,
-        change: impl FnOnce(&mut Line<Confirmation>) -> T,
+        change: impl FnOnce(&mut Line) -> T,
     ) -> T {
         let mut lines = self.lines.lock();
         let mut entry = match lines.entry(key.clone()) {
@@ -136,7 +136,7 @@ impl Engine {
     }
 
     async fn forget_retries(self: Arc<Self>, key: Arc<str>) {
-        let forget = |line: &mut Line<_>| {
+        let forget = |line: &mut Line| {
             line.retries.take_if(|it| it.until <= self.driver.now());
             Some(line.retries.as_ref()?.until)
         };

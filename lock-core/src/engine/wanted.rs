@@ -35,7 +35,7 @@ impl Wanted {
     }
 }
 
-/// The end of a wait, and the microseconds by which it has been put off.
+/// The end of a wait, and the nanoseconds by which it has been put off.
 pub(crate) struct Deadline(Instant, AtomicU64);
 
 impl Deadline {
@@ -44,10 +44,12 @@ impl Deadline {
     }
 
     pub(crate) fn get(&self) -> Instant {
-        self.0 + Duration::from_micros(self.1.load(Relaxed))
+        self.0 + Duration::from_nanos(self.1.load(Relaxed))
     }
 
-    pub(super) fn put_off(&self, time: Duration) {
-        self.1.fetch_add(time.as_micros() as u64 + 1, Relaxed);
+    /// It never moves earlier. Returns whether it is now `later`.
+    pub(super) fn put_off_to(&self, later: Instant) -> bool {
+        let by = (later.checked_duration_since(self.0)).map(|by| by.as_nanos() as u64);
+        by.is_some_and(|by| self.1.fetch_max(by, Relaxed) <= by)
     }
 }

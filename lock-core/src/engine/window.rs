@@ -3,6 +3,7 @@
 //! An `Enter` that goes unanswered keeps its room until the server writes again, or answers a repeat.
 //! So a silent server is sent one window of new tickets and then one for each timeout, however many calls there are.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -25,7 +26,7 @@ pub(super) enum Lane {
 }
 
 #[derive(Default)]
-pub(super) struct Windows(Mutex<Vec<Arc<Window>>>);
+pub(super) struct Windows(Mutex<BTreeMap<(u64, usize), Arc<Window>>>);
 
 pub(super) struct Window {
     server: u64,
@@ -41,18 +42,15 @@ pub(super) struct Room(Arc<Window>, Option<Lane>);
 impl Windows {
     /// A store that connects on first use tells its `at_once` only then.
     pub(super) fn of(&self, server: u64, at_once: usize) -> Arc<Window> {
-        let (mut windows, size) = (self.0.lock(), at_once.min(AT_ONCE));
-        let known = (windows.iter()).position(|it| (it.server, it.size) == (server, size));
-        let index = known.unwrap_or(windows.len());
-        if known.is_none() {
-            windows.push(Arc::new(Window {
-                server,
-                size,
-                lanes: [size, size, size / 4, size].map(Semaphore::new),
-                kept: 0.into(),
-            }));
-        }
-        windows[index].clone()
+        let size = at_once.min(AT_ONCE);
+        let new = || Window {
+            server,
+            size,
+            lanes: [size, size, size / 4, size].map(Semaphore::new),
+            kept: 0.into(),
+        };
+        let mut windows = self.0.lock();
+        Arc::clone((windows.entry((server, size))).or_insert_with(|| new().into()))
     }
 }
 
