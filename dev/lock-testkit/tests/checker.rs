@@ -38,6 +38,15 @@ fn a_short_pass_on_redis_breaks_no_promise() {
 }
 
 #[test]
+fn clients_run_from_the_program_that_is_named() {
+    let page = tempfile::NamedTempFile::new().unwrap();
+    let timeline = format!("--timeline={}", page.path().display());
+    let args = ["--store=file", "--seconds=0", "--beside=false", &timeline];
+    let (status, text) = checker(&args).unwrap();
+    assert!(status == 1 && text.contains("it ended with"), "{text}");
+}
+
+#[test]
 fn a_short_pass_on_postgres_breaks_no_promise() {
     passes("postgres");
 }
