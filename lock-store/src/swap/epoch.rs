@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::plan::LAST_TIME;
-use super::table::{Seen, Stamp, Step, Table, Write};
+use super::table::{Row, Seen, Stamp, Step, Table, Write};
 use crate::epoch::{Epoch, Witness};
 use crate::sync::Mutex;
 use crate::{Grace, Op, StoreResult};
@@ -17,15 +17,13 @@ pub(super) struct EpochRow {
     writing: tokio::sync::Mutex<()>,
 }
 
-/// The epoch must be written before anything else.
-pub(super) struct Outdated;
-
 impl Stamp {
-    pub(super) fn grace(&self, witness: Witness, now: i64) -> Result<Option<Grace>, Outdated> {
+    /// It fails if the epoch must be written first, by this witness.
+    pub(super) fn grace(&self, witness: Witness, now: i64) -> Result<Option<Grace>, Witness> {
         let stored = Epoch::decode(&self.epoch);
         let visited = Epoch::visit(stored.as_ref(), &self.server, witness, now as u64);
         let grace = visited.grace(now as u64);
-        (stored == Some(visited)).then_some(grace).ok_or(Outdated)
+        (stored == Some(visited)).then_some(grace).ok_or(witness)
     }
 }
 
@@ -58,7 +56,7 @@ impl EpochRow {
         table: &impl Table,
         outdated: &Stamp,
         witness: Witness,
-        (version, lateness): (i64, i64),
+        write_over: impl FnOnce(i64, Option<&Row>) -> Write,
         patience: Duration,
     ) -> StoreResult<()> {
         let _turn = self.writing.lock().await;
@@ -78,14 +76,9 @@ impl EpochRow {
             return Ok(());
         }
         let write = Write {
-            expected: row.map_or(0, |row| row.version),
-            missing: row.is_none(),
-            at: now,
-            not_after: now + lateness,
-            version,
             record: epoch.encode(),
             free_at: LAST_TIME as i64,
-            ..Write::default()
+            ..write_over(now, row)
         };
         let step = Step {
             name: String::new(),

@@ -13,13 +13,13 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::epoch::{EpochRow, Outdated};
+use super::epoch::EpochRow;
 use super::plan::{Limits, Plan, allowed_lag, lag_for};
-use super::table::{Row, Seen, Stamp, Step, Table};
+use super::table::{Row, Seen, Stamp, Step, Table, Write};
 use crate::epoch::Witness;
 use crate::errands::timeout;
 use crate::sync::{LiveMap, Mutex};
-use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult};
+use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult, unix_micros};
 
 /// How many rows without a ticket of ours are remembered, where a write must name even a free row's version.
 const RECENT: usize = 128;
@@ -38,7 +38,7 @@ pub(super) struct Keys<T> {
     pub(super) epoch: Option<EpochRow>,
     /// How late a write may arrive, in microseconds. It is less than a free row is kept, so a stalled
     /// insert cannot bring back a token from before a sweep.
-    pub(super) lateness: i64,
+    lateness: i64,
     /// Counts from a random start. A count per row would repeat after a sweep or a failover.
     versions: AtomicI64,
     /// The keys with a write under way.
@@ -87,8 +87,21 @@ impl<T: Table> Keys<T> {
         })
     }
 
-    pub(super) fn next_version(&self) -> i64 {
+    fn next_version(&self) -> i64 {
         self.versions.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// The conditions of a write that replaces a row which was read at `now`.
+    pub(super) fn write_over(&self, now: i64, row: Option<&Row>) -> Write {
+        Write {
+            expected: row.map_or(0, |row| row.version),
+            etag: row.and_then(|row| row.etag.clone()),
+            missing: row.is_none(),
+            at: now,
+            not_after: now + self.lateness,
+            version: self.next_version(),
+            ..Write::default()
+        }
     }
 
     /// The time, and the row with this name.
@@ -154,7 +167,8 @@ impl<T: Table> Keys<T> {
         let is_overtaken = || answered.fetch_max(runner, Ordering::Relaxed) > runner;
         while let Some(mut batch) = self.take(&key, runner) {
             let replies = self.settle(&key, &mut batch, is_overtaken).await;
-            if replies.is_err() {
+            // What a newer runner has seen of the row still holds.
+            if replies.is_err() && answered.load(Ordering::Relaxed) <= runner {
                 self.remember(&key, None);
             }
             for (index, pending) in batch.into_iter().enumerate() {
@@ -208,14 +222,8 @@ impl<T: Table> Keys<T> {
             };
             let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
                 (Err(witness), Some(epoch), Some(stamp)) if read_at.take().is_some() => {
-                    let version = self.next_version();
-                    let written = epoch.write(
-                        &self.table,
-                        stamp,
-                        witness,
-                        (version, self.lateness),
-                        patience,
-                    );
+                    let over = |now, row: Option<&Row>| self.write_over(now, row);
+                    let written = epoch.write(&self.table, stamp, witness, over, patience);
                     let written = self.context.timeouts.timed(written).await;
                     written.map_err(|error| doubt(error.before_sending(), has_sent_write))?;
                     None
@@ -303,10 +311,7 @@ impl<T: Table> Keys<T> {
         racing: Option<Duration>,
     ) -> Result<Plan, Witness> {
         let ops = || batch.iter().map(|pending| &pending.op);
-        let grace = |witness| match stamp {
-            Some(stamp) => stamp.grace(witness, at).map_err(|Outdated| witness),
-            None => Err(witness),
-        };
+        let grace = |witness| stamp.ok_or(witness)?.grace(witness, at);
         let witness = self.epoch.as_ref().map(|epoch| epoch.witness(ops()));
         let left = witness.map_or(Ok(None), grace)?;
         let limits = Limits {
@@ -393,7 +398,7 @@ impl<T: Table> Keys<T> {
 
     /// Forgets the rows whose tickets ended without a `Leave`.
     pub(super) fn forget_ended(&self) {
-        let now = self.table.clock().unwrap_or(0) as u64;
+        let now = self.table.clock().map_or_else(unix_micros, |it| it as u64);
         self.known.lock().retain(|_, known| known.until > now);
     }
 }

@@ -37,15 +37,9 @@ impl<T: Table> Cell for NoteRow<'_, T> {
             return crate::refuse("the result is larger than the store's records");
         }
         let write = Write {
-            expected: row.as_ref().map_or(0, |row| row.version),
-            missing: row.is_none(),
-            etag: row.and_then(|row| row.etag),
-            at: now,
-            not_after: now + self.keys.lateness,
-            version: self.keys.next_version(),
             record,
             free_at: expires as i64,
-            ..Write::default()
+            ..self.keys.write_over(now, row.as_ref())
         };
         let step = Step {
             name: self.name.clone(),

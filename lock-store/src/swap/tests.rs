@@ -69,7 +69,7 @@ async fn a_locker_sweeps_as_far_as_it_finds_idle_rows_or_has_used_the_table() {
 
 fn ticket() -> Arc<Ticket> {
     Arc::new(Ticket {
-        id: "1".into(),
+        id: Context::new("", 0).ticket_id(1),
         key: "k".into(),
         owner: "o".into(),
         mode: crate::Mode::Exclusive,
@@ -84,8 +84,8 @@ fn enter() -> Op {
     }
 }
 
-/// Its function answers each step.
-struct Answering<F>(F);
+/// Its function answers each step. The time is its estimate of the clock.
+struct Answering<F>(F, Arc<Mutex<Option<i64>>>);
 
 impl<F, R> Table for Answering<F>
 where
@@ -97,7 +97,11 @@ where
     }
 
     fn clock(&self) -> Option<i64> {
-        None
+        *self.1.lock()
+    }
+
+    fn is_swept(&self) -> bool {
+        false
     }
 
     async fn page(&self, _: &str, _: Option<String>) -> StoreResult<(Page, Option<String>)> {
@@ -115,7 +119,7 @@ where
 
 /// It makes no write, and counts the requests. Its row is locked, or else free and never changed.
 fn refusing(is_locked: bool, asked: Arc<AtomicUsize>) -> impl Table {
-    Answering(move |_: Step| {
+    let answer = move |_: Step| {
         asked.fetch_add(1, Relaxed);
         std::future::ready((!is_locked).then(|| Seen {
             now: 1 << 50,
@@ -124,7 +128,8 @@ fn refusing(is_locked: bool, asked: Arc<AtomicUsize>) -> impl Table {
             is_unsure: false,
             stamp: None,
         }))
-    })
+    };
+    Answering(answer, Arc::default())
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,9 +149,9 @@ async fn a_refusal_that_is_no_lost_race_is_told_as_an_answer_before_the_timeout(
 }
 
 /// One row, whose replies take 600 ms. A request may first have to wait for a connection.
-fn distant(connecting: Arc<Mutex<Duration>>) -> impl Table {
+fn distant(connecting: Arc<Mutex<Duration>>, clock: Arc<Mutex<Option<i64>>>) -> impl Table {
     let (row, began) = (Arc::<Mutex<Option<Row>>>::default(), Instant::now());
-    Answering(move |step: Step| {
+    let answer = move |step: Step| {
         let (row, connecting) = (row.clone(), std::mem::take(&mut *connecting.lock()));
         async move {
             sleep(connecting).await;
@@ -166,13 +171,14 @@ fn distant(connecting: Arc<Mutex<Duration>>) -> impl Table {
             sleep(Duration::from_millis(600)).await;
             Some(seen)
         }
-    })
+    };
+    Answering(answer, clock)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_renewal_that_waited_for_a_connection_does_not_beat_a_newer_one() {
     let (ms, connecting) = (Duration::from_millis, Arc::<Mutex<_>>::default());
-    let table = distant(connecting.clone());
+    let table = distant(connecting.clone(), Arc::default());
     let store = store(table, Context::new("", 0), SWEEP_AFTER);
     store.apply(enter(), crate::PATIENT).await.unwrap();
     *connecting.lock() = ms(2400);
@@ -183,4 +189,39 @@ async fn a_renewal_that_waited_for_a_connection_does_not_beat_a_newer_one() {
     };
     let held = tokio::join!(renews_after(0), renews_after(1000), renews_after(2500));
     assert_eq!(held, (false, true, true));
+}
+
+async fn round_trips_of_a_renewal(store: &dyn Store) -> u128 {
+    let began = Instant::now();
+    let reply = store.apply(Op::Renew(ticket()), crate::PATIENT).await;
+    assert!(reply.is_ok());
+    began.elapsed().as_millis() / 600
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_that_was_overtaken_does_not_cost_the_next_a_read() {
+    let (ms, connecting) = (Duration::from_millis, Arc::<Mutex<_>>::default());
+    let clock = Arc::new(Mutex::new(Some(1 << 50)));
+    let table = distant(connecting.clone(), clock.clone());
+    let store = store(table, Context::new("", 0), SWEEP_AFTER);
+    store.apply(enter(), crate::PATIENT).await.unwrap();
+    (*connecting.lock(), *clock.lock()) = (ms(1200), Some((1 << 50) + 600_000));
+    let renew = || store.apply(Op::Renew(ticket()), ms(300));
+    let (old, new) = tokio::join!(renew(), sleep(ms(400)).then(|()| renew()));
+    assert!(old.is_err() && new.is_ok());
+    *clock.lock() = Some((1 << 50) + 2_400_000);
+    assert_eq!(round_trips_of_a_renewal(&*store).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_whose_tickets_have_ended_is_forgotten_without_an_estimate_of_the_clock() {
+    let clock = Arc::new(Mutex::new(Some(1 << 50)));
+    let table = distant(Arc::default(), clock.clone());
+    let store = store(table, Context::new("", 0), SWEEP_AFTER);
+    store.apply(enter(), crate::PATIENT).await.unwrap();
+    *clock.lock() = None;
+    sleep(SWEEP_AFTER).await;
+    // At this time the old row would do for a guess.
+    *clock.lock() = Some((1 << 50) + 600_000);
+    assert_eq!(round_trips_of_a_renewal(&*store).await, 2);
 }
