@@ -207,13 +207,21 @@ impl Record {
     fn restore(&mut self, ticket: &Ticket, claim: Granted, grace: Option<Grace>, now: u64) -> bool {
         let token = |entry: &Entry| entry.grant.as_ref().map_or(0, |grant| grant.token);
         let is_claim = |entry: &Entry| *entry.id == *ticket.id;
-        // Readers may be thousands, and as a rule the store still has them.
-        if self.tickets.first().is_some_and(|it| it.id != STAND_IN)
-            && let Some(entry) = self.tickets.iter_mut().find(|it| is_claim(it))
-            && let Some(grant) = entry.grant.as_mut().filter(|it| it.token == claim.token)
+        let is_there = |entry: &Entry| is_claim(entry) && token(entry) == claim.token;
+        if &*ticket.id != STAND_IN
+            && let Some(entry) = self.tickets.iter_mut().find(|it| is_there(it))
+            && let Some(grant) = &mut entry.grant
         {
             grant.since = now;
-            return false;
+            // An old copy of the data may lack its `min_hold`, or have nothing else left of it.
+            if entry.expires > 0 && !grant.revoked {
+                entry.expires = entry.expires.max(now + micros(ticket.ttl));
+                grant.held_until = grant.held_until.max(claim.held_until);
+            }
+            // Readers may be thousands, and as a rule the store still has them.
+            if self.tickets[0].id != STAND_IN {
+                return false;
+            }
         }
         // An old copy of the data may have holders that have gone.
         let began = grace.map_or(0, |grace| now.saturating_sub(micros(grace.age)));
@@ -235,18 +243,11 @@ impl Record {
             grant: Some(Granted { revoked, ..claim }),
             ..waiting(ticket)
         };
-        let is_there = |entry: &&mut Entry| is_claim(entry) && token(entry) == claim.token;
         let mut is_new = false;
         if &*ticket.id == STAND_IN {
             is_new = stand_in.is_none();
             stand_in.get_or_insert(claimed);
-        } else if let Some(grant) = holders
-            .iter_mut()
-            .find(is_there)
-            .and_then(|it| it.grant.as_mut())
-        {
-            grant.since = now;
-        } else {
+        } else if !holders.iter().any(is_there) {
             holders.retain(|entry| !is_claim(entry));
             if ticket.is_farewell() && holders.iter().any(|entry| token(entry) == claim.token) {
                 return false;

@@ -230,3 +230,32 @@ fn a_ticket_is_replaced_once_and_never_while_the_store_may_have_gone_back() {
     let ids = Vec::from_iter(record.tickets.iter().map(|entry| &*entry.id));
     assert_eq!(ids, ["a", "waiter"]);
 }
+
+#[test]
+fn a_reclaim_brings_an_old_copy_of_its_ticket_up_to_date_unless_that_has_left() {
+    const MINUTE: u64 = 60_000_000;
+    let (ticket, hour) = (ticket("a", Mode::Exclusive), Duration::from_secs(3600));
+    let bind = Op::StartMinHold {
+        ticket: ticket.clone(),
+        min_hold: hour,
+    };
+    // In the copy it has no `min_hold` yet, has nothing else left, or has left.
+    for (later, now, is_back) in [
+        (vec![], 2, true),
+        (vec![bind.clone()], MINUTE, true),
+        (vec![bind, leave("a", true, false)], MINUTE, false),
+    ] {
+        let mut copy = Record::default();
+        let token = token(&mut copy, &enter("a", Mode::Exclusive), 1).unwrap();
+        later.iter().for_each(|op| _ = copy.apply(op, 1));
+        let reclaim = Op::Reclaim {
+            ticket: ticket.clone(),
+            token,
+            min_hold: hour / 2,
+        };
+        let outcome = copy.apply_with(&reclaim, now, 0, Some(Grace::default()));
+        assert_eq!(matches!(outcome.reply, Reply::Held { .. }), is_back);
+        copy.apply(&leave("a", true, false), now);
+        assert!(copy.ends() > 30 * MINUTE);
+    }
+}

@@ -365,7 +365,12 @@ local function reclaim(q, ticket, ttl, _, detail, id)
     revoked = q.tickets[STAND_IN] and q.tickets[STAND_IN].revoked, mode = mode, owner = owner,
   }
   if ticket and ticket.token == claim.token then
-    if id ~= STAND_IN then ticket.since = now end
+    if id ~= STAND_IN then
+      ticket.since = now
+      if ticket.expires > 0 and not ticket.revoked then
+        ticket.expires, ticket.held_until = max(ticket.expires, claim.expires), max(ticket.held_until, claim.held_until)
+      end
+    end
     if q.tickets[STAND_IN] and ticket.mode ~= 's' then restore(q, ticket) else put(q, ticket) end
   elseif tonumber(call('ZSCORE', TOMBSTONES, id) or 0) <= now then
     -- Readers may be thousands, and need no order.
