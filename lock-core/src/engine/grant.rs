@@ -1,6 +1,6 @@
 //! Whether a lease is still good. This is the holder's half of exclusion.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -26,30 +26,22 @@ const MILLI: u64 = 1_000_000;
 pub(crate) struct Grant {
     /// Sorted, and never empty. The tokens are set before the caller has the grant.
     keys: SmallVec<[(Key, AtomicU64); 1]>,
-    pub(super) position: Position,
     driver: Driver,
     state: Mutex<State>,
-    ties: OnceBox<Ties>,
+    extras: OnceBox<Extras>,
 }
 
-/// What a grant needs once it depends on others, or someone awaits its end.
+/// What most grants go without.
 #[derive(Default)]
-struct Ties {
+struct Extras {
     parents: Box<[Arc<Grant>]>,
     ended: Notify,
     asked_to_end: OnceLock<CancellationToken>,
-}
-
-/// Where a grant is in the timetable. Only the timetable changes it.
-pub(super) struct Position {
-    pub(super) slot: AtomicU64,
-    pub(super) index: AtomicUsize,
-}
-
-impl Position {
-    pub(super) fn is_set(&self) -> bool {
-        self.slot.load(Relaxed) != NEVER
-    }
+    max_hold: OnceLock<Moment>,
+    /// When its `min_hold` ends, or zero.
+    min_hold: AtomicU64,
+    /// Why the last renewal failed, unless one has succeeded since.
+    failure: Mutex<Option<StoreError>>,
 }
 
 struct State {
@@ -60,17 +52,9 @@ struct State {
     held: SmallVec<[GrantedTicket; 1]>,
     /// Unless the caller has collected the grant by then, it has stopped asking.
     offered_until: Moment,
-    extras: Option<Box<Extras>>,
-}
-
-/// What most grants go without.
-#[derive(Default)]
-struct Extras {
-    max_hold: Option<Moment>,
-    /// When its `min_hold` ends, or zero.
-    min_hold: Moment,
-    /// Why the last renewal failed, unless one has succeeded since.
-    failure: Option<StoreError>,
+    /// Its slot in the timetable, and its index there.
+    slot: Moment,
+    index: u32,
 }
 
 /// A granted ticket.
@@ -135,28 +119,6 @@ pub(super) struct Renewal {
     pub(super) retry_in: Duration,
 }
 
-impl State {
-    fn extras(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
-    }
-
-    fn min_hold(&self) -> Moment {
-        self.extras.as_ref().map_or(0, |extras| extras.min_hold)
-    }
-
-    fn expiry(&self) -> (Moment, LossKind) {
-        let tickets = self.held.iter().map(|held| held.valid_until).min();
-        let tickets = (tickets.unwrap_or(NEVER), LossKind::Expired);
-        let max_hold = self.extras.as_ref().and_then(|extras| extras.max_hold);
-        let limits = [
-            (max_hold.unwrap_or(NEVER), LossKind::MaxHold),
-            (self.offered_until, LossKind::Released),
-        ];
-        let first = |one, other| std::cmp::min_by_key(one, other, |&(at, _)| at);
-        limits.into_iter().fold(tickets, first)
-    }
-}
-
 impl Grant {
     /// A key with a token is re-entered.
     pub(super) fn new(
@@ -168,10 +130,6 @@ impl Grant {
             |(key, token): &(Key, Option<u64>)| (key.clone(), token.unwrap_or(0).into());
         let mut grant = Self {
             keys: keys.iter().map(with_token).collect(),
-            position: Position {
-                slot: NEVER.into(),
-                index: 0.into(),
-            },
             driver,
             state: Mutex::new(State {
                 end: None,
@@ -179,26 +137,55 @@ impl Grant {
                 follows_interruption: None,
                 held: SmallVec::new(),
                 offered_until: NEVER,
-                extras: None,
+                slot: NEVER,
+                index: 0,
             }),
-            ties: OnceBox::new(),
+            extras: OnceBox::new(),
         };
         if !parents.is_empty() {
-            grant.ties = OnceBox::with_value(Box::new(Ties {
+            grant.extras = OnceBox::with_value(Box::new(Extras {
                 parents: parents.into(),
-                ..Ties::default()
+                ..Extras::default()
             }));
         }
         Arc::new(grant)
     }
 
-    fn ties(&self) -> &Ties {
-        self.ties.get_or_init(Box::default)
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
+    }
+
+    fn min_hold(&self) -> Moment {
+        self.extras.get().map_or(0, |it| it.min_hold.load(Relaxed))
+    }
+
+    fn expiry(&self, state: &State) -> (Moment, LossKind) {
+        let tickets = state.held.iter().map(|held| held.valid_until).min();
+        let tickets = (tickets.unwrap_or(NEVER), LossKind::Expired);
+        let max_hold = self.extras.get().and_then(|it| it.max_hold.get().copied());
+        let limits = [
+            (max_hold.unwrap_or(NEVER), LossKind::MaxHold),
+            (state.offered_until, LossKind::Released),
+        ];
+        let first = |one, other| std::cmp::min_by_key(one, other, |&(at, _)| at);
+        limits.into_iter().fold(tickets, first)
+    }
+
+    /// Notes where it is in the timetable, and returns where it was.
+    pub(super) fn move_to(&self, slot: Moment, index: usize) -> (Moment, usize) {
+        let mut state = self.state.lock();
+        let before = (state.slot, state.index as usize);
+        (state.slot, state.index) = (slot, index as u32);
+        before
+    }
+
+    pub(super) fn is_in_timetable(&self) -> bool {
+        self.state.lock().slot != NEVER
     }
 
     /// The enclosing grants whose keys this one re-entered, and theirs.
     pub(crate) fn parents(&self) -> &[Arc<Grant>] {
-        self.ties.get().map_or(&[], |ties| &ties.parents)
+        self.extras.get().map_or(&[], |it| &it.parents)
     }
 
     /// The first key, for errors and metrics.
@@ -229,14 +216,14 @@ impl Grant {
         if state.end.is_some() {
             return state.end;
         }
-        let end = match state.expiry() {
+        let end = match self.expiry(&state) {
             (at, end) if at != NEVER && at <= self.driver.moment(self.driver.now()) => end,
             _ => change(&mut state)?,
         };
         state.end = Some(end);
         drop(state);
-        // Whoever waits had the ties before it took the lock and saw no end.
-        self.ties.get().inspect(|ties| ties.ended.notify_waiters());
+        // Whoever waits had the extras before it took the lock and saw no end.
+        self.extras.get().inspect(|it| it.ended.notify_waiters());
         if end != LossKind::Released {
             let (key, reason) = (self.key().clone(), self.reason(end));
             self.driver.report(move || observe::lost(&key, &reason));
@@ -257,8 +244,7 @@ impl Grant {
     }
 
     fn reason(&self, kind: LossKind) -> String {
-        let state = self.state.lock();
-        let failure = state.extras.as_ref().and_then(|it| it.failure.as_ref());
+        let failure = self.extras.get().and_then(|it| it.failure.lock().clone());
         match (kind, failure) {
             (LossKind::Expired, Some(error)) => format!("{kind} (last error: {error})"),
             _ => kind.to_string(),
@@ -267,7 +253,9 @@ impl Grant {
 
     /// Cancelled when the holder should finish, while the lease is still good.
     pub(crate) fn asked_to_end(&self) -> &CancellationToken {
-        self.ties().asked_to_end.get_or_init(CancellationToken::new)
+        self.extras()
+            .asked_to_end
+            .get_or_init(CancellationToken::new)
     }
 
     pub(crate) fn end(&self, end: LossKind) {
@@ -284,7 +272,7 @@ impl Grant {
     }
 
     async fn ended_itself(&self) {
-        let ended = self.ties().ended.notified();
+        let ended = self.extras().ended.notified();
         if self.while_live(|_| None).is_none() {
             ended.await;
         }
@@ -319,13 +307,13 @@ impl Grant {
     }
 
     pub(super) fn set_max_hold(&self, until: Instant) {
-        self.state.lock().extras().max_hold = Some(self.driver.moment(until));
+        _ = self.extras().max_hold.set(self.driver.moment(until));
     }
 
     pub(super) fn set_min_hold(&self, min_hold: Duration) {
         let now = self.driver.moment(self.driver.now());
         let nanos = min_hold.as_nanos().try_into().unwrap_or(NEVER);
-        self.state.lock().extras().min_hold = now.saturating_add(nanos);
+        (self.extras().min_hold).store(now.saturating_add(nanos), Relaxed);
     }
 
     /// Has the grant end at `until`, unless it is collected first.
@@ -359,7 +347,7 @@ impl Grant {
     pub(super) fn surrender(&self) -> PendingTickets {
         self.end(LossKind::Released);
         let mut state = self.state.lock();
-        let (min_hold, is_gone) = (state.min_hold(), state.end == Some(LossKind::Gone));
+        let (min_hold, is_gone) = (self.min_hold(), state.end == Some(LossKind::Gone));
         let pending = |held: GrantedTicket| {
             let claim = (!is_gone).then(|| held.claim(min_hold));
             PendingTicket::granted(held.ticket, held.unanswered, claim)
@@ -374,7 +362,7 @@ impl Grant {
     pub(super) fn reclaim(&self, index: usize) -> Option<Op> {
         let mut op = None;
         self.while_live(|state| {
-            let (min_hold, held) = (state.min_hold(), state.held.get_mut(index)?);
+            let (min_hold, held) = (self.min_hold(), state.held.get_mut(index)?);
             // It may arrive after the `Leave`, as a late `Enter` may.
             held.unanswered = true;
             op = held.claim(min_hold).op(held.ticket.clone(), &self.driver);
@@ -411,7 +399,7 @@ impl Grant {
                         held.valid_until = valid_until;
                         held.renew_at = self.driver.moment(sent) + held.part_of_pace(3);
                     }
-                    state.extras.as_mut()?.failure = None;
+                    *self.extras.get()?.failure.lock() = None;
                     None
                 }
                 Reply::Revoked => Some(LossKind::Revoked),
@@ -424,7 +412,7 @@ impl Grant {
         let (key, failure) = (self.key().clone(), error.clone());
         self.driver
             .report(move || observe::renewal_failed(&key, &error));
-        self.while_live(|state| state.extras().failure.replace(failure).and(None));
+        self.while_live(|_| self.extras().failure.lock().replace(failure).and(None));
     }
 
     /// Gives `due` each ticket whose renewal is due: its place in the grant, and when it should be sent at the latest.
@@ -464,6 +452,6 @@ impl Grant {
             .held
             .iter()
             .map(on_grid)
-            .fold(state.expiry().0, Moment::min)
+            .fold(self.expiry(&state).0, Moment::min)
     }
 }

@@ -63,7 +63,7 @@ impl Renewer {
 
     /// Removes a grant that has ended. One that only re-enters was never added.
     pub(super) fn forget(&self, grant: &Arc<Grant>) {
-        if grant.position.is_set() {
+        if grant.is_in_timetable() {
             self.schedule.lock().timetable.set(grant, NEVER);
         }
     }

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
 use super::Moment;
-use super::grant::{Grant, NEVER, Position};
+use super::grant::{Grant, NEVER};
 
 /// Only slots that have a grant exist.
 #[derive(Default)]
@@ -17,19 +16,19 @@ pub(super) struct Timetable(BTreeMap<Moment, SmallVec<[Arc<Grant>; 2]>>);
 impl Timetable {
     /// Moves a grant to the slot `at`, or with [`NEVER`] out of the timetable.
     pub(super) fn set(&mut self, grant: &Arc<Grant>, at: Moment) {
-        let Position { slot, index } = &grant.position;
-        if let Entry::Occupied(mut old) = self.0.entry(slot.swap(at, Relaxed)) {
-            let (grants, index) = (old.get_mut(), index.load(Relaxed));
+        let (slot, index) = grant.move_to(at, 0);
+        if let Entry::Occupied(mut old) = self.0.entry(slot) {
+            let grants = old.get_mut();
             grants.swap_remove(index);
             if let Some(moved) = grants.get(index) {
-                moved.position.index.store(index, Relaxed);
+                moved.move_to(slot, index);
             } else if grants.is_empty() {
                 old.remove();
             }
         }
         if at != NEVER {
             let grants = self.0.entry(at).or_default();
-            index.store(grants.len(), Relaxed);
+            grant.move_to(at, grants.len());
             grants.push(grant.clone());
         }
     }
