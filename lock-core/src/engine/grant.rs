@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::select_all;
 use once_cell::race::OnceBox;
-use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::few::Few;
 use super::gateway::{Claim, Confirmation, PendingTicket, PendingTickets};
 use super::{Driver, Moment};
 use crate::{Key, LockError, LossKind, observe};
@@ -25,7 +25,7 @@ const MILLI: u64 = 1_000_000;
 /// A process may have a million, so the usual one is a single small allocation.
 pub(crate) struct Grant {
     /// Sorted, and never empty. The tokens are set before the caller has the grant.
-    keys: SmallVec<[(Key, AtomicU64); 1]>,
+    keys: Few<(Key, AtomicU64)>,
     driver: Driver,
     state: Mutex<State>,
     extras: OnceBox<Extras>,
@@ -49,7 +49,7 @@ struct State {
     /// Set if it covers a run that is remembered: whether an earlier one was interrupted.
     #[cfg(feature = "remember")]
     follows_interruption: Option<bool>,
-    held: SmallVec<[GrantedTicket; 1]>,
+    held: Few<GrantedTicket>,
     /// Unless the caller has collected the grant by then, it has stopped asking.
     offered_until: Moment,
     /// Its slot in the timetable, and its index there.
@@ -126,22 +126,23 @@ impl Grant {
         parents: &[Arc<Grant>],
         driver: Driver,
     ) -> Arc<Self> {
-        let with_token =
-            |(key, token): &(Key, Option<u64>)| (key.clone(), token.unwrap_or(0).into());
         let mut grant = Self {
-            keys: keys.iter().map(with_token).collect(),
+            keys: Few::NONE,
             driver,
             state: Mutex::new(State {
                 end: None,
                 #[cfg(feature = "remember")]
                 follows_interruption: None,
-                held: SmallVec::new(),
+                held: Few::NONE,
                 offered_until: NEVER,
                 slot: NEVER,
                 index: 0,
             }),
             extras: OnceBox::new(),
         };
+        for (key, token) in keys {
+            grant.keys.push((key.clone(), token.unwrap_or(0).into()));
+        }
         if !parents.is_empty() {
             grant.extras = OnceBox::with_value(Box::new(Extras {
                 parents: parents.into(),
@@ -352,10 +353,7 @@ impl Grant {
             let claim = (!is_gone).then(|| held.claim(min_hold));
             PendingTicket::granted(held.ticket, held.unanswered, claim)
         };
-        std::mem::take(&mut state.held)
-            .into_iter()
-            .map(pending)
-            .collect()
+        state.held.take().map(pending).collect()
     }
 
     /// The operation that brings ticket `index` back, unless the lease has ended.
@@ -379,7 +377,7 @@ impl Grant {
     /// Makes the renewals due that `takes` asks for, by their key and their last confirmation.
     pub(super) fn hurry(&self, now: Moment, mut takes: impl FnMut(&str, Moment) -> bool) -> bool {
         let mut any = false;
-        for held in &mut self.state.lock().held {
+        for held in self.state.lock().held.iter_mut() {
             if held.renew_at != NEVER && takes(&held.ticket.key, held.confirmed()) {
                 (held.renew_at, any) = (held.renew_at.min(now), true);
             }

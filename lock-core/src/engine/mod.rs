@@ -7,6 +7,7 @@ mod awaited;
 mod driver;
 mod exit;
 mod explaining;
+mod few;
 mod gateway;
 mod grant;
 mod heartbeat;

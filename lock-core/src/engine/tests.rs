@@ -244,3 +244,8 @@ async fn a_min_hold_counts_from_no_grant_that_is_older_than_its_call() {
     let left = locker.holders("slow").await.unwrap()[0].time_left.unwrap();
     assert!(asked.elapsed() + left >= ms(3000));
 }
+
+#[test]
+fn a_grant_is_small_enough_for_a_million_in_500_mib() {
+    assert!(size_of::<Grant>() <= 136, "{}", size_of::<Grant>());
+}
