@@ -260,12 +260,12 @@ impl Run {
         still_out
     }
 
-    /// The store serves once a new client gets new keys, which are enough to reach every shard.
+    /// The store serves once a new client gets new keys, so many that none of three shards is left out by chance.
     fn await_service(&self) -> Result<Duration, Violation> {
         let probe = async {
             loop {
                 let locker = self.connect().await;
-                let keys = (0..12).map(|_| format!("probe:{}", fastrand::u64(..)));
+                let keys = (0..36).map(|_| format!("probe:{}", fastrand::u64(..)));
                 if let Ok(guard) = locker.lock_all(keys).ttl(self.lease).try_acquire().await {
                     let serving = now();
                     let _ = guard.release().await;
