@@ -38,7 +38,7 @@ async fn a_free_lock_costs_one_request_to_take_and_one_to_release() {
 #[tokio::test]
 async fn a_free_cycle_allocates_no_more_than_it_must() {
     let server = started!(servers::start(&[]));
-    for (url, limit) in [("memory:".into(), 25), (url(&server), 59)] {
+    for (url, limit) in [("memory:".into(), 24), (url(&server), 53)] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_worker"));
         command.env("LOCK_URL", &url);
         let mut worker = Worker::spawn(command, &Job::Cycle);
