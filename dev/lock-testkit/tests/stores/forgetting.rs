@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use lock_core::{Guard, Locker};
 use lock_testkit::servers::pair::Pair;
-use lock_testkit::{Deployment, PATIENCE, Proxy, Store, eventually};
+use lock_testkit::servers::redis::{ask, fill_with_cache};
+use lock_testkit::{Deployment, PATIENCE, Proxy, Server, Store, block_until, eventually};
 use tokio::time::{Instant, sleep};
 
 use crate::suite::{SOON, assert_busy, assert_free, assert_kept, ms, take, token, within};
@@ -46,6 +47,10 @@ impl Holder {
 
     /// The server is back. A rival that knows nothing of the past stays out, and gets other keys in time.
     pub(crate) async fn keeps_its_locks(self, url: &str) {
+        self.is_back_within(SOON, url).await;
+    }
+
+    async fn is_back_within(self, span: Duration, url: &str) {
         let (back, rival) = (Instant::now(), connect(url).await);
         let wait = |key| tokio::spawn(rival.lock(key).wait(PATIENCE).run(token));
         let waiting = ["k", "pool", "shared"].map(wait);
@@ -56,7 +61,7 @@ impl Holder {
         let first = self.guards[0].token();
         assert!(other > first);
 
-        assert_kept(&self.guards[0], &rival, SOON).await;
+        assert_kept(&self.guards[0], &rival, span).await;
         assert_eq!(
             self.locker.holders("k").await.unwrap()[0].token,
             Some(first)
@@ -77,6 +82,17 @@ pub(crate) async fn survives(url: &str, fault: impl FnOnce()) {
     let holder = Holder::start(url).await;
     fault();
     holder.keeps_its_locks(url).await;
+}
+
+/// An eviction starts no grace, and the heartbeat may renew another lease. So `k` is back by its next renewal.
+pub(crate) async fn survives_eviction(url: &str, server: &Server, policy: &str) {
+    let holder = Holder::start(url).await;
+    block_until("the lock is evicted", || {
+        fill_with_cache(server, policy);
+        !ask::<bool>(server, &["EXISTS", "lock:k"])
+    });
+    let renewal = Duration::from_secs(10);
+    holder.is_back_within(renewal + SOON, url).await;
 }
 
 pub(crate) async fn survives_promotion(pair: &Pair) {

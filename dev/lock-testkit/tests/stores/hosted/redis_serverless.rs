@@ -1,12 +1,12 @@
 //! Redis behind the rules of ElastiCache Serverless and of Upstash.
 
 use futures_util::StreamExt;
-use lock_testkit::servers::redis::{ask, cluster, fill_with_cache, start, tell};
-use lock_testkit::{Deployment, block_until};
+use lock_testkit::Deployment;
+use lock_testkit::servers::redis::{ask, cluster, start, tell};
 
 use super::relay::{self, Verdict, keys};
 use super::*;
-use crate::forgetting::survives;
+use crate::forgetting::survives_eviction;
 use crate::suite::{PROMPT, within};
 
 /// Its `PUBLISH` is sharded, so a script may publish only within the slot of its keys.
@@ -64,13 +64,7 @@ async fn elasticache_at_its_storage_limit_admits_no_second_holder_and_no_fixed_s
         !diagnosis.contains("maxmemory") && !diagnosis.contains("appendonly"),
         "{diagnosis}"
     );
-    survives(&url, || {
-        block_until("the lock is evicted", || {
-            fill_with_cache(server, "volatile-lru");
-            !ask::<bool>(server, &["EXISTS", "lock:k"])
-        });
-    })
-    .await;
+    survives_eviction(&url, server, "volatile-lru").await;
 }
 
 #[tokio::test]

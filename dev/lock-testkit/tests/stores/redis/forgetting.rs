@@ -1,10 +1,10 @@
 //! Restarts, flushes, eviction and failovers, with no option in the URL.
 
 use futures_util::future::try_join_all;
-use lock_testkit::servers::redis::{cluster, fill_with_cache, sentinel};
+use lock_testkit::servers::redis::{cluster, sentinel};
 
 use super::*;
-use crate::forgetting::{Holder, survives};
+use crate::forgetting::{Holder, survives, survives_eviction};
 
 #[tokio::test]
 async fn an_empty_restart_admits_no_second_holder() {
@@ -43,13 +43,7 @@ async fn a_user_who_may_not_call_info_notices_an_older_snapshot_too() {
 
 async fn evicts(policy: &str) {
     let server = started!(servers::start(&["--maxmemory-policy", policy]));
-    survives(&url(&server), || {
-        block_until("the lock is evicted", || {
-            fill_with_cache(&server, policy);
-            !has(&server, "lock:k")
-        });
-    })
-    .await;
+    survives_eviction(&url(&server), &server, policy).await;
 }
 
 #[tokio::test]
