@@ -145,7 +145,8 @@ async fn a_restart_keeps_a_lease_and_a_restart_without_data_ends_it() {
     let (_proxy, locker, rival) = lockers(&server).await;
     let guard = take(&locker, "k").await;
     server.restart();
-    assert_freed(&rival, "other").await;
+    // A starting server may never answer a connection (ZOOKEEPER-5051), which the session leaves after 3.75 s.
+    take(&rival, "other").await.release().await.unwrap();
     // Past a renewal.
     assert_kept(&guard, &rival, ms(10_000)).await;
 
