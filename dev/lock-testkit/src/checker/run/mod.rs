@@ -136,7 +136,9 @@ impl Run {
         });
         let blocks = kinds.contains(&Kind::BlockSubscriber);
         let storms = blocks || !of_clients.is_empty() || !of_servers.is_empty();
-        self.await_every_client(self.began)?;
+        let started = self.await_every_client(self.began);
+        self.judge()?;
+        started?;
         let (rounds, mut number) = (time.div_duration_f64(ROUND).ceil() as u32, 0);
         for _ in 0..rounds {
             let end = now() + time / rounds;
