@@ -47,10 +47,10 @@ impl Holder {
 
     /// The server is back. A rival that knows nothing of the past stays out, and gets other keys in time.
     pub(crate) async fn keeps_its_locks(self, url: &str) {
-        self.is_back_within(SOON, url).await;
+        self.comes_back_within(SOON, url).await;
     }
 
-    async fn is_back_within(self, span: Duration, url: &str) {
+    async fn comes_back_within(self, span: Duration, url: &str) {
         let (back, rival) = (Instant::now(), connect(url).await);
         let wait = |key| tokio::spawn(rival.lock(key).wait(PATIENCE).run(token));
         let waiting = ["k", "pool", "shared"].map(wait);
@@ -92,7 +92,7 @@ pub(crate) async fn survives_eviction(url: &str, server: &Server, policy: &str) 
         !ask::<bool>(server, &["EXISTS", "lock:k"])
     });
     let renewal = Duration::from_secs(10);
-    holder.is_back_within(renewal + SOON, url).await;
+    holder.comes_back_within(renewal + SOON, url).await;
 }
 
 pub(crate) async fn survives_promotion(pair: &Pair) {
