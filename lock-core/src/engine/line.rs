@@ -38,6 +38,8 @@ pub(super) struct Line {
     ending: BTreeSet<u64>,
     places: SmallVec<[Place; 1]>,
     was_refused: bool,
+    /// Why the last request failed, unless one has been answered since. It outlasts its ticket.
+    failure: Option<LockError>,
     pub(super) retries: Option<Retries>,
     pub(super) holders: Sighting,
     /// A ticket that is to take over the polling, and has not been told.
@@ -206,6 +208,7 @@ impl Line {
 
     /// Removes a ticket that was granted no sooner than `earliest`, and the waiter that it goes to.
     pub(super) fn grant(&mut self, ticket: &Arc<Ticket>, earliest: Instant) -> Option<Waiter> {
+        self.failure = None;
         // A `min_hold` counts from the grant, which must not be older than the call.
         let is_too_new = |it: &Waiter| it.wanted.terms.min_hold.is_some() && it.since > earliest;
         let takes_it = |it: &Waiter| it.wanted.fits(ticket) && !is_too_new(it);
@@ -253,6 +256,7 @@ impl Line {
         let index = self.place_of(ticket);
         let place = &mut self.places[index];
         (place.refusal, self.was_refused) = (refusal.stands.then(|| refusal.clone()), true);
+        self.failure = refusal.error.clone().filter(|_| refusal.stands);
         if refusal.is_final {
             place.duty = Duty::Leave;
             // A burst of tries would outlast their time if each had to ask.
@@ -352,8 +356,9 @@ impl Line {
             .collect();
         unserved.sort_unstable();
         let standing = self.places.iter().find_map(|place| place.refusal.as_ref());
-        if let Some(Refusal { error, .. }) = standing.filter(|_| !self.ending.is_empty()).cloned() {
-            let is_full = self.places.len() == TICKETS;
+        if !self.ending.is_empty() && (standing.is_some() || self.failure.is_some()) {
+            let is_full = standing.is_some() && self.places.len() == TICKETS;
+            let error = standing.map_or(&self.failure, |it| &it.error).clone();
             self.answer_ending(|it| it.stage == Stage::Ends || is_full, &error, now());
         }
         let mut new = SmallVec::new();

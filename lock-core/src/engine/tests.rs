@@ -223,6 +223,22 @@ async fn withdrawals_that_are_never_confirmed_stop_no_other_key() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_in_line_behind_tickets_that_have_failed_end_with_their_wait() {
+    let [locker] = lockers(|store| Arc::new(Flawed(store)));
+    let call = async |number: u64| {
+        sleep(ms(10 * number)).await;
+        let began = tokio::time::Instant::now();
+        let failed = locker.lock("stuck").wait(ms(1000)).acquire().await;
+        assert!(matches!(failed, Err(LockError::Unavailable { .. })));
+        began.elapsed()
+    };
+    let times = futures_util::future::join_all((0..2000).map(call)).await;
+    // Each of 32 tickets keeps one call at a time for a last try, of 2 s.
+    let late = times[500..].iter().filter(|&&time| time > ms(1000)).count();
+    assert!(late <= 32 * 8, "{late}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn overlapping_tries_that_are_granted_leave_nothing_in_their_line() {
     let [locker] = lockers(|store| Arc::new(Flawed(store)));
     for _ in 0..50 {
