@@ -7,13 +7,12 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use tokio_util::sync::CancellationToken;
 
-use super::quorum::{gather, send};
+use super::quorum::gather;
+use super::voter::Voter;
 use crate::batching::Sending;
 use crate::script::Request;
-use crate::server::Server;
 use lock_store::{
-    DEFAULT_TIMEOUT, Fault, Op, PATIENT, Reply, StoreError, StoreResult, Ticket,
-    leave_until_confirmed,
+    DEFAULT_TIMEOUT, Fault, Op, Reply, StoreError, StoreResult, Ticket, leave_until_confirmed,
 };
 
 type Outcome<T> = Shared<BoxFuture<'static, StoreResult<T>>>;
@@ -31,7 +30,7 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn start(voters: &[Server], of: &Ticket, number: u64, watch: bool) -> Arc<Self> {
+    pub(super) fn start(voters: &[Voter], of: &Ticket, number: u64, watch: bool) -> Arc<Self> {
         let ticket = Arc::new(Ticket {
             id: format!("{}.{number:x}", of.id).into(),
             key: of.key.clone(),
@@ -46,7 +45,7 @@ impl Attempt {
             true => Request::Watch(ticket.clone()),
             false => Request::Apply(op.clone()),
         };
-        let enter = |voter: &Server| send(voter, &request, &op, Sending::PLAIN);
+        let enter = |voter: &Voter| voter.send_unless_behind(&request, &op);
         Arc::new(Self {
             entered: voters
                 .iter()
@@ -60,7 +59,7 @@ impl Attempt {
     }
 
     /// Removes an attempt that failed. Waits only for the servers that are known to have granted it.
-    pub(super) async fn undo(&self, voters: &[Server], closed: &CancellationToken) {
+    pub(super) async fn undo(&self, voters: &[Voter], closed: &CancellationToken) {
         let mut granted = Vec::new();
         for (voter, entered) in voters.iter().zip(&self.entered) {
             let removal = self.remove(voter, entered, None, closed);
@@ -75,13 +74,13 @@ impl Attempt {
     /// waits for the same removal.
     pub(super) fn leave(
         &self,
-        voters: &[Server],
+        voters: &[Voter],
         keep_min_hold: bool,
         closed: &CancellationToken,
     ) -> Outcome<Vec<Reply>> {
         let start = || {
-            let remove =
-                |(voter, entered)| self.remove(voter, entered, Some(keep_min_hold), closed);
+            let release = self.token.get().map(|_| keep_min_hold);
+            let remove = |(voter, entered)| self.remove(voter, entered, release, closed);
             let removals: Vec<_> = voters.iter().zip(&self.entered).map(remove).collect();
             let voters = voters.to_vec();
             let confirmed = async move { gather(&voters, removals, |_| true).await };
@@ -96,11 +95,12 @@ impl Attempt {
     /// is down could make up the majority while a live one still has the ticket.
     fn remove(
         &self,
-        voter: &Server,
+        voter: &Voter,
         entered: &Outcome<Reply>,
         keep_min_hold: Option<bool>,
         closed: &CancellationToken,
     ) -> BoxFuture<'static, StoreResult<Reply>> {
+        let removals = &voter.removals;
         let (voter, entered, ticket) = (voter.clone(), entered.clone(), self.ticket.clone());
         let was_reclaimed = self.was_reclaimed.load(Relaxed);
         let removal = async move {
@@ -122,13 +122,13 @@ impl Attempt {
                 unanswered,
             };
             let request = Request::Apply(op.clone());
-            let leave = |patience| send(&voter, &request, &op, Sending::within(patience));
+            let leave = |patience| voter.send(&request, &op, Sending::within(patience));
             match may_be_there {
                 true => leave_until_confirmed(leave).await,
-                false => leave(PATIENT).await,
+                false => voter.send_unless_behind(&request, &op).await,
             }
         };
-        let task = tokio::spawn(closed.clone().run_until_cancelled_owned(removal));
+        let task = removals.spawn(closed.clone().run_until_cancelled_owned(removal));
         let stopped = || Err(StoreError::unknown("the locker was dropped"));
         task.map(move |ended| ended.ok().flatten().unwrap_or_else(stopped))
             .boxed()

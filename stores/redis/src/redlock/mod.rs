@@ -5,6 +5,7 @@
 mod attempt;
 mod quorum;
 mod survey;
+mod voter;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,7 +17,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::attempt::Attempt;
-use self::quorum::{gather, gather_within, majority, send};
+use self::quorum::{gather, gather_within, majority};
+use self::voter::Voter;
 use super::batching::{AT_ONCE, Sending};
 use super::script::Request;
 use super::server::Server;
@@ -29,7 +31,7 @@ use lock_store::{
 };
 
 struct Redlock {
-    voters: Vec<Server>,
+    voters: Vec<Voter>,
     subscriptions: Vec<Subscription>,
     setup: Arc<Setup>,
     /// The latest attempt of each ticket that may be on a server.
@@ -39,16 +41,16 @@ struct Redlock {
 }
 
 pub(super) async fn connect(hosts: &[Host], setup: Arc<Setup>) -> StoreResult<Arc<dyn Store>> {
-    let nodes = hosts.iter().map(|host| Server::at(host, &setup));
-    let nodes = Vec::from_iter(nodes);
-    let connecting = nodes
+    let nodes = hosts
         .iter()
-        .map(|node| async move { node.connect().await.map(|()| node.clone()) });
+        .map(|host| Voter::new(Server::at(host, &setup)));
+    let nodes = Vec::from_iter(nodes);
+    let connecting = nodes.iter().map(|node| node.server.connect());
     let connecting: Vec<_> = connecting.collect();
     gather(&nodes, connecting, |_| false).await?;
-    let subscribe = |node| subscription(Arc::new(node), &setup);
+    let subscribe = |node: &Voter| subscription(Arc::new(node.server.clone()), &setup);
     Ok(Arc::new(Redlock {
-        subscriptions: nodes.iter().cloned().map(subscribe).collect(),
+        subscriptions: nodes.iter().map(subscribe).collect(),
         voters: nodes,
         setup,
         attempts: LiveMap::default(),
@@ -82,6 +84,10 @@ fn recovering(replies: &[Reply], is_taken: bool) -> Option<Reply> {
 }
 
 impl Redlock {
+    fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.voters.iter().map(|voter| &voter.server)
+    }
+
     fn is_held(&self, replies: &[Reply]) -> bool {
         tokens(replies).count() >= majority(&self.voters)
     }
@@ -113,11 +119,10 @@ impl Redlock {
 
     fn broadcast(
         &self,
-        request: &Request,
         op: &Op,
         sending: Sending,
     ) -> Vec<impl Future<Output = StoreResult<Reply>> + use<>> {
-        let ask = |voter: &Server| send(voter, request, op, sending);
+        let ask = |voter: &Voter| voter.send(&Request::Apply(op.clone()), op, sending);
         self.voters.iter().map(ask).collect()
     }
 
@@ -163,9 +168,8 @@ impl Redlock {
             Reply::Held { token: theirs, .. } if theirs == token => reply,
             _ => Reply::Gone,
         };
-        let settling = self.broadcast(&settle, &renew, Sending::PLAIN);
-        let settling = settling.into_iter().map(|reply| reply.map_ok(vote));
-        let settling: Vec<_> = settling.collect();
+        let ask = |voter: &Voter| voter.send_unless_behind(&settle, &renew).map_ok(vote);
+        let settling = Vec::from_iter(self.voters.iter().map(ask));
         let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
         if !self.is_held(&gather(&self.voters, settling, decided).await?) {
             return Ok(Reply::Contested);
@@ -193,7 +197,7 @@ impl Redlock {
             (Op::Reclaim { token, .. }, None) => *token,
             _ => return Ok(Reply::Gone),
         };
-        let answers = self.broadcast(&Request::Apply(op.clone()), &op, sending);
+        let answers = self.broadcast(&op, sending);
         let answers: Vec<_> = answers.into_iter().map(FutureExt::shared).collect();
         let decided = |replies: &[Reply]| self.is_held(replies) || self.is_denied(replies);
         // No caller waits for this, and the slowest server may be the one that saves the lease.
@@ -224,7 +228,7 @@ impl Redlock {
                         Some(answer) => answer.as_ref().err()?.to_string(),
                         None => "no reply yet".into(),
                     };
-                    Some(format!("{}: {cause}", voter.address()))
+                    Some(format!("{}: {cause}", voter.server.address()))
                 });
             Err(StoreError::unknown(format!(
                 "too few of the servers that have the ticket are usable ({})",
@@ -250,7 +254,7 @@ impl Redlock {
     }
 
     async fn revoke(&self, op: Op) -> StoreResult<Reply> {
-        let answers = self.broadcast(&Request::Apply(op.clone()), &op, Sending::PLAIN);
+        let answers = self.broadcast(&op, Sending::PLAIN);
         let replies = gather(&self.voters, answers, |_| false).await?;
         Ok(if replies.contains(&Reply::Revoked) {
             Reply::Revoked
@@ -284,7 +288,7 @@ impl Store for Redlock {
 
     fn ping(&self, unused: Arc<Ticket>) -> BoxFuture<'_, StoreResult<()>> {
         let holders = |voter| inspect::describe(voter, unused.key.clone(), Role::Holder);
-        let answers: Vec<_> = self.voters.iter().map(holders).collect();
+        let answers: Vec<_> = self.servers().map(holders).collect();
         gather(&self.voters, answers, |_| true).map_ok(drop).boxed()
     }
 
@@ -302,13 +306,12 @@ impl Store for Redlock {
         role: Role,
     ) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let holders = |voter| inspect::describe(voter, key.into(), role);
-        self.agreed(self.voters.iter().map(holders).collect())
-            .boxed()
+        self.agreed(self.servers().map(holders).collect()).boxed()
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> BoxFuture<'a, StoreResult<Vec<LockInfo>>> {
         let list = |voter| inspect::list(voter, &self.setup, prefix);
-        self.agreed(self.voters.iter().map(list).collect()).boxed()
+        self.agreed(self.servers().map(list).collect()).boxed()
     }
 
     fn supports(&self, mode: Mode, _min_hold: bool) -> StoreResult<()> {

@@ -6,33 +6,17 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use crate::batching::Sending;
-use crate::script::{self, Request};
-use crate::server::Server;
-use lock_store::{Fault, Op, Reply, StoreError, StoreResult};
+use super::voter::{STRAGGLER, Voter};
+use lock_store::{Fault, StoreError, StoreResult};
 
-/// When a majority has answered and disagrees, a server that has been silent for this long is given up.
-const STRAGGLER: Duration = Duration::from_millis(500);
-
-/// Sends `request` now, and reads the answer as the reply to `op`.
-pub(super) fn send(
-    voter: &Server,
-    request: &Request,
-    op: &Op,
-    sending: Sending,
-) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
-    let (answer, op) = (voter.submit(request.clone(), sending), op.clone());
-    answer.map(move |answer| script::reply(&op, &answer?))
-}
-
-pub(super) fn majority(voters: &[Server]) -> usize {
+pub(super) fn majority(voters: &[Voter]) -> usize {
     voters.len() / 2 + 1
 }
 
 /// Collects one answer per voter until they are `enough`, or until only stragglers are missing.
 /// Fails unless a majority answers.
 pub(super) async fn gather<T>(
-    voters: &[Server],
+    voters: &[Voter],
     answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
     enough: impl Fn(&[T]) -> bool,
 ) -> StoreResult<Vec<T>> {
@@ -42,7 +26,7 @@ pub(super) async fn gather<T>(
 /// As [`gather`], where a straggler is a server that has been silent for `patience`.
 pub(super) async fn gather_within<T>(
     patience: Duration,
-    voters: &[Server],
+    voters: &[Voter],
     answers: impl IntoIterator<Item = impl Future<Output = StoreResult<T>>>,
     enough: impl Fn(&[T]) -> bool,
 ) -> StoreResult<Vec<T>> {
@@ -61,7 +45,8 @@ pub(super) async fn gather_within<T>(
         } else {
             let quorate_at = *quorate_at.get_or_insert_with(Instant::now);
             let awaited = voters.iter().zip(&missing).filter(|(_, missing)| **missing);
-            let silences = awaited.map(|(voter, _)| voter.silent_since().unwrap_or(quorate_at));
+            let silences =
+                awaited.map(|(voter, _)| voter.server.silent_since().unwrap_or(quorate_at));
             let deadline = silences.max().unwrap_or(quorate_at).min(quorate_at) + patience;
             timeout_at(deadline, pending.next()).await.unwrap_or(None)
         };
@@ -77,7 +62,7 @@ pub(super) async fn gather_within<T>(
     let refused = failures.iter().all(|(_, error)| !error.is_transient());
     let causes = failures
         .iter()
-        .map(|(index, error)| format!("{}: {error}", voters[*index].address()));
+        .map(|(index, error)| format!("{}: {error}", voters[*index].server.address()));
     Err(StoreError::new(
         if refused {
             Fault::Refused

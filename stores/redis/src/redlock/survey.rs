@@ -38,8 +38,8 @@ impl Redlock {
         let each = self.voters.iter().map(|voter| {
             // The engine allows one round trip for the whole, and a silent server is a finding.
             let diagnosis = timeout(
-                voter.timeouts().request * 3 / 4,
-                inspect::diagnose(voter, &self.setup),
+                voter.server.timeouts().request * 3 / 4,
+                inspect::diagnose(&voter.server, &self.setup),
             );
             diagnosis.map(|ended| ended.unwrap_or_else(|_| Err(StoreError::unknown("no reply"))))
         });
@@ -49,7 +49,7 @@ impl Redlock {
             .iter()
             .zip(join_all(each.collect::<Vec<_>>()).await)
         {
-            let address = voter.address();
+            let address = voter.server.address();
             match diagnosis {
                 Ok((one, run_id)) => {
                     all = inspect::merge(all, one);

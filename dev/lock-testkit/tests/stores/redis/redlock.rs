@@ -1,5 +1,9 @@
 //! Majorities.
 
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use futures_util::{StreamExt, stream};
 use lock_testkit::Direction;
 
 use super::*;
@@ -94,6 +98,42 @@ async fn one_stopped_server_changes_nothing_and_two_make_it_unavailable() {
 #[tokio::test]
 async fn one_frozen_server_changes_nothing_and_two_make_it_unavailable() {
     works_without_a_minority(Server::pause).await;
+}
+
+#[tokio::test]
+async fn a_server_that_confirms_nothing_is_left_out_until_it_does() {
+    let group = started!(start());
+    let route = group.route();
+    let locker = connect(&route.url).await;
+    assert_free(&locker, "warm").await;
+    // It accepts connections, so it may have each ticket that it is sent.
+    let sent = Arc::new(Mutex::new(Vec::new()));
+    let (kept, is_deaf) = (sent.clone(), Arc::new(AtomicBool::new(true)));
+    let swallows = is_deaf.clone();
+    route.proxies[0].rewrite_requests(move |piece| {
+        let is_ours = piece.windows(9).any(|bytes| bytes == b"lock:item");
+        if is_ours && swallows.load(Relaxed) {
+            kept.lock().unwrap().extend(piece);
+            return Vec::new();
+        }
+        piece
+    });
+    let cycle = async |number| assert_free(&locker, &format!("item{number}")).await;
+    cycle(0).await;
+    sleep(ms(600)).await;
+    let cycles = stream::iter(1..3000).map(cycle).buffer_unordered(16);
+    cycles.count().await;
+    let sent = String::from_utf8_lossy(&sent.lock().unwrap()).into_owned();
+    let keys = HashSet::<_>::from_iter(sent.lines().filter(|it| it.starts_with("lock:item")));
+    assert!((256..600).contains(&keys.len()), "{} keys", keys.len());
+
+    is_deaf.store(false, Relaxed);
+    eventually("it votes again", async || {
+        let _guard = take(&locker, "k").await;
+        sleep(ms(50)).await;
+        has(&group.servers[0], "lock:k")
+    })
+    .await;
 }
 
 #[tokio::test]
