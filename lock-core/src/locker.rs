@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::request::Source;
 use crate::terms::Terms;
 use crate::{Key, LockError, LockInfo, LockRequest, request};
-use lock_store::{Diagnosis, Op, PATIENT, Reply, Store, StoreResult};
+use lock_store::{Diagnosis, Op, PATIENT, Reply, STAND_IN, Store, StoreResult};
 
 /// Takes locks in one store. It reconnects by itself, works from any runtime, and is cheap to clone.
 ///
@@ -89,11 +89,9 @@ impl Locker {
 
     /// Holders as the store has them, made fit to show.
     pub(crate) fn present(&self, mut holders: Vec<LockInfo>) -> Vec<LockInfo> {
-        for token in holders
-            .iter_mut()
-            .filter_map(|holder| holder.token.as_mut())
-        {
-            *token = token.saturating_add(self.0.token_offset);
+        for holder in &mut holders {
+            let token = holder.token.filter(|_| holder.ticket != STAND_IN);
+            holder.token = token.map(|token| token.saturating_add(self.0.token_offset));
         }
         holders.sort_by(|a, b| (&a.key, a.token).cmp(&(&b.key, b.token)));
         holders

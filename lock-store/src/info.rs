@@ -42,7 +42,8 @@ pub struct LockInfo {
     pub mode: Mode,
     /// The holder's label.
     pub owner: String,
-    /// The fencing token. A waiter has none, and nor has another library's lock.
+    /// The fencing token. A waiter has none, and nor has another library's lock, or a holder that the store
+    /// has forgotten.
     pub token: Option<u64>,
     /// Time since the grant, if the store knows it.
     pub age: Option<Duration>,

@@ -125,6 +125,8 @@ pub(crate) async fn a_waiter_waits_out_the_holder(store: &Deployment, forget: im
     .await;
     guard.check().unwrap();
     assert_busy(&newcomer, "k").await;
+    let shown = newcomer.holders("k").await.unwrap().remove(0);
+    assert_eq!((&*shown.owner, shown.token), ("(a forgotten holder)", None));
     let next = waiting.await.unwrap().unwrap();
     assert_fails!(guard.check(), Lost);
     assert!(next.token() > guard.token());
