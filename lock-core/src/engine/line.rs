@@ -38,7 +38,8 @@ pub(super) struct Line {
     ending: BTreeSet<u64>,
     places: SmallVec<[Place; 1]>,
     was_refused: bool,
-    /// Why the last request failed, unless one has been answered since. It outlasts its ticket.
+    /// Why the last request failed, unless one has been answered since. It outlasts its ticket, for the
+    /// waiters who can get none.
     failure: Option<LockError>,
     pub(super) retries: Option<Retries>,
     pub(super) holders: Sighting,
@@ -356,10 +357,11 @@ impl Line {
             .collect();
         unserved.sort_unstable();
         let standing = self.places.iter().find_map(|place| place.refusal.as_ref());
-        if !self.ending.is_empty() && (standing.is_some() || self.failure.is_some()) {
-            let is_full = standing.is_some() && self.places.len() == TICKETS;
+        let is_full = self.places.len() == TICKETS;
+        if !self.ending.is_empty() && (standing.is_some() || is_full && self.failure.is_some()) {
             let error = standing.map_or(&self.failure, |it| &it.error).clone();
-            self.answer_ending(|it| it.stage == Stage::Ends || is_full, &error, now());
+            let answers_tries = is_full && standing.is_some();
+            self.answer_ending(|it| it.stage == Stage::Ends || answers_tries, &error, now());
         }
         let mut new = SmallVec::new();
         for number in unserved {

@@ -322,6 +322,20 @@ fn waiters_keep_their_places_once_an_outage_is_over() {
 }
 
 #[test]
+fn a_call_after_an_outage_does_not_get_the_failure_of_one_before_it() {
+    on_paused_clock(async {
+        let world = World::new(Kind::Rules, Duration::ZERO);
+        let (locker, link) = world.locker(1).await;
+        link.change(|weather| weather.lag = ms(60_000));
+        locker.lock("k").acquire().await.unwrap_err();
+        link.change(|weather| weather.lag = Duration::ZERO);
+        // The first call's ticket is still leaving when this one's wait ends.
+        let taken = locker.lock("k").wait(ms(100)).acquire().await;
+        assert!(taken.is_ok(), "{taken:?}");
+    });
+}
+
+#[test]
 fn a_far_waiter_on_a_busy_row_is_busy_and_not_unavailable() {
     on_paused_clock(async {
         let world = World::new(Kind::Table, Duration::ZERO);
