@@ -79,8 +79,8 @@ impl Attempt {
         closed: &CancellationToken,
     ) -> Outcome<Vec<Reply>> {
         let start = || {
-            let release = self.token.get().map(|_| keep_min_hold);
-            let remove = |(voter, entered)| self.remove(voter, entered, release, closed);
+            let remove =
+                |(voter, entered)| self.remove(voter, entered, Some(keep_min_hold), closed);
             let removals: Vec<_> = voters.iter().zip(&self.entered).map(remove).collect();
             let voters = voters.to_vec();
             let confirmed = async move { gather(&voters, removals, |_| true).await };

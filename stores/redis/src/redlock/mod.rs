@@ -248,7 +248,11 @@ impl Redlock {
         if latest.is_some_and(|latest| Arc::ptr_eq(latest, &attempt)) {
             attempts.remove(&ticket.id);
         }
-        let replies = left?;
+        // Each server that has it was asked until it refused, and another try would find no attempt.
+        let replies = left.map_err(|error| match attempt.token.get() {
+            Some(_) => StoreError::refused(error),
+            None => error,
+        })?;
         let is_gone = replies.iter().all(|reply| *reply == Reply::Gone);
         Ok(recovering(&replies, false).unwrap_or(if is_gone { Reply::Gone } else { Reply::Left }))
     }

@@ -6,8 +6,11 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::voter::{STRAGGLER, Voter};
+use super::voter::Voter;
 use lock_store::{Fault, StoreError, StoreResult};
+
+/// When a majority has answered and disagrees, a server that has been silent for this long is given up.
+const STRAGGLER: Duration = Duration::from_millis(500);
 
 pub(super) fn majority(voters: &[Voter]) -> usize {
     voters.len() / 2 + 1

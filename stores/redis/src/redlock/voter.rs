@@ -1,6 +1,7 @@
 //! One of the servers, and the bound on what it may owe.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
@@ -9,22 +10,27 @@ use tokio_util::task::TaskTracker;
 use crate::batching::Sending;
 use crate::script::{self, Request};
 use crate::server::Server;
-use lock_store::{AT_ONCE, Op, Reply, StoreError, StoreResult};
+use lock_store::{Op, Reply, StoreError, StoreResult};
 
-/// No call waits for a server that has been silent for this long, if it can do without.
-pub(super) const STRAGGLER: Duration = Duration::from_millis(500);
+/// A server that is failing, and has so many removals to confirm, is left out of new attempts.
+const MANY: usize = 512;
 
 #[derive(Clone)]
 pub(super) struct Voter {
     pub(super) server: Server,
     /// Each clears it of one attempt, for as long as that takes.
     pub(super) removals: TaskTracker,
+    /// Whether the last request that ended has failed.
+    is_failing: Arc<AtomicBool>,
 }
 
 impl Voter {
     pub(super) fn new(server: Server) -> Self {
-        let removals = TaskTracker::new();
-        Self { server, removals }
+        Self {
+            server,
+            removals: TaskTracker::new(),
+            is_failing: Arc::default(),
+        }
     }
 
     /// Sends `request` now, and reads the answer as the reply to `op`.
@@ -35,20 +41,21 @@ impl Voter {
         sending: Sending,
     ) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
         let (answer, op) = (self.server.submit(request.clone(), sending), op.clone());
-        answer.map(move |answer| script::reply(&op, &answer?))
+        let is_failing = self.is_failing.clone();
+        let reply = answer.map(move |answer| script::reply(&op, &answer?));
+        reply.inspect(move |reply| is_failing.store(reply.is_err(), Relaxed))
     }
 
-    /// As [`send`](Self::send), unless it is silent and has many removals to confirm. The others go on
-    /// granting, so nothing else would slow the calls that add to those.
+    /// As [`send`](Self::send), unless it is left out. The others go on granting, so nothing else
+    /// would slow the calls that add to its removals.
     pub(super) fn send_unless_behind(
         &self,
         request: &Request,
         op: &Op,
     ) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
-        let is_behind = self.removals.len() >= AT_ONCE
-            && (self.server.silent_since()).is_some_and(|since| since.elapsed() >= STRAGGLER);
+        let is_behind = self.is_failing.load(Relaxed) && self.removals.len() >= MANY;
         let reply = (!is_behind).then(|| self.send(request, op, Sending::PLAIN));
-        let unsent = || Err(StoreError::not_applied("earlier requests have no reply"));
+        let unsent = || Err(StoreError::not_applied("many earlier requests have failed"));
         OptionFuture::from(reply).map(move |reply| reply.unwrap_or_else(unsent))
     }
 }

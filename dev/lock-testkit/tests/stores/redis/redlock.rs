@@ -1,8 +1,5 @@
 //! Majorities.
 
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use futures_util::{StreamExt, stream};
 use lock_testkit::Direction;
 
@@ -100,40 +97,59 @@ async fn one_frozen_server_changes_nothing_and_two_make_it_unavailable() {
     works_without_a_minority(Server::pause).await;
 }
 
-#[tokio::test]
-async fn a_server_that_confirms_nothing_is_left_out_until_it_does() {
+/// One server accepts connections, so it may have each ticket that it is sent, but it confirms none.
+async fn is_left_out_until_it_works(is_silent: bool) {
     let group = started!(start());
     let route = group.route();
     let locker = connect(&route.url).await;
     assert_free(&locker, "warm").await;
-    // It accepts connections, so it may have each ticket that it is sent.
-    let sent = Arc::new(Mutex::new(Vec::new()));
-    let (kept, is_deaf) = (sent.clone(), Arc::new(AtomicBool::new(true)));
-    let swallows = is_deaf.clone();
+    let sent = Arc::new(Mutex::new(String::new()));
+    let kept = sent.clone();
     route.proxies[0].rewrite_requests(move |piece| {
-        let is_ours = piece.windows(9).any(|bytes| bytes == b"lock:item");
-        if is_ours && swallows.load(Relaxed) {
-            kept.lock().unwrap().extend(piece);
-            return Vec::new();
-        }
-        piece
+        let text = String::from_utf8_lossy(&piece);
+        kept.lock().unwrap().push_str(&text);
+        text.replace("EVALSHA", "HGETALL").into()
     });
-    let cycle = async |number| assert_free(&locker, &format!("item{number}")).await;
-    cycle(0).await;
-    sleep(ms(600)).await;
-    let cycles = stream::iter(1..3000).map(cycle).buffer_unordered(16);
-    cycles.count().await;
-    let sent = String::from_utf8_lossy(&sent.lock().unwrap()).into_owned();
-    let keys = HashSet::<_>::from_iter(sent.lines().filter(|it| it.starts_with("lock:item")));
-    assert!((256..600).contains(&keys.len()), "{} keys", keys.len());
+    route.proxies[0].rewrite_replies(move |piece| {
+        let is_dropped = is_silent && String::from_utf8_lossy(&piece).contains("hgetall");
+        if is_dropped { Vec::new() } else { piece }
+    });
+    let cycle = async |name, number| assert_free(&locker, &format!("{name}{number}")).await;
+    let cycles = |name| stream::iter(0..600).map(move |number| cycle(name, number));
+    cycles("early").buffer_unordered(16).count().await;
+    // Their requests have timed out by then.
+    sleep(ms(2500)).await;
+    cycles("late").buffer_unordered(16).count().await;
+    let was_sent = |key| sent.lock().unwrap().contains(key);
+    assert!(was_sent("lock:early") && !was_sent("lock:late"));
 
-    is_deaf.store(false, Relaxed);
+    route.proxies[0].rewrite_requests(|piece| piece);
     eventually("it votes again", async || {
         let _guard = take(&locker, "k").await;
         sleep(ms(50)).await;
         has(&group.servers[0], "lock:k")
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_server_that_answers_no_call_is_left_out_until_it_does() {
+    is_left_out_until_it_works(true).await;
+}
+
+#[tokio::test]
+async fn a_server_that_answers_each_call_with_an_error_is_left_out_until_it_works() {
+    is_left_out_until_it_works(false).await;
+}
+
+#[tokio::test]
+async fn a_release_that_no_majority_confirms_is_an_error() {
+    let group = started!(start());
+    group.servers[0].kill();
+    let guard = take(&connect(&group.url()).await, "k").await;
+    tell(&group.servers[1], "ACL SETUSER default -@scripting");
+    let message = guard.release().await.unwrap_err().to_string();
+    assert!(message.contains("NOPERM"), "{message}");
 }
 
 #[tokio::test]
