@@ -51,7 +51,7 @@ pub use self::password::{Fetch, Password};
 pub use self::record::{Entry, Record, StoredMode, unix_micros};
 pub use self::reporter::{Report, defer};
 pub use self::rules::{Outcome, front_length, room};
-pub use self::runtime::spawn_runtime;
+pub use self::runtime::{IoThreads, spawn_runtime};
 pub use self::store::{AT_ONCE, Connecting, Store, renew_each};
 pub use self::subscription::Subscription;
 pub use self::timeouts::{

@@ -1,10 +1,14 @@
 //! The threads that leases depend on.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use tokio::runtime::{Builder, Handle};
+use tokio::sync::Semaphore;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::subscriber::NoSubscriber;
+
+use crate::{StoreError, StoreResult};
 
 /// Starts a thread that runs tasks until `life` ends.
 pub fn spawn_runtime(
@@ -37,5 +41,26 @@ fn hide_subscriber() {
         // Unlike `Dispatch::none()` it is registered, so no event is cached as unwanted by everyone.
         let hide = || dispatcher::set_default(&Dispatch::new(NoSubscriber::new()));
         HIDDEN.with(|hidden| _ = hidden.get_or_init(hide));
+    }
+}
+
+/// One store's share of the threads that may block. All lockers need those to connect, and work on a
+/// disk that hangs keeps its thread after its caller has given up.
+#[derive(Clone)]
+pub struct IoThreads(Arc<Semaphore>);
+
+impl IoThreads {
+    pub fn new(most: usize) -> Self {
+        Self(Semaphore::new(most).into())
+    }
+
+    /// If this is dropped while it waits for a thread, the work is left undone.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> StoreResult<T> {
+        let thread = self.0.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || (work(), thread).0);
+        done.await.map_err(StoreError::unknown)
     }
 }

@@ -148,3 +148,24 @@ fn a_thread_locals_destructor_can_release() {
     std::thread::spawn(hold).join().unwrap();
     request.blocking_try_acquire().map(drop).unwrap();
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_folder_that_hangs_holds_up_no_other_locker() {
+    let [hung, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let locker = connect(hung.path()).await;
+    // Whoever reads it waits for a writer.
+    let pipe = hung.path().join(RECORD);
+    let made = std::process::Command::new("mkfifo").arg(&pipe).status();
+    assert!(made.unwrap().success());
+    let reads = (0..600).map(|_| locker.holders("order:7"));
+    let reads = futures_util::future::join_all(reads).await;
+    assert!(reads.iter().all(Result::is_err));
+
+    let elsewhere = async { connect(other.path()).await.lock("k").acquire().await };
+    let taken = tokio::time::timeout(Duration::from_secs(20), elsewhere).await;
+    let writer = fs::File::options().write(true).open(&pipe).unwrap();
+    fs::remove_file(pipe).unwrap();
+    drop(writer);
+    taken.unwrap().unwrap().release().await.unwrap();
+}

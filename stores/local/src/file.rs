@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use lock_store::swap::{self, Page, Seen, Step, Table};
 use lock_store::{
-    Connecting, Context, Diagnosis, Fault, Store, StoreError, StoreResult, StoreUrl, refuse,
-    report, unix_micros,
+    Connecting, Context, Diagnosis, Fault, IoThreads, Store, StoreError, StoreResult, StoreUrl,
+    refuse, report, unix_micros,
 };
 
 use self::folder::Folder;
@@ -19,8 +19,11 @@ use self::folder::Folder;
 /// How long the record of a killed process is kept.
 const IDLE: Duration = Duration::from_secs(120);
 
+/// A quarter of Tokio's, and enough that renewals do not queue for long behind results that are being synced.
+const THREADS: usize = 128;
+
 #[derive(Clone)]
-struct Files(Arc<Folder>);
+struct Files(Arc<Folder>, IoThreads);
 
 /// Checks the URL. The future connects to the store that it names.
 pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
@@ -39,7 +42,9 @@ pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
 }
 
 async fn connect(path: String, context: Context) -> StoreResult<Arc<dyn Store>> {
-    let files = Files(Arc::new(blocking(move || Folder::open(&path)).await?));
+    let threads = IoThreads::new(THREADS);
+    let folder = blocking(&threads, move || Folder::open(&path)).await?;
+    let files = Files(Arc::new(folder), threads);
     let swept = files.clone();
     tokio::spawn(async move {
         if let Err(error) = swap::sweep(&swept, None, IDLE).await {
@@ -52,7 +57,7 @@ async fn connect(path: String, context: Context) -> StoreResult<Arc<dyn Store>> 
 impl Table for Files {
     async fn exchange(&self, step: Step, _: bool, _: Duration) -> StoreResult<Option<Seen>> {
         let folder = self.0.clone();
-        blocking(move || folder.exchange(step)).await
+        blocking(&self.1, move || folder.exchange(step)).await
     }
 
     fn clock(&self) -> Option<i64> {
@@ -61,7 +66,7 @@ impl Table for Files {
 
     async fn page(&self, _: &str, _: Option<String>) -> StoreResult<(Page, Option<String>)> {
         let folder = self.0.clone();
-        let rows = blocking(move || folder.list()).await?;
+        let rows = blocking(&self.1, move || folder.list()).await?;
         Ok((
             Page {
                 now: unix_micros() as i64,
@@ -73,7 +78,7 @@ impl Table for Files {
 
     async fn delete(&self, names: Vec<String>, before: i64) -> StoreResult<()> {
         let folder = self.0.clone();
-        blocking(move || {
+        blocking(&self.1, move || {
             names
                 .iter()
                 .try_for_each(|name| folder.delete(name, before))
@@ -95,12 +100,10 @@ impl Table for Files {
 }
 
 async fn blocking<T: Send + 'static>(
+    threads: &IoThreads,
     work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
 ) -> StoreResult<T> {
-    let done = tokio::task::spawn_blocking(work)
-        .await
-        .map_err(StoreError::unknown)?;
-    done.map_err(|error| {
+    threads.run(work).await?.map_err(|error| {
         use ErrorKind::*;
         let fault = match error.kind() {
             PermissionDenied | ReadOnlyFilesystem | NotADirectory | AlreadyExists

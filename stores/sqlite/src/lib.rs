@@ -12,7 +12,8 @@ use tokio::runtime::Handle;
 use self::file::{File, create_table};
 use lock_store::sync::Mutex;
 use lock_store::{
-    Connecting, Context, Diagnosis, Fault, StoreError, StoreResult, StoreUrl, unix_micros,
+    Connecting, Context, Diagnosis, Fault, IoThreads, StoreError, StoreResult, StoreUrl,
+    unix_micros,
 };
 use lock_store_sql::dialect::{Dialect, LISTED_RECORD, Listed, OURS, PAGE, Page, Row, Seen, Step};
 use lock_store_sql::settings::Settings;
@@ -45,6 +46,7 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
         let sqlite = Sqlite {
             file: Some(Arc::new(Mutex::new(File::new(path, flags, &table)))),
             table,
+            thread: IoThreads::new(1),
             runtime: Handle::current(),
         };
         lock_store_sql::open(sqlite, settings, context).await
@@ -56,6 +58,7 @@ struct Sqlite {
     /// `None` only while this is dropped.
     file: Option<Arc<Mutex<File>>>,
     table: Arc<str>,
+    thread: IoThreads,
     runtime: Handle,
 }
 
@@ -67,20 +70,15 @@ impl Drop for Sqlite {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> StoreResult<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(StoreError::unknown)?.map_err(|error| {
-        use ErrorCode::{CannotOpen, NotADatabase, PermissionDenied, ReadOnly};
-        let fault = match error.sqlite_error_code() {
-            Some(CannotOpen | NotADatabase | PermissionDenied | ReadOnly) => Fault::Refused,
-            Some(ErrorCode::DatabaseBusy) => Fault::NotApplied,
-            _ if error.to_string().contains("no such column") => Fault::Refused,
-            _ => Fault::Unknown,
-        };
-        StoreError::new(fault, error)
-    })
+fn failure(error: Error) -> StoreError {
+    use ErrorCode::{CannotOpen, NotADatabase, PermissionDenied, ReadOnly};
+    let fault = match error.sqlite_error_code() {
+        Some(CannotOpen | NotADatabase | PermissionDenied | ReadOnly) => Fault::Refused,
+        Some(ErrorCode::DatabaseBusy) => Fault::NotApplied,
+        _ if error.to_string().contains("no such column") => Fault::Refused,
+        _ => Fault::Unknown,
+    };
+    StoreError::new(fault, error)
 }
 
 impl Sqlite {
@@ -89,15 +87,11 @@ impl Sqlite {
         work: impl FnOnce(&mut Connection, &str) -> Result<T, Error> + Send + 'static,
     ) -> StoreResult<T> {
         let (file, table) = (self.file.clone(), self.table.clone());
-        // If the caller gives up while the work still waits for the connection, it is left undone.
-        let waiting = Arc::new(());
-        let wanted = Arc::downgrade(&waiting);
-        blocking(move || {
+        let done = self.thread.run(move || {
             let mut file = file.as_ref().ok_or(Error::InvalidQuery)?.lock();
-            wanted.upgrade().ok_or(Error::InvalidQuery)?;
             work(file.connection()?, &table)
-        })
-        .await
+        });
+        done.await?.map_err(failure)
     }
 }
 
