@@ -3,19 +3,22 @@
 //! Each renewal checks an [epoch](lock_store::epoch). So the heartbeat is the renewal of one lease under
 //! each epoch, and a reply that tells of a grace brings the others forward.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Moment;
 use super::grant::NEVER;
+use lock_store::Grace;
 use lock_store::epoch::{GRACE, HEARTBEAT};
 use lock_store::sync::Mutex;
-use lock_store::{Grace, Store};
 
 const PERIOD: Moment = HEARTBEAT.as_nanos() as Moment;
 
 /// The pause between looks at the leases.
 const LOOK: Moment = PERIOD / 4;
+
+/// A grace that is told of again after this long only counts as news once more.
+const REMEMBERED: Moment = 60 * PERIOD;
 
 #[derive(Default)]
 pub(super) struct Heartbeat(Mutex<State>);
@@ -32,16 +35,8 @@ struct State {
     news: HashMap<u64, Moment>,
 }
 
-/// The leases to renew now.
-pub(super) struct Choice<'a> {
-    store: &'a dyn Store,
-    news: HashMap<u64, Moment>,
-    /// If a beat is due, the epochs that have had it.
-    beaten: Option<HashSet<u64>>,
-}
-
 impl Heartbeat {
-    /// Whether it is time to [`choose`](Self::choose).
+    /// Whether it is time to look at the leases.
     pub(super) fn is_due(&self, now: Moment) -> bool {
         let mut state = self.0.lock();
         let is_due = now >= state.next_look;
@@ -52,28 +47,26 @@ impl Heartbeat {
         is_due
     }
 
-    /// `has_lease_from` tells whether a lease was last confirmed before a moment.
-    pub(super) fn choose<'a>(
-        &self,
-        store: &'a dyn Store,
-        now: Moment,
-        has_lease_from: impl FnOnce(Moment) -> bool,
-    ) -> Option<Choice<'a>> {
-        let is_time = now >= self.0.lock().next_beat;
-        let beats = is_time && has_lease_from(now.saturating_sub(PERIOD - LOOK / 2));
+    /// If it is time for a beat: a lease that was last confirmed before this moment calls for one.
+    pub(super) fn stale_before(&self, now: Moment) -> Option<Moment> {
+        (now >= self.0.lock().next_beat).then(|| now.saturating_sub(PERIOD - LOOK / 2))
+    }
+
+    pub(super) fn note_beat(&self, now: Moment) {
         let mut state = self.0.lock();
-        if beats && store.epochs() == 0 {
-            state.next_look = NEVER;
-            return None;
-        } else if beats {
-            state.next_beat = now + PERIOD - LOOK / 2;
-        }
-        let news = std::mem::take(&mut state.news);
-        (beats || !news.is_empty()).then(|| Choice {
-            store,
-            news,
-            beaten: beats.then(HashSet::new),
-        })
+        state.next_beat = now + PERIOD - LOOK / 2;
+        // Behind a proxy, each key counts as an epoch.
+        state.graces.retain(|_, began| now < *began + REMEMBERED);
+        state.graces.shrink_to_fit();
+    }
+
+    /// For a store that never forgets.
+    pub(super) fn stop(&self) {
+        self.0.lock().next_look = NEVER;
+    }
+
+    pub(super) fn take_news(&self) -> HashMap<u64, Moment> {
+        std::mem::take(&mut self.0.lock().news)
     }
 
     /// Takes in a grace that the store told of, between `sent` and `now`. Returns whether to log it.
@@ -103,22 +96,20 @@ impl Heartbeat {
     }
 }
 
-impl Choice<'_> {
-    /// Whether any one lease will do.
-    pub(super) fn needs_only_one(&self) -> bool {
-        self.news.is_empty() && self.store.epochs() == 1
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub(super) fn takes(&mut self, key: &str, confirmed: Moment) -> bool {
-        let epoch = self.store.epoch_of(key);
-        let is_first = self
-            .beaten
-            .as_mut()
-            .is_some_and(|beaten| beaten.insert(epoch));
-        is_first
-            || self
-                .news
-                .get(&epoch)
-                .is_some_and(|&began| confirmed <= began)
+    #[test]
+    fn a_grace_is_news_once_and_is_not_remembered_for_ever() {
+        let (heartbeat, left) = (Heartbeat::default(), GRACE);
+        for (second, news) in [(1, 1), (3, 0)] {
+            let (age, now) = (Duration::from_secs(second), second * PERIOD);
+            heartbeat.note_grace(7, Grace { age, left }, now, now);
+            heartbeat.note_beat(now);
+            assert_eq!(heartbeat.take_news().len(), news);
+        }
+        heartbeat.note_beat(REMEMBERED);
+        assert!(heartbeat.0.lock().graces.is_empty());
     }
 }

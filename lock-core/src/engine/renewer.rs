@@ -3,7 +3,7 @@
 //! No more renewals are under way than the store takes at once. The others wait in a backlog, where they
 //! cannot time out, and while that is late no new ticket enters.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -145,26 +145,30 @@ impl Renewer {
 
     /// Brings forward the renewals that the heartbeat asks for.
     fn beat(&self, gateway: &Gateway) {
-        let (now, mut stale) = (gateway.driver.moment(gateway.driver.now()), None);
-        let find_stale = |moment| {
+        let (store, now) = (&gateway.store, gateway.driver.moment(gateway.driver.now()));
+        let stale = self.heartbeat.stale_before(now).and_then(|moment| {
             let schedule = self.schedule.lock();
             let mut grants = schedule.timetable.until(NEVER);
-            stale = grants
-                .find(|grant| grant.was_confirmed_before(moment))
-                .cloned();
-            stale.is_some()
+            grants.find(|it| it.was_confirmed_before(moment)).cloned()
+        });
+        let beats = stale.is_some();
+        if beats && store.epochs() == 0 {
+            return self.heartbeat.stop();
+        } else if beats {
+            self.heartbeat.note_beat(now);
+        }
+        let (news, mut beaten) = (self.heartbeat.take_news(), HashSet::new());
+        let grants = match !news.is_empty() || beats && store.epochs() > 1 {
+            true => self.grants(),
+            false => stale.into_iter().collect(),
         };
-        let Some(mut choice) = self.heartbeat.choose(&*gateway.store, now, find_stale) else {
-            return;
+        let mut takes = |key: &str, confirmed| {
+            let epoch = store.epoch_of(key);
+            let has_news = news.get(&epoch).is_some_and(|&began| confirmed <= began);
+            beats && beaten.insert(epoch) || has_news
         };
-        let grants = match choice.needs_only_one() {
-            true => stale.into_iter().collect(),
-            false => self.grants(),
-        };
-        for grant in grants {
-            if grant.hurry(now, |key, confirmed| choice.takes(key, confirmed)) {
-                self.update(&grant);
-            }
+        for grant in grants.iter().filter(|grant| grant.hurry(now, &mut takes)) {
+            self.update(grant);
         }
     }
 
