@@ -27,6 +27,9 @@ const RETRIES: u32 = 3;
 /// Soon is as long as the last call has waited, within these bounds.
 const SOON: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
+/// Tickets ask about once a second. After a silence this long, nobody knows that the key is still taken.
+const FRESH: Duration = Duration::from_secs(2);
+
 /// A grant, or else why there is none: `None` if the key is busy.
 pub(super) type Answer = Result<Confirmation, Option<LockError>>;
 
@@ -71,8 +74,8 @@ pub(super) enum Stage {
 struct Place {
     ticket: Arc<Ticket>,
     duty: Duty,
-    /// Its last answer, while that stands.
-    refusal: Option<Refusal>,
+    /// Its last answer, while that stands, and when it came.
+    refusal: Option<(Refusal, Instant)>,
     /// Set while it stays for a call that may never come.
     exit: Option<ExitDelay>,
 }
@@ -246,7 +249,7 @@ impl Line {
         let index = self.place_of(ticket);
         self.places[index..].rotate_left(1);
         if let (0, [first, _, ..]) = (index, &self.places[..])
-            && first.refusal.as_ref().is_some_and(|it| it.polls)
+            && first.refusal.as_ref().is_some_and(|(it, _)| it.polls)
         {
             self.new_poller = Some(first.ticket.clone());
         }
@@ -256,7 +259,8 @@ impl Line {
     pub(super) fn refuse(&mut self, ticket: &Arc<Ticket>, refusal: Refusal, now: Instant) -> bool {
         let index = self.place_of(ticket);
         let place = &mut self.places[index];
-        (place.refusal, self.was_refused) = (refusal.stands.then(|| refusal.clone()), true);
+        self.was_refused = true;
+        place.refusal = refusal.stands.then(|| (refusal.clone(), now));
         self.failure = refusal.error.clone().filter(|_| refusal.stands);
         if refusal.is_final {
             place.duty = Duty::Leave;
@@ -266,6 +270,19 @@ impl Line {
             self.answer_ending(is_answered, &refusal.error, now);
         }
         refusal.polls && index == 0
+    }
+
+    /// Gives the waiters whose wait is over a refusal that still stands, or else the last failure.
+    fn answer_from_memory(&mut self, now: Instant) {
+        let mut refusals = self.places.iter().filter_map(|it| it.refusal.as_ref());
+        let standing = refusals.find(|(it, heard)| it.error.is_some() || now < *heard + FRESH);
+        let is_full = self.places.len() == TICKETS;
+        let (error, answers_tries) = match standing {
+            Some((refusal, _)) => (refusal.error.clone(), is_full),
+            None if is_full && self.failure.is_some() => (self.failure.clone(), false),
+            None => return,
+        };
+        self.answer_ending(|it| it.stage == Stage::Ends || answers_tries, &error, now);
     }
 
     /// Spares the waiters for which a ticket makes a last try.
@@ -332,7 +349,7 @@ impl Line {
         let expected = self.retries.as_ref().filter(|it| it.count == RETRIES);
         for place in (self.places.iter_mut()).filter(|place| !tried_for.contains(&place.duty)) {
             let fits = |waiter: &&Waiter| waiter.wanted.fits(&place.ticket);
-            let stays = place.refusal.as_ref().is_some_and(|it| it.has_rivals)
+            let stays = place.refusal.as_ref().is_some_and(|(it, _)| it.has_rivals)
                 && expected.is_some_and(|it| it.wanted.fits(&place.ticket));
             let needs_it = |it: &&Waiter| fits(it) && (it.stage == Stage::Tries || !stays);
             let duty = if let Some(index) = waiting.iter().position(fits) {
@@ -356,12 +373,8 @@ impl Line {
             .map(|it| it.number)
             .collect();
         unserved.sort_unstable();
-        let standing = self.places.iter().find_map(|place| place.refusal.as_ref());
-        let is_full = self.places.len() == TICKETS;
-        if !self.ending.is_empty() && (standing.is_some() || is_full && self.failure.is_some()) {
-            let error = standing.map_or(&self.failure, |it| &it.error).clone();
-            let answers_tries = is_full && standing.is_some();
-            self.answer_ending(|it| it.stage == Stage::Ends || answers_tries, &error, now());
+        if !self.ending.is_empty() {
+            self.answer_from_memory(now());
         }
         let mut new = SmallVec::new();
         for number in unserved {

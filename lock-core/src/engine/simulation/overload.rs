@@ -336,6 +336,25 @@ fn a_call_after_an_outage_does_not_get_the_failure_of_one_before_it() {
 }
 
 #[test]
+fn a_call_is_not_busy_by_an_answer_from_long_before_a_silence() {
+    on_paused_clock(async {
+        let world = World::new(Kind::Rules, Duration::ZERO);
+        let locker = world.locker(1).await.0;
+        let _held = locker.lock("k").acquire().await.unwrap();
+        let is_busy = async |number: u64| {
+            sleep(ms(10 * number)).await;
+            if number == 200 {
+                world.server.freeze(ms(10_000));
+            }
+            let failed = locker.lock("k").wait(ms(500)).acquire().await;
+            matches!(failed, Err(LockError::Busy { .. }))
+        };
+        let are_busy = join_all((0..800).map(is_busy)).await;
+        assert!(!are_busy[..100].contains(&false) && !are_busy[351..].contains(&true));
+    });
+}
+
+#[test]
 fn a_far_waiter_on_a_busy_row_is_busy_and_not_unavailable() {
     on_paused_clock(async {
         let world = World::new(Kind::Table, Duration::ZERO);
