@@ -266,12 +266,15 @@ impl<T: Table> Keys<T> {
                         .map_or(0, |at| seen.now - at);
                     return Ok(self.finish(key, plan, seen.row.or(new_row), lag));
                 }
-                (Some(seen), _) => {
+                (Some(seen), plan) => {
                     lost += u32::from(read_at.is_some());
                     // Their senders have sent them again by now, and on a slow link all would race. A
                     // lease counts from the sending, so an old one must not win against the new.
                     if is_beaten && began.elapsed() > patience {
                         return Err(StoreError::unknown("another write came first"));
+                    }
+                    if let (Some(plan), Some(_)) = (plan, read_at) {
+                        answer_tries(batch, plan.tries);
                     }
                     let version = |row: &Row| (row.version, row.etag.clone());
                     if row.as_ref().map(version) != seen.row.as_ref().map(version) {
@@ -397,6 +400,13 @@ impl<T: Table> Keys<T> {
     pub(super) fn forget_ended(&self) {
         let now = self.table.clock().map_or_else(unix_micros, |it| it as u64);
         self.known.lock().retain(|_, known| known.until > now);
+    }
+}
+
+/// They need no write, so they should not wait for one that keeps failing.
+fn answer_tries(batch: &mut Vec<Pending>, tries: Vec<(usize, Reply)>) {
+    for (index, reply) in tries.into_iter().rev() {
+        drop(batch.remove(index).reply.send(Ok(reply)));
     }
 }
 

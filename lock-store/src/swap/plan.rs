@@ -37,6 +37,8 @@ pub(super) struct Limits {
 pub(super) struct Plan {
     pub(super) replies: Vec<Reply>,
     pub(super) write: Option<Write>,
+    /// The tries that are blocked whether or not the write is made: their indexes, and their replies.
+    pub(super) tries: Vec<(usize, Reply)>,
     /// This locker's tickets whose turn has come.
     pub(super) wake: Vec<String>,
     /// When the last ticket that this locker may still renew or withdraw ends.
@@ -87,7 +89,7 @@ impl Plan {
             ends_a_lease: record.tickets.iter().any(has_run_out),
             ..Self::default()
         };
-        let (mut changed, mut wake) = (record.purge(now), Vec::new());
+        let (mut changed, mut wake, mut is_as_read) = (record.purge(now), Vec::new(), true);
         let (mut gives_up, mut only_waits, mut moved) = (false, true, Vec::new());
         let mut size = record.tickets.iter().map(bytes_of).sum::<usize>();
         size += record.tombstones.len() * ENTRY / 3;
@@ -115,6 +117,12 @@ impl Plan {
             moved.extend(ends_wait.then_some(plan.replies.len()));
             gives_up |= was_waiting || ends_wait;
             only_waits &= waits && (!ends_wait || limits.is_late);
+            // Unless an earlier operation has changed who is in its way.
+            is_as_read &= record.tickets.len() == before
+                && !matches!(op, Op::Revoke { .. } | Op::Reclaim { .. });
+            if is_as_read && waits && matches!(op, Op::Enter { queue: false, .. }) {
+                plan.tries.push((plan.replies.len(), outcome.reply));
+            }
             plan.restores |= outcome.restored;
             plan.replies.push(outcome.reply);
             changed |= outcome.changed;
