@@ -1,13 +1,16 @@
 //! The threads that leases depend on.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::subscriber::NoSubscriber;
 
+use crate::sync::Mutex;
 use crate::{StoreError, StoreResult};
 
 /// Starts a thread that runs tasks until `life` ends.
@@ -44,14 +47,24 @@ fn hide_subscriber() {
     }
 }
 
-/// One store's share of the threads that may block. All lockers need those to connect, and work on a
+/// One path's share of the threads that may block. All lockers need those to connect, and work on a
 /// disk that hangs keeps its thread after its caller has given up.
 #[derive(Clone)]
 pub struct IoThreads(Arc<Semaphore>);
 
 impl IoThreads {
-    pub fn new(most: usize) -> Self {
-        Self(Semaphore::new(most).into())
+    /// A quarter of Tokio's, and enough that renewals do not queue for long behind results that are being synced.
+    const MOST: usize = 128;
+
+    /// The same for every locker, and for every attempt to connect.
+    pub fn of(path: &Path) -> Self {
+        static SHARES: Mutex<BTreeMap<PathBuf, Weak<Semaphore>>> = Mutex::new(BTreeMap::new());
+        let mut shares = SHARES.lock();
+        shares.retain(|_, share| share.strong_count() > 0);
+        let share = shares.get(path).and_then(Weak::upgrade);
+        let share = share.unwrap_or_else(|| Semaphore::new(Self::MOST).into());
+        shares.insert(path.into(), Arc::downgrade(&share));
+        Self(share)
     }
 
     /// If this is dropped while it waits for a thread, the work is left undone.

@@ -152,20 +152,21 @@ fn a_thread_locals_destructor_can_release() {
 #[cfg(unix)]
 #[tokio::test]
 async fn a_folder_that_hangs_holds_up_no_other_locker() {
+    use futures_util::future::join_all;
+
     let [hung, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let locker = connect(hung.path()).await;
+    let lockers = join_all((0..5).map(|_| connect(hung.path()))).await;
     // Whoever reads it waits for a writer.
     let pipe = hung.path().join(RECORD);
     let made = std::process::Command::new("mkfifo").arg(&pipe).status();
     assert!(made.unwrap().success());
-    let reads = (0..600).map(|_| locker.holders("order:7"));
-    let reads = futures_util::future::join_all(reads).await;
-    assert!(reads.iter().all(Result::is_err));
+    let reads = (0..600).map(|number| lockers[number % 5].holders("order:7"));
+    assert!(join_all(reads).await.iter().all(Result::is_err));
 
     let elsewhere = async { connect(other.path()).await.lock("k").acquire().await };
     let taken = tokio::time::timeout(Duration::from_secs(20), elsewhere).await;
-    let writer = fs::File::options().write(true).open(&pipe).unwrap();
+    let writer = fs::File::options().read(true).write(true).open(&pipe);
     fs::remove_file(pipe).unwrap();
-    drop(writer);
+    drop(writer.unwrap());
     taken.unwrap().unwrap().release().await.unwrap();
 }

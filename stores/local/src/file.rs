@@ -19,9 +19,6 @@ use self::folder::Folder;
 /// How long the record of a killed process is kept.
 const IDLE: Duration = Duration::from_secs(120);
 
-/// A quarter of Tokio's, and enough that renewals do not queue for long behind results that are being synced.
-const THREADS: usize = 128;
-
 #[derive(Clone)]
 struct Files(Arc<Folder>, IoThreads);
 
@@ -42,7 +39,7 @@ pub fn prepare(url: StoreUrl, context: Context) -> StoreResult<Connecting> {
 }
 
 async fn connect(path: String, context: Context) -> StoreResult<Arc<dyn Store>> {
-    let threads = IoThreads::new(THREADS);
+    let threads = IoThreads::of(path.as_ref());
     let folder = blocking(&threads, move || Folder::open(&path)).await?;
     let files = Files(Arc::new(folder), threads);
     let swept = files.clone();

@@ -44,9 +44,9 @@ pub fn prepare(mut url: StoreUrl, context: Context) -> StoreResult<Connecting> {
     Ok(Box::pin(async move {
         let table: Arc<str> = settings.quoted_table('"').into();
         let sqlite = Sqlite {
+            threads: IoThreads::of(&path),
             file: Some(Arc::new(Mutex::new(File::new(path, flags, &table)))),
             table,
-            thread: IoThreads::new(1),
             runtime: Handle::current(),
         };
         lock_store_sql::open(sqlite, settings, context).await
@@ -58,7 +58,7 @@ struct Sqlite {
     /// `None` only while this is dropped.
     file: Option<Arc<Mutex<File>>>,
     table: Arc<str>,
-    thread: IoThreads,
+    threads: IoThreads,
     runtime: Handle,
 }
 
@@ -87,8 +87,12 @@ impl Sqlite {
         work: impl FnOnce(&mut Connection, &str) -> Result<T, Error> + Send + 'static,
     ) -> StoreResult<T> {
         let (file, table) = (self.file.clone(), self.table.clone());
-        let done = self.thread.run(move || {
+        // If the caller gives up while the work still waits for the connection, it is left undone.
+        let waiting = Arc::new(());
+        let wanted = Arc::downgrade(&waiting);
+        let done = self.threads.run(move || {
             let mut file = file.as_ref().ok_or(Error::InvalidQuery)?.lock();
+            wanted.upgrade().ok_or(Error::InvalidQuery)?;
             work(file.connection()?, &table)
         });
         done.await?.map_err(failure)
