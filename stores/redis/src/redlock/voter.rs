@@ -1,15 +1,15 @@
 //! One of the servers, and the bound on what it may owe.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
+use futures_util::future::{Either, err};
 use tokio_util::task::TaskTracker;
 
 use crate::batching::Sending;
 use crate::script::{self, Request};
 use crate::server::Server;
+use lock_store::sync::Mutex;
 use lock_store::{Op, Reply, StoreError, StoreResult};
 
 /// A server that is failing, and has so many removals to confirm, is left out of new attempts.
@@ -20,8 +20,8 @@ pub(super) struct Voter {
     pub(super) server: Server,
     /// Each clears it of one attempt, for as long as that takes.
     pub(super) removals: TaskTracker,
-    /// Whether the last request that ended has failed.
-    is_failing: Arc<AtomicBool>,
+    /// Why the last request that ended has failed.
+    failure: Arc<Mutex<Option<StoreError>>>,
 }
 
 impl Voter {
@@ -29,7 +29,7 @@ impl Voter {
         Self {
             server,
             removals: TaskTracker::new(),
-            is_failing: Arc::default(),
+            failure: Arc::default(),
         }
     }
 
@@ -41,9 +41,9 @@ impl Voter {
         sending: Sending,
     ) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
         let (answer, op) = (self.server.submit(request.clone(), sending), op.clone());
-        let is_failing = self.is_failing.clone();
+        let failure = self.failure.clone();
         let reply = answer.map(move |answer| script::reply(&op, &answer?));
-        reply.inspect(move |reply| is_failing.store(reply.is_err(), Relaxed))
+        reply.inspect(move |reply| *failure.lock() = reply.as_ref().err().cloned())
     }
 
     /// As [`send`](Self::send), unless it is left out. The others go on granting, so nothing else
@@ -53,9 +53,10 @@ impl Voter {
         request: &Request,
         op: &Op,
     ) -> impl Future<Output = StoreResult<Reply>> + Send + use<> {
-        let is_behind = self.is_failing.load(Relaxed) && self.removals.len() >= MANY;
-        let reply = (!is_behind).then(|| self.send(request, op, Sending::PLAIN));
-        let unsent = || Err(StoreError::not_applied("many earlier requests have failed"));
-        OptionFuture::from(reply).map(move |reply| reply.unwrap_or_else(unsent))
+        let failure = self.failure.lock().clone();
+        match failure.filter(|_| self.removals.len() >= MANY) {
+            Some(failure) => Either::Left(err(StoreError::not_applied(failure))),
+            None => Either::Right(self.send(request, op, Sending::PLAIN)),
+        }
     }
 }
