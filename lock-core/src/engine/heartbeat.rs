@@ -17,7 +17,7 @@ const PERIOD: Moment = HEARTBEAT.as_nanos() as Moment;
 /// The pause between looks at the leases.
 const LOOK: Moment = PERIOD / 4;
 
-/// A grace that is told of again after this long only counts as news once more.
+/// A grace that is older counts as news each time, which costs only a look at the leases.
 const REMEMBERED: Moment = 60 * PERIOD;
 
 #[derive(Default)]
@@ -53,11 +53,7 @@ impl Heartbeat {
     }
 
     pub(super) fn note_beat(&self, now: Moment) {
-        let mut state = self.0.lock();
-        state.next_beat = now + PERIOD - LOOK / 2;
-        // Behind a proxy, each key counts as an epoch.
-        state.graces.retain(|_, began| now < *began + REMEMBERED);
-        state.graces.shrink_to_fit();
+        self.0.lock().next_beat = now + PERIOD - LOOK / 2;
     }
 
     /// For a store that never forgets.
@@ -65,8 +61,12 @@ impl Heartbeat {
         self.0.lock().next_look = NEVER;
     }
 
-    pub(super) fn take_news(&self) -> HashMap<u64, Moment> {
-        std::mem::take(&mut self.0.lock().news)
+    pub(super) fn take_news(&self, now: Moment) -> HashMap<u64, Moment> {
+        let mut state = self.0.lock();
+        // Behind a proxy, each key counts as an epoch.
+        state.graces.retain(|_, began| now < *began + REMEMBERED);
+        state.graces.shrink_to_fit();
+        std::mem::take(&mut state.news)
     }
 
     /// Takes in a grace that the store told of, between `sent` and `now`. Returns whether to log it.
@@ -106,10 +106,9 @@ mod tests {
         for (second, news) in [(1, 1), (3, 0)] {
             let (age, now) = (Duration::from_secs(second), second * PERIOD);
             heartbeat.note_grace(7, Grace { age, left }, now, now);
-            heartbeat.note_beat(now);
-            assert_eq!(heartbeat.take_news().len(), news);
+            assert_eq!(heartbeat.take_news(now).len(), news);
         }
-        heartbeat.note_beat(REMEMBERED);
+        heartbeat.take_news(REMEMBERED);
         assert!(heartbeat.0.lock().graces.is_empty());
     }
 }

@@ -157,7 +157,7 @@ impl Renewer {
         } else if beats {
             self.heartbeat.note_beat(now);
         }
-        let (news, mut beaten) = (self.heartbeat.take_news(), HashSet::new());
+        let (news, mut beaten) = (self.heartbeat.take_news(now), HashSet::new());
         let grants = match !news.is_empty() || beats && store.epochs() > 1 {
             true => self.grants(),
             false => stale.into_iter().collect(),
