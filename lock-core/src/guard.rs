@@ -40,7 +40,7 @@ impl Guard {
     /// # Errors
     /// [`Lost`](LockError::Lost) if the lease had ended before, or the store no longer had it, so that the
     /// work may have overlapped another holder's. [`Unavailable`](LockError::Unavailable) if the store did not confirm within
-    /// two seconds; the release then goes on in the background.
+    /// two seconds; the release then goes on in the background. [`Config`](LockError::Config) if the store refused it.
     ///
     /// # Cancel safety
     /// The release goes on if the future is dropped.
