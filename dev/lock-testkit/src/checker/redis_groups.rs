@@ -126,3 +126,21 @@ fn await_replication(group: &Deployment, pair: [usize; 2]) {
     let follows = |&index: &usize| says(&group.servers[index], "master_link_status", "up");
     block_until("the replica follows", || pair.iter().any(follows));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checker::kind::Kind;
+    use crate::checker::servers::Blow;
+
+    #[test]
+    fn a_flush_counts_as_a_loss_whichever_member_is_drawn() {
+        let Some(group) = Sentinel::start() else {
+            return;
+        };
+        let mut rng = Rng::with_seed(1);
+        let blows = Vec::from_iter((0..20).map(|_| Blow::strike(&group, Kind::Flush, &mut rng)));
+        assert!(blows.iter().any(|blow| !group.decides(blow.index)));
+        assert!(blows.iter().all(|blow| blow.decided));
+    }
+}

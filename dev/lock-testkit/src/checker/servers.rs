@@ -81,7 +81,9 @@ impl<'a> Blow<'a> {
             true => servers.leader(rng),
             false => rng.usize(..members.len()),
         };
-        let (member, decided) = (members[index], servers.decides(index));
+        // A flush strikes every member, whichever was drawn.
+        let decided = kind == Kind::Flush || servers.decides(index);
+        let member = members[index];
         match kind {
             Kind::PauseServer => member.pause(),
             Kind::RestartServer | Kind::KillLeader => member.kill(),
