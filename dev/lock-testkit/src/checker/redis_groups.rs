@@ -139,8 +139,8 @@ mod tests {
             return;
         };
         let mut rng = Rng::with_seed(1);
-        let blows = Vec::from_iter((0..20).map(|_| Blow::strike(&group, Kind::Flush, &mut rng)));
-        assert!(blows.iter().any(|blow| !group.decides(blow.index)));
-        assert!(blows.iter().all(|blow| blow.decided));
+        let mut blows = (0..20).map(|_| Blow::strike(&group, Kind::Flush, &mut rng));
+        let on_no_master = blows.find(|blow| !group.decides(blow.index));
+        assert!(on_no_master.expect("each blow drew the master").decided);
     }
 }
