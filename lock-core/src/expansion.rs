@@ -99,7 +99,7 @@ pub trait AreKeys {
 #[diagnostic::do_not_recommend]
 impl<T: IntoIterator<Item: Into<Key>>> AreKeys for T {
     fn into_keys(self) -> Vec<Key> {
-        crate::key::collect(self)
+        crate::key::collect(self).into_vec()
     }
 }
 

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use lock_syntax::limits::{KEY_BYTES, KEYS};
+use smallvec::SmallVec;
 
 use crate::LockError;
 use crate::error::invalid_key;
@@ -55,10 +56,13 @@ impl Key {
     }
 }
 
+/// A request's keys. Most have one.
+pub type Keys = SmallVec<[Key; 1]>;
+
 /// Reads no further than it takes to see that there are too many, so an endless iterator is refused too.
-pub fn collect(keys: impl IntoIterator<Item = impl Into<Key>>) -> Vec<Key> {
+pub fn collect(keys: impl IntoIterator<Item = impl Into<Key>>) -> Keys {
     let keys = keys.into_iter().map(Into::into);
-    let mut found: Vec<Key> = Vec::with_capacity(keys.size_hint().0.min(KEYS));
+    let mut found = Keys::with_capacity(keys.size_hint().0.min(KEYS));
     for (count, key) in keys.enumerate() {
         found.push(key);
         if count == WITH_REPEATS {
@@ -75,7 +79,7 @@ pub fn collect(keys: impl IntoIterator<Item = impl Into<Key>>) -> Vec<Key> {
 }
 
 /// Checks a request's keys, merges duplicates, and puts them in the order in which everyone takes them.
-pub fn prepare(keys: &mut Vec<Key>) -> Result<(), LockError> {
+pub fn prepare(keys: &mut Keys) -> Result<(), LockError> {
     keys.iter().try_for_each(Key::check)?;
     keys.sort();
     keys.dedup();

@@ -105,7 +105,9 @@ pub mod __private {
     pub use crate::expansion::*;
     pub use crate::global::{keep_connecting, request};
     pub use crate::handler::*;
-    pub use crate::key::{KeyBuilder, Template, collect as collect_keys, prepare as prepare_keys};
+    pub use crate::key::{
+        KeyBuilder, Keys, Template, collect as collect_keys, prepare as prepare_keys,
+    };
     pub use crate::lease::{ask_to_end, fencing_tokens, waive_min_hold};
     pub use crate::locker::{address, diagnose, namespace, shutting_down, with_locker};
     pub use crate::observe::OUTAGE;

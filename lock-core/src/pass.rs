@@ -60,7 +60,7 @@ impl Pass {
         let text_of = |part| String::from_utf8(hex::decode(part).ok()?).ok();
         let mut keys = key::collect(parts.map(|part| text_of(part).unwrap_or_default()));
         key::prepare(&mut keys).ok()?;
-        let pass = Self::with(secret, keys, mode, ttl);
+        let pass = Self::with(secret, keys.into_vec(), mode, ttl);
         pass.terms.check().is_ok().then_some(pass)
     }
 

@@ -8,6 +8,7 @@ use lock_store::Owner;
 use lock_syntax::limits::OWNER_BYTES;
 
 use crate::engine::{Deadline, Engine, Wanted};
+use crate::key::Keys;
 use crate::locked_call::LockedCall;
 use crate::scope::{self, Scope};
 use crate::terms::Terms;
@@ -34,7 +35,7 @@ type Connecting = BoxFuture<'static, Result<(Arc<Engine>, Instant), LockError>>;
 #[must_use = "nothing is locked until the request is acquired or run"]
 pub struct LockRequest {
     pub(crate) locker: Source,
-    keys: Vec<Key>,
+    keys: Keys,
     pub(crate) terms: Terms,
     /// Whether both `shared` and `permits` were asked for.
     two_modes: bool,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use lock_core::__private::{
-    busy, collect_keys, default_wait, fencing_tokens, prepare_keys, superseded,
+    Keys, busy, collect_keys, default_wait, fencing_tokens, prepare_keys, superseded,
 };
 use lock_core::{Key, Lease, LockError, Mode};
 use sqlx::Transaction;
@@ -87,7 +87,7 @@ pub fn fence<'a, DB: Database>(tx: &'a mut Transaction<'_, DB>, lease: &Lease) -
 #[must_use = "nothing is locked until the request is awaited"]
 pub struct Request<'a, DB: Database> {
     connection: &'a mut DB::Connection,
-    pub(crate) keys: Vec<Key>,
+    pub(crate) keys: Keys,
     pub(crate) refusal: Option<LockError>,
     lease: Option<Lease>,
     wait: Duration,

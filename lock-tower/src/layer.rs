@@ -159,7 +159,7 @@ impl LockLayer {
             let keys = keys.clone()(parts);
             Box::pin(async move {
                 let keys = keys.await.map_err(|it| it.map(ResponseBody::new))?;
-                Ok(lock_core::__private::collect_keys(keys))
+                Ok(lock_core::__private::collect_keys(keys).into_vec())
             })
         })))
     }
