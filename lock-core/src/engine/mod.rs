@@ -84,7 +84,8 @@ pub(crate) struct Engine {
     inquiries: Inquiries,
     /// For tickets and waiters.
     numbers_issued: AtomicU64,
-    lines: LiveMap<Arc<str>, Line>,
+    /// Boxed, because a map whose keys keep changing can have four slots for each.
+    lines: LiveMap<Arc<str>, Box<Line>>,
     #[cfg(feature = "remember")]
     awaited: LiveMap<Arc<str>, awaited::Awaited>,
     #[cfg(feature = "remember")]

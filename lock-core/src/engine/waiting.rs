@@ -103,7 +103,7 @@ impl Engine {
         let mut lines = self.lines.lock();
         let mut entry = match lines.entry(key.clone()) {
             Entry::Occupied(entry) => entry,
-            Entry::Vacant(entry) => entry.insert_entry(Line::default()),
+            Entry::Vacant(entry) => entry.insert_entry(Box::default()),
         };
         let line = entry.get_mut();
         let (had_retries, output) = (line.retries.is_some(), change(line));
