@@ -51,7 +51,7 @@ pub struct LockInfo {
     pub time_left: Option<Duration>,
     /// Tickets queued for the key in the store.
     pub waiters: usize,
-    /// The store's name for the ticket, which has its id in it.
+    /// The store's name for the ticket, which has its locker's name in it.
     #[doc(hidden)]
     pub ticket: String,
 }

@@ -8,13 +8,15 @@ use tokio::time::Instant;
 
 use super::entering::Entering;
 use super::parts::Ops;
-use super::queue::{self, HOLD, Queue, Value};
+use super::queue::{self, HOLD, Queue, StoredKey, Value};
 use super::renewal::renew;
 use super::tickets::{Held, State};
 use super::watch::Watcher;
 use super::wire::{Compare, Grant, KeepAlive, Put, Range, Step, Txn};
 use lock_store::sync::Mutex;
-use lock_store::{Op, Reply, StoreResult, Ticket};
+use lock_store::{Op, Reply, StoreError, StoreResult, Ticket};
+
+const RESTORED: &str = "etcd has a ticket again that had left, as after a restore from a snapshot";
 
 impl Ops<'_> {
     pub(crate) async fn apply(self, op: Op) -> StoreResult<Reply> {
@@ -37,7 +39,8 @@ impl Ops<'_> {
     async fn enter(&self, ticket: &Arc<Ticket>, may_wait: bool) -> StoreResult<Reply> {
         let state = self.tickets.state(ticket);
         let folder = Range::prefix(&queue::folder(self.context, &ticket.key));
-        let path = queue::path(self.context, ticket);
+        let name = state.lock().name;
+        let path = queue::path(self.context, ticket, name);
         let mut entering = Entering {
             ops: self,
             ticket,
@@ -60,6 +63,12 @@ impl Ops<'_> {
         };
         loop {
             let mine = queue.find(&path);
+            if let Some(lease) = mine.map(|mine| mine.kv.lease)
+                && !state.lock().leases.iter().any(|&(_, own)| own == lease)
+            {
+                self.connection.revoke(lease).await?;
+                return Err(StoreError::unknown(RESTORED));
+            }
             let verdict = queue.verdict(ticket, &path);
             let is_turn = match verdict {
                 Reply::Held { .. } => true,
@@ -87,6 +96,7 @@ impl Ops<'_> {
             {
                 let mut state = state.lock();
                 state.held = Some(Held {
+                    name,
                     lease: mine.kv.lease,
                     token: mine.token(),
                 });
@@ -203,37 +213,49 @@ impl Ops<'_> {
         let queue = self
             .read(Range::prefix(&queue::folder(self.context, key)))
             .await?;
-        let (mut txns, mut leases) = (Vec::new(), Vec::new());
+        let (mut ends, mut leases) = (Vec::new(), Vec::new());
         for place in queue.places() {
-            let node = &place[0];
-            let Some(value) = node.granted() else {
-                continue;
-            };
-            leases.extend(place.iter().map(|node| node.kv.lease).filter(|_| force));
-            let key = &node.kv.key;
-            let key = key.strip_suffix(HOLD.as_bytes()).unwrap_or(key);
-            let mut value = value.clone();
-            value.revoked = true;
-            let end_ticket = match force {
-                true => Step::delete(Range::key(key)),
-                false => Step::put(Put {
-                    key: key.into(),
-                    value: value.encode(),
-                    lease: 0,
-                    keep_lease: true,
-                }),
-            };
-            let end_hold = Step::delete(Range::key([key, HOLD.as_bytes()].concat()));
-            txns.push(self.connection.call(Txn {
-                when: Some(Compare::created_at(Range::key(key), node.token())),
-                then: vec![end_ticket, end_hold.clone()],
-                otherwise: vec![end_hold],
-            }));
+            if let Some(value) = place[0].granted() {
+                leases.extend(place.iter().map(|node| node.kv.lease).filter(|_| force));
+                ends.push(self.end_grant(&place[0], value.clone(), force));
+            }
         }
-        let none = try_join_all(txns).await?.is_empty();
+        let none = try_join_all(ends).await?.is_empty();
         // So the holder's release finds out.
         try_join_all(leases.into_iter().map(|it| self.connection.revoke(it))).await?;
         Ok(if none { Reply::Gone } else { Reply::Revoked })
+    }
+
+    /// Ends a ticket and its hold, but not those of a later ticket with its name.
+    async fn end_grant(&self, node: &StoredKey, mut value: Value, force: bool) -> StoreResult<()> {
+        let key = &node.kv.key;
+        let key = key.strip_suffix(HOLD.as_bytes()).unwrap_or(key);
+        let hold = Range::key([key, HOLD.as_bytes()].concat());
+        value.revoked = true;
+        let end_ticket = match force {
+            true => Step::delete(Range::key(key)),
+            false => Step::put(Put {
+                key: key.into(),
+                value: value.encode(),
+                lease: 0,
+                keep_lease: true,
+            }),
+        };
+        let txn = Txn {
+            when: Some(Compare::created_at(Range::key(key), node.token())),
+            then: vec![end_ticket, Step::delete(hold.clone())],
+            otherwise: vec![Step::read(hold.clone())],
+        };
+        let last = self.connection.call(txn).await?.steps.pop();
+        let remaining = last.and_then(|step| step.read?.kvs.pop());
+        if remaining.is_some_and(|kv| StoredKey::new(kv).token() == node.token()) {
+            let txn = Txn {
+                then: vec![Step::delete(hold)],
+                ..Txn::default()
+            };
+            self.connection.call(txn).await?;
+        }
+        Ok(())
     }
 
     async fn read(&self, folder: Range) -> StoreResult<Queue> {

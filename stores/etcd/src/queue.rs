@@ -22,8 +22,8 @@ pub(crate) fn folder(context: &Context, key: &str) -> String {
     escape(&context.qualify(key)) + "/"
 }
 
-pub(crate) fn path(context: &Context, ticket: &Ticket) -> String {
-    folder(context, &ticket.key) + &ticket.id
+pub(crate) fn path(context: &Context, ticket: &Ticket, name: u64) -> String {
+    folder(context, &ticket.key) + &context.ticket_id(name)
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::parts::Ops;
 use super::queue::{self, StoredKey};
+use super::tickets::Held;
 use super::wire::{KeepAlive, Lease, Range, Step, Txn};
 use lock_store::{Reply, StoreError, StoreResult, Ticket};
 
@@ -31,9 +32,12 @@ pub(crate) async fn renew(ops: &Ops<'_>, tickets: &[Arc<Ticket>]) -> StoreResult
         .map(|held| KeepAlive { lease: held.lease });
     let leases = ops.connection.call_each(alive.collect()).await?;
 
-    let read = |ticket: &Arc<Ticket>| Step::read(Range::key(queue::path(ops.context, ticket)));
+    let read = |(ticket, held): (&Arc<Ticket>, &Option<Held>)| {
+        let path = queue::path(ops.context, ticket, held.as_ref()?.name);
+        Some(Step::read(Range::key(path)))
+    };
     let txn = Txn {
-        then: tickets.iter().map(read).collect(),
+        then: tickets.iter().zip(&held).filter_map(read).collect(),
         ..Txn::default()
     };
     let confirmed = ops.connection.call(txn).await?;
@@ -42,13 +46,14 @@ pub(crate) async fn renew(ops: &Ops<'_>, tickets: &[Arc<Ticket>]) -> StoreResult
             "etcd changed its leader during a renewal",
         ));
     }
-    if leases.len() != held.iter().flatten().count() || confirmed.steps.len() != tickets.len() {
+    if leases.len() != held.iter().flatten().count() || confirmed.steps.len() != leases.len() {
         return Err(StoreError::unknown("etcd left out part of its reply"));
     }
 
-    let renewed = held.into_iter().zip(confirmed.steps).map(|(held, step)| {
+    let mut steps = confirmed.steps.into_iter();
+    let renewed = held.into_iter().map(|held| {
+        let (held, step) = (held?, steps.next()?);
         // A proxy answers in any order.
-        let held = held?;
         let lease = leases.iter().find(|lease| lease.id == held.lease)?;
         let node = StoredKey::new(step.read?.kvs.pop()?);
         let is_ours = node.token() == held.token && node.kv.lease == lease.id;

@@ -1,5 +1,9 @@
 //! What this locker remembers of its tickets between operations.
+//!
+//! Until a compaction, a read of a folder passes over every name that the folder has had. So a ticket takes
+//! the name of one that has left, or a busy key would get slower with each grant.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
@@ -8,8 +12,13 @@ use super::watch::Watcher;
 use lock_store::sync::{LiveMap, Mutex};
 use lock_store::{Ticket, TicketId};
 
+/// The most names that are kept for later tickets.
+const SPARE_NAMES: usize = 1024;
+
 #[derive(Default)]
 pub(crate) struct State {
+    /// The number in the name of its etcd key.
+    pub(crate) name: u64,
     /// Every lease that a write of the ticket has named, after the seconds asked for. Once they are
     /// revoked, etcd refuses that write however late it arrives, so no tombstone is needed.
     pub(crate) leases: Vec<(i64, i64)>,
@@ -23,6 +32,7 @@ pub(crate) struct State {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Held {
+    pub(crate) name: u64,
     pub(crate) lease: i64,
     pub(crate) token: i64,
 }
@@ -30,11 +40,15 @@ pub(crate) struct Held {
 type Known = (Weak<Ticket>, Arc<Mutex<State>>);
 
 #[derive(Default)]
-pub(crate) struct Tickets(LiveMap<TicketId, Known>);
+pub(crate) struct Tickets {
+    known: LiveMap<TicketId, Known>,
+    spare_names: Mutex<Vec<u64>>,
+    names_issued: AtomicU64,
+}
 
 impl Tickets {
     pub(crate) fn state(&self, ticket: &Arc<Ticket>) -> Arc<Mutex<State>> {
-        let mut known = self.0.lock();
+        let mut known = self.known.lock();
         if let Some((_, state)) = known.get(&ticket.id) {
             return state.clone();
         }
@@ -44,16 +58,27 @@ impl Tickets {
             let room = known.len();
             known.reserve(room);
         }
-        let state = Arc::<Mutex<State>>::default();
+        let spare = self.spare_names.lock().pop();
+        let state = Arc::new(Mutex::new(State {
+            name: spare.unwrap_or_else(|| self.names_issued.fetch_add(1, Relaxed)),
+            ..State::default()
+        }));
         known.insert(ticket.id.clone(), (Arc::downgrade(ticket), state.clone()));
         state
     }
 
     pub(crate) fn held(&self, ticket: &Ticket) -> Option<Held> {
-        self.0.lock().get(&ticket.id)?.1.lock().held
+        self.known.lock().get(&ticket.id)?.1.lock().held
     }
 
+    /// For a ticket that is not in etcd, and that no late write can bring back. Its hold may stay, and keeps the name.
     pub(crate) fn forget(&self, ticket: &Ticket) {
-        self.0.lock().remove(&ticket.id);
+        let Some((_, state)) = self.known.lock().remove(&ticket.id) else {
+            return;
+        };
+        let (state, mut spare) = (state.lock(), self.spare_names.lock());
+        if state.holds.is_empty() && spare.len() < SPARE_NAMES {
+            spare.push(state.name);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod failover;
+mod names;
 mod places;
 mod stored;
 
@@ -38,6 +39,27 @@ fn call(server: &Server, method: &str, body: Value) -> Value {
 
 fn base64(text: &str) -> String {
     BASE64_STANDARD.encode(text)
+}
+
+/// Every key with its value, in order of key.
+fn contents(server: &Server) -> Vec<[String; 2]> {
+    let all = call(
+        server,
+        "kv/range",
+        json!({"key": base64("\0"), "range_end": base64("\0")}),
+    );
+    let text = |field: &Value| {
+        let bytes = BASE64_STANDARD.decode(field.as_str().unwrap_or_default());
+        String::from_utf8(bytes.unwrap()).unwrap()
+    };
+    let kvs = all["kvs"].as_array().into_iter().flatten();
+    kvs.map(|kv| [text(&kv["key"]), text(&kv["value"])])
+        .collect()
+}
+
+async fn until_waiting(locker: &Locker, key: &str) {
+    let waits = async || locker.list(key).await.unwrap()[0].waiters == 1;
+    eventually("the waiter is listed", waits).await;
 }
 
 /// The problems that `lockctl doctor` would print.

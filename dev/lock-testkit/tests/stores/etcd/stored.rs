@@ -14,27 +14,6 @@ fn put(server: &Server, key: &str, value: &str) {
     );
 }
 
-/// Every key with its value, in order of key.
-fn contents(server: &Server) -> Vec<[String; 2]> {
-    let all = call(
-        server,
-        "kv/range",
-        json!({"key": base64("\0"), "range_end": base64("\0")}),
-    );
-    let text = |field: &Value| {
-        let bytes = BASE64_STANDARD.decode(field.as_str().unwrap_or_default());
-        String::from_utf8(bytes.unwrap()).unwrap()
-    };
-    let kvs = all["kvs"].as_array().into_iter().flatten();
-    kvs.map(|kv| [text(&kv["key"]), text(&kv["value"])])
-        .collect()
-}
-
-async fn until_waiting(locker: &Locker, key: &str) {
-    let waits = async || locker.list(key).await.unwrap()[0].waiters == 1;
-    eventually("the waiter is listed", waits).await;
-}
-
 #[tokio::test]
 async fn format_1_is_read_and_written() {
     let _turn = TURN.acquire().await;
