@@ -32,6 +32,11 @@ impl<T> Batches<T> {
             .min()
     }
 
+    /// Stops counting on one worker.
+    pub fn dismiss(&mut self, worker: u64) {
+        self.workers.retain(|&(id, _)| id != worker);
+    }
+
     /// A worker for the caller to start, unless there are `limit`, or one is about to take a batch.
     pub fn hire(&mut self, limit: usize) -> Option<u64> {
         static HIRED: AtomicU64 = AtomicU64::new(0);

@@ -124,18 +124,20 @@ impl<T: Table> Keys<T> {
             patience,
             reply,
         };
-        self.submit(key, patience, Some(new));
+        self.change_batches(key, |batches| {
+            batches.dismiss_overdue(patience);
+            batches.pending.push_back(new);
+        });
         let closed = |_| StoreError::unknown("the locker has stopped");
         replied.await.map_err(closed)?
     }
 
-    /// Queues the `new` operation, if any, and sees to it that the key has a runner which is not overdue.
-    fn submit(self: &Arc<Self>, key: Arc<str>, patience: Duration, new: Option<Pending>) {
+    /// Sees to it that the key has a runner afterwards. One that was dismissed goes on with what it has
+    /// taken, and the version check keeps the two apart.
+    fn change_batches(self: &Arc<Self>, key: Arc<str>, change: impl FnOnce(&mut Batches<Pending>)) {
         let mut busy = self.busy.lock();
         let Busy { batches, answered } = busy.entry(key.clone()).or_default();
-        // An overdue runner goes on with what it has taken. The version check keeps the two apart.
-        batches.dismiss_overdue(patience);
-        batches.pending.extend(new);
+        change(batches);
         if let Some(runner) = batches.hire(1) {
             let run = self.clone().run(key, runner, answered.clone());
             drop(busy);
@@ -143,10 +145,12 @@ impl<T: Table> Keys<T> {
         }
     }
 
-    /// One step. After a timeout it goes on listening, but holds up no other operation of the key.
+    /// One step. After a timeout, or once nobody waits for the batch, it goes on listening but holds up no
+    /// other operation of the key. On a slow link that one would time out too, and so would each after it.
     async fn exchange(
         self: &Arc<Self>,
-        key: &Arc<str>,
+        (key, runner): (&Arc<str>, u64),
+        batch: &mut [Pending],
         step: Step,
         alone: bool,
         patience: Duration,
@@ -156,17 +160,24 @@ impl<T: Table> Keys<T> {
         let patience = patience.min(timeouts.request * 19 / 20);
         let seen = self.table.exchange(step, alone, patience);
         let mut seen = pin!(timeouts.for_late_replies().timed(seen));
-        if let Some(seen) = timeout(timeouts.request, &mut seen).await {
-            return seen;
+        let abandoned = async {
+            for pending in batch {
+                pending.reply.closed().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            seen = &mut seen => return seen,
+            _ = timeout(timeouts.request, abandoned) => {}
         }
-        self.submit(key.clone(), timeouts.request, None);
+        self.change_batches(key.clone(), |batches| batches.dismiss(runner));
         seen.await
     }
 
     async fn run(self: Arc<Self>, key: Arc<str>, runner: u64, answered: Arc<AtomicU64>) {
         let is_overtaken = || answered.fetch_max(runner, Ordering::Relaxed) > runner;
         while let Some(mut batch) = self.take(&key, runner) {
-            let replies = self.settle(&key, &mut batch, is_overtaken).await;
+            let replies = self.settle(&key, runner, &mut batch, is_overtaken).await;
             // What a newer runner has seen of the row still holds.
             if replies.is_err() && answered.load(Ordering::Relaxed) <= runner {
                 self.remember(&key, None);
@@ -192,6 +203,7 @@ impl<T: Table> Keys<T> {
     async fn settle(
         self: &Arc<Self>,
         key: &Arc<str>,
+        runner: u64,
         batch: &mut Vec<Pending>,
         is_overtaken: impl Fn() -> bool,
     ) -> StoreResult<Vec<Reply>> {
@@ -248,8 +260,8 @@ impl<T: Table> Keys<T> {
             let new_row = write
                 .as_ref()
                 .map(|write| Row::new(write.version, write.record.clone()));
-            let name = name.clone();
-            let seen = self.exchange(key, Step { name, write }, alone, patience);
+            let (name, runner) = (name.clone(), (key, runner));
+            let seen = self.exchange(runner, batch, Step { name, write }, alone, patience);
             let seen = seen.await.map_err(|error| doubt(error, has_sent_write))?;
             if let (Some(epoch), Some(seen)) = (&self.epoch, &seen) {
                 epoch.saw(seen);

@@ -370,3 +370,22 @@ fn a_far_waiter_on_a_busy_row_is_busy_and_not_unavailable() {
         assert!(matches!(error, LockError::Busy { .. }), "{error}");
     });
 }
+
+#[test]
+fn on_a_link_with_just_time_for_a_read_and_a_write_a_release_does_not_fail_the_next_call() {
+    for kind in KINDS {
+        for lag in [600, 900, 950].map(ms) {
+            on_paused_clock(async {
+                let world = World::new(kind, Duration::ZERO);
+                let (locker, link) = world.locker(1).await;
+                link.change(|weather| weather.lag = lag);
+                for _ in 0..10 {
+                    let taken = locker.lock("k").acquire().await;
+                    assert!(taken.is_ok(), "{kind:?}, {lag:?}: {taken:?}");
+                    // Behind a renewal it may be confirmed only in the background.
+                    drop(taken.unwrap().release().await);
+                }
+            });
+        }
+    }
+}
