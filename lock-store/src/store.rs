@@ -17,9 +17,10 @@ pub const AT_ONCE: usize = 512;
 pub trait Store: Send + Sync + 'static {
     /// Applies one operation atomically.
     ///
-    /// Every operation but `Revoke` must be safe to repeat, and to deliver late. The engine drops the future only
-    /// after its timeout, so a drop means that the connection is suspect. The first poll may come
-    /// from the caller's thread, inside the context of the driver's runtime.
+    /// Every operation but `Revoke` must be safe to repeat, and to deliver late. The engine drops the future after
+    /// its timeout, so a drop means that the connection is suspect. It also drops a `Leave` once another try is
+    /// confirmed, and a `StartMinHold` whose caller has gone. The first poll may come from the caller's thread,
+    /// inside the context of the driver's runtime.
     ///
     /// While a renewal or a `Leave` is unanswered the engine may start another, and leaves the first
     /// running. So a connection that has owed a reply for `patience` must not be used, and a store's own

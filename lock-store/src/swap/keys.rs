@@ -13,6 +13,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::crowd::Backoff;
 use super::epoch::EpochRow;
 use super::plan::{Limits, Plan, allowed_lag, lag_for};
 use super::table::{Row, Seen, Stamp, Step, Table, Write};
@@ -21,7 +22,8 @@ use crate::errands::timeout;
 use crate::sync::{LiveMap, Mutex};
 use crate::{Batches, Context, Fault, Op, Reply, StoreError, StoreResult, unix_micros};
 
-/// How many rows without a ticket of ours are remembered, where a write must name even a free row's version.
+/// How many rows without a ticket of ours are remembered: for a backoff, or where a write must name even a
+/// free row's version.
 const RECENT: usize = 128;
 
 /// After so many lost races, a write that only takes or refreshes places gives way to the others.
@@ -61,14 +63,23 @@ struct Known {
     row: Row,
     /// When this locker's last ticket in it ends, or zero.
     until: u64,
-    /// Whether it was last seen by waiters behind other waiters, who will have changed it by the next poll.
+    /// Whether it was last seen by waiters behind or beside other waiters, who will have changed it by the next poll.
     is_far_back: bool,
+    backoff: Option<Backoff>,
 }
 
 struct Pending {
     op: Op,
     patience: Duration,
     reply: oneshot::Sender<StoreResult<Reply>>,
+}
+
+/// How this locker fares in the races for a row.
+#[derive(Clone, Copy)]
+struct Racing {
+    /// For how long the batch has been losing them, once it has lost [`RACES`].
+    losing_for: Option<Duration>,
+    backs_off: bool,
 }
 
 impl<T: Table> Keys<T> {
@@ -146,7 +157,7 @@ impl<T: Table> Keys<T> {
     }
 
     /// One step. After a timeout, or once nobody waits for the batch, it goes on listening but holds up no
-    /// other operation of the key. On a slow link that one would time out too, and so would each after it.
+    /// other operation of the key. Otherwise, on a slow link, each operation would make the next time out.
     async fn exchange(
         self: &Arc<Self>,
         (key, runner): (&Arc<str>, u64),
@@ -209,9 +220,10 @@ impl<T: Table> Keys<T> {
     ) -> StoreResult<Vec<Reply>> {
         let (name, began) = (self.context.qualify(key), Instant::now());
         let only_enters = batch.iter().all(|p| matches!(p.op, Op::Enter { .. }));
-        let (mut row, guesses) = match self.known.lock().get(key) {
-            Some(known) if known.is_far_back && only_enters => (None, false),
-            known => (known.map(|known| known.row.clone()), true),
+        let (mut row, guesses, backoff) = match self.known.lock().get(key) {
+            Some(known) if known.is_far_back && only_enters => (None, false, known.backoff),
+            Some(known) => (Some(known.row.clone()), true, known.backoff),
+            None => (None, true, None),
         };
         // The time of a read made since the operations were asked for.
         let mut read_at = None;
@@ -227,9 +239,12 @@ impl<T: Table> Keys<T> {
                 return Ok(Vec::new());
             };
             let at = read_at.or_else(|| self.table.clock().filter(|_| guesses));
+            let racing = Racing {
+                losing_for: (lost >= RACES).then(|| began.elapsed()),
+                backs_off: backoff.is_some_and(Backoff::lasts),
+            };
             let plan = |at| {
                 let (row, stamp) = (row.as_ref(), stamp.as_ref());
-                let racing = (lost >= RACES).then(|| began.elapsed());
                 self.plan(batch, row, stamp, at, read_at.is_some(), racing)
             };
             let mut plan = match (at.map(plan).transpose(), &self.epoch, &stamp) {
@@ -250,7 +265,9 @@ impl<T: Table> Keys<T> {
                 }
             }
             if let Some(plan) = plan.take_if(|plan| read_at.is_some() && plan.write.is_none()) {
-                return Ok(self.finish(key, plan, row, 0));
+                let longer = |time| Backoff::after(backoff, time, &self.context);
+                let backoff = racing.losing_for.map(longer).or(backoff);
+                return Ok(self.finish(key, plan, row, 0, backoff));
             }
             if read_at.is_none() && self.table.allowance().is_some() {
                 // Nothing would check the estimate, and the store's clock may have been set back.
@@ -276,7 +293,7 @@ impl<T: Table> Keys<T> {
                     let lag = at
                         .filter(|_| read_at.is_none())
                         .map_or(0, |at| seen.now - at);
-                    return Ok(self.finish(key, plan, seen.row.or(new_row), lag));
+                    return Ok(self.finish(key, plan, seen.row.or(new_row), lag, None));
                 }
                 (Some(seen), plan) => {
                     lost += u32::from(read_at.is_some());
@@ -312,7 +329,7 @@ impl<T: Table> Keys<T> {
     }
 
     /// Unless `was_read`, the row, the stamp and the time are a guess. It fails if the epoch must be
-    /// written first, by this witness. `racing` is for how long it has been losing races.
+    /// written first, by this witness.
     fn plan(
         &self,
         batch: &[Pending],
@@ -320,7 +337,7 @@ impl<T: Table> Keys<T> {
         stamp: Option<&Arc<Stamp>>,
         at: i64,
         was_read: bool,
-        racing: Option<Duration>,
+        racing: Racing,
     ) -> Result<Plan, Witness> {
         let ops = || batch.iter().map(|pending| &pending.op);
         let grace = |witness| stamp.ok_or(witness)?.grace(witness, at);
@@ -330,8 +347,9 @@ impl<T: Table> Keys<T> {
             allowance: self.table.allowance(),
             grace: left,
             capacity: self.table.capacity(),
-            gives_way: racing.is_some(),
-            is_late: racing > Some(self.context.timeouts.request / 4),
+            gives_way: racing.losing_for.is_some(),
+            backs_off: racing.backs_off,
+            is_late: racing.losing_for > Some(self.context.timeouts.request / 4),
         };
         let mut plan = Plan::new(ops(), row, at, &self.context.client, limits);
         if plan.restores && left.is_some() {
@@ -358,14 +376,25 @@ impl<T: Table> Keys<T> {
     }
 
     /// The plan was dated up to `lag` microseconds before its operations were asked for.
-    fn finish(&self, key: &Arc<str>, plan: Plan, row: Option<Row>, lag: i64) -> Vec<Reply> {
-        let is_far_back = |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. });
+    fn finish(
+        &self,
+        key: &Arc<str>,
+        plan: Plan,
+        row: Option<Row>,
+        lag: i64,
+        backoff: Option<Backoff>,
+    ) -> Vec<Reply> {
+        let is_far_back =
+            |reply: &Reply| matches!(reply, Reply::Blocked { ahead: 2.., .. } | Reply::Contested);
         let by_version = self.table.allowance().is_some();
-        let until = plan.ours_until.or(by_version.then_some(0));
+        let until = plan
+            .ours_until
+            .or((by_version || backoff.is_some()).then_some(0));
         let known = row.zip(until).map(|(row, until)| Known {
             row,
             until,
             is_far_back: plan.replies.iter().all(is_far_back),
+            backoff,
         });
         self.remember(key, known);
         for id in &plan.wake {
@@ -379,10 +408,10 @@ impl<T: Table> Keys<T> {
                     *ttl = ttl.saturating_sub(lag.max(lag_for(*ttl)));
                 }
                 Reply::Blocked { pushed, .. } => {
-                    // Such stores charge for each request, or limit their rate. So a long wait is
-                    // left to the refreshes.
-                    *pushed =
-                        (plan.has_places && self.table.pushes()) || (by_version && plan.is_settled);
+                    // Stores that check only versions charge for each request, or limit their rate.
+                    // So a long wait there is left to the refreshes, as is any wait in a crowd.
+                    let is_sparing = plan.backs_off || (by_version && plan.is_settled);
+                    *pushed = is_sparing || (plan.has_places && self.table.pushes());
                 }
                 _ => {}
             }
@@ -393,7 +422,7 @@ impl<T: Table> Keys<T> {
     fn remember(&self, key: &Arc<str>, row: Option<Known>) {
         let mut known = self.known.lock();
         let can_guess = self.table.allowance().is_some() || self.table.clock().is_some();
-        let Some(row) = row.filter(|_| can_guess) else {
+        let Some(row) = row.filter(|row| can_guess || row.backoff.is_some()) else {
             return drop(known.remove(key));
         };
         let mut recent = self.recent.lock();

@@ -29,6 +29,8 @@ pub(super) struct Limits {
     pub(super) gives_way: bool,
     /// Whether that goes for one that ends a wait too. A `Leave` then follows, and the caller has its answer.
     pub(super) is_late: bool,
+    /// Whether a [`Backoff`](crowd::Backoff) lasts.
+    pub(super) backs_off: bool,
 }
 
 /// What operations do to a row. It holds once the write is made, or, if there is none, if the row and
@@ -51,6 +53,8 @@ pub(super) struct Plan {
     pub(super) ends_a_lease: bool,
     /// Whether the key has had the same holders for a while, or has another library's.
     pub(super) is_settled: bool,
+    /// Whether its waiters go without places because of a [`Backoff`](crowd::Backoff).
+    pub(super) backs_off: bool,
 }
 
 impl Plan {
@@ -131,10 +135,12 @@ impl Plan {
         if gives_up {
             crowd::note_giving_up(&mut record, now);
         }
+        let are_all_new = only_waits && moved.len() == plan.replies.len();
+        plan.backs_off = limits.backs_off && are_all_new && crowd::stands_still(&record, now);
         let not_after = match changed && only_waits {
             true if allowance.is_some_and(|it| it.spares_writes) => None,
             true => crowd::may_write_until(&record, now, !moved.is_empty())
-                .filter(|_| !limits.gives_way),
+                .filter(|_| !limits.gives_way && !plan.backs_off),
             false => Some(u64::MAX),
         };
         for (index, reply) in plan.replies.iter_mut().enumerate() {
@@ -145,7 +151,7 @@ impl Plan {
                 {
                     *reply = Reply::Contested;
                 }
-                Reply::Blocked { time_left, .. } => {
+                Reply::Blocked { time_left, .. } if !plan.backs_off => {
                     *time_left = Some(time_left.unwrap_or(crowd::PAUSE).min(crowd::PAUSE));
                 }
                 _ => {}
@@ -236,6 +242,7 @@ mod tests {
         capacity: 4000,
         gives_way: false,
         is_late: false,
+        backs_off: false,
     };
 
     #[test]
@@ -319,6 +326,54 @@ mod tests {
                 (1 + 2 + seconds) * 1_000_000
             );
         }
+    }
+
+    #[test]
+    fn a_backoff_withholds_only_a_new_place_at_a_key_that_stands_still() {
+        let enter = |id: &str| Op::Enter {
+            ticket: Arc::new(Ticket {
+                id: id.into(),
+                key: "k".into(),
+                owner: "o".into(),
+                mode: Mode::Exclusive,
+                ttl: Duration::from_secs(30),
+            }),
+            queue: true,
+        };
+        let first = [enter("holder"), enter("placed")];
+        let granted = Plan::new(first.iter(), None, 1_000_000, "1", PLAIN);
+        let row = Row::new(1, granted.write.unwrap().record);
+        let backs_off = true;
+        let plan = |ids: &[&str], at, grace| {
+            let ops = Vec::from_iter(ids.iter().map(|id| enter(id)));
+            let limits = Limits {
+                backs_off,
+                grace,
+                ..PLAIN
+            };
+            Plan::new(ops.iter(), Some(&row), at, "1", limits)
+        };
+        for (ids, at, writes) in [
+            (&["new"][..], 1_500_000, true),
+            (&["new"], 3_000_000, false),
+            (&["placed"], 3_000_000, true),
+            (&["new", "placed"], 3_000_000, true),
+            // The key is free.
+            (&["new"], 40_000_000, true),
+        ] {
+            assert_eq!(
+                plan(ids, at, None).write.is_some(),
+                writes,
+                "{ids:?} at {at}"
+            );
+        }
+        // The waiter must learn of the holder and of a grace, or it would send no stand-in.
+        let reply = |grace| plan(&["new"], 3_000_000, grace).replies[0];
+        assert!(matches!(reply(None), Reply::Blocked { held_for, .. } if held_for.as_secs() == 28));
+        assert!(matches!(
+            reply(Some(Grace::default())),
+            Reply::Recovering { .. }
+        ));
     }
 
     #[test]

@@ -183,6 +183,33 @@ fn a_far_holder_renews_and_releases_among_impatient_waiters() {
 }
 
 #[test]
+fn a_crowd_of_which_few_get_into_the_row_lets_the_holder_renew_and_hand_over() {
+    for (kind, distance, cost) in [
+        (Kind::Table, 50, 0),
+        (Kind::Table, 1, 2),
+        (Kind::Swap, 1, 2),
+    ] {
+        on_paused_clock(async {
+            let world = World::new(kind, ms(cost));
+            let request = world.locker(distance).await.0.lock("k").ttl(ms(10_000));
+            let guard = request.acquire().await.unwrap();
+            let patient = Calls::InTurn(Duration::MAX);
+            let _crowd = world.flood((200, 1), distance, patient).await;
+            sleep(ms(20_000)).await;
+            assert!(guard.check().is_ok(), "{kind:?}, {distance}");
+            drop(guard);
+            let granted = async {
+                while world.grants.load(Relaxed) == 0 {
+                    sleep(ms(10)).await;
+                }
+            };
+            let granted = timeout(ms(7000), granted).await;
+            assert!(granted.is_ok(), "{kind:?}, {distance}");
+        });
+    }
+}
+
+#[test]
 fn many_leases_outlive_a_freeze_and_are_not_sent_again_meanwhile() {
     for kind in KINDS {
         on_paused_clock(async {
