@@ -277,7 +277,7 @@ impl<T: Table> Keys<T> {
             let new_row = write
                 .as_ref()
                 .map(|write| Row::new(write.version, write.record.clone()));
-            let (name, runner) = (name.clone(), (key, runner));
+            let (name, runner, sent) = (name.clone(), (key, runner), Instant::now());
             let seen = self.exchange(runner, batch, Step { name, write }, alone, patience);
             let seen = seen.await.map_err(|error| doubt(error, has_sent_write))?;
             if let (Some(epoch), Some(seen)) = (&self.epoch, &seen) {
@@ -321,9 +321,10 @@ impl<T: Table> Keys<T> {
                 if moved.elapsed() > self.context.timeouts.request * quarters / 4 {
                     return Err(doubt(StoreError::not_applied(cause), has_sent_write));
                 }
-                // The row is contended or locked.
+                // The row is contended or locked. A slow round trip counts as the pause, since a write
+                // that lags behind its read loses to every rival's.
                 let pause = self.context.up_to(Duration::from_millis(tries.min(20)));
-                tokio::time::sleep(pause).await;
+                tokio::time::sleep_until(sent + pause).await;
             }
         }
     }

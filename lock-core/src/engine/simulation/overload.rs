@@ -196,15 +196,10 @@ fn a_crowd_of_which_few_get_into_the_row_lets_the_holder_renew_and_hand_over() {
             let patient = Calls::InTurn(Duration::MAX);
             let _crowd = world.flood((200, 1), distance, patient).await;
             sleep(ms(20_000)).await;
-            assert!(guard.check().is_ok(), "{kind:?}, {distance}");
-            drop(guard);
-            let granted = async {
-                while world.grants.load(Relaxed) == 0 {
-                    sleep(ms(10)).await;
-                }
-            };
-            let granted = timeout(ms(7000), granted).await;
-            assert!(granted.is_ok(), "{kind:?}, {distance}");
+            let released = guard.release().await;
+            assert!(released.is_ok(), "{kind:?}, {distance}: {released:?}");
+            sleep(ms(3000)).await;
+            assert_ne!(world.grants.load(Relaxed), 0, "{kind:?}, {distance}");
         });
     }
 }
